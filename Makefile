@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+WORKERS ?= 4
+
+.PHONY: demo test test-fast lint format lock programs clean
+
+demo: .venv/.installed
+	$(BIN)/kuik demo $(ARGS)
+
+# The tests with a cluster mostly wait for pacing windows, so more workers than cores pay off.
+test: test-fast
+	$(BIN)/pytest -m cluster -n $(WORKERS) --dist loadfile $(ARGS)
+
+test-fast: programs
+	$(BIN)/pytest -m "not cluster" -n 2 $(ARGS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.installed
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+lock: .venv/.installed
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+
+programs: .venv/.installed
+	$(BIN)/python -m tests.support.programs
+
+.venv/.installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kuik needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --disable-pip-version-check -r requirements.lock
+	$(BIN)/pip install --disable-pip-version-check -q --no-deps -e .
+	touch $@
+
+clean:
+	rm -rf .venv dist

@@ -1,0 +1,3 @@
+from kuik.cli import main
+
+main(prog_name="kuik")

@@ -1,0 +1,26 @@
+"""The `kuik` command. It loads only the subcommand that is called."""
+
+from importlib.metadata import entry_points
+
+import click
+
+from kuik import __version__
+
+ENTRY_POINT_GROUP = "kuik.commands"
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for entry_point in entry_points(group=ENTRY_POINT_GROUP, name=cmd_name):
+            command: click.Command = entry_point.load()
+            return command
+        return None
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="kuik %(version)s")
+def main() -> None:
+    """Keep Kubernetes pods starting when a registry is down, rate-limits, or has deleted a tag."""

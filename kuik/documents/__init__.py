@@ -1,0 +1,1 @@
+"""YAML into types, with line numbers."""

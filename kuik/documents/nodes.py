@@ -1,0 +1,98 @@
+"""Bytes into a YAML node tree, within limits. Nodes keep their line and their text as written."""
+
+from collections.abc import Iterator
+
+import yaml
+
+from kuik.documents.text import printable
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+MAX_NODES = 200_000
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+_NULL_TAG = "tag:yaml.org,2002:null"
+
+
+class DocumentError(ValueError):
+    def __init__(self, problem: str, line: int | None = None, path: str = "", source: str = "") -> None:
+        self.problem, self.line, self.path = problem, line, path
+        place = ":".join(str(part) for part in (source, line) if part)
+        super().__init__(printable(": ".join(part for part in (place, path, problem) if part), 1000))
+
+    def in_source(self, source: str) -> "DocumentError":
+        return DocumentError(self.problem, self.line, self.path, source)
+
+
+def line_of(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def is_null(node: yaml.Node) -> bool:
+    return bool(node.tag == _NULL_TAG)
+
+
+def compose(data: bytes) -> list[yaml.Node]:
+    """The documents that are not empty."""
+    if len(data) > MAX_BYTES:
+        raise DocumentError(f"the file is larger than the limit of {MAX_BYTES // 1024} KiB")
+    try:
+        _check_size(yaml.parse(data, yaml.CSafeLoader))
+        return [node for node in yaml.compose_all(data, yaml.CSafeLoader) if not is_null(node)]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise DocumentError(_explain(error, data, line), line) from error
+    except yaml.YAMLError as error:
+        raise DocumentError(f"the file is not text ({str(error).splitlines()[0]}): save it as UTF-8") from error
+
+
+def _explain(error: yaml.MarkedYAMLError, data: bytes, line: int | None) -> str:
+    written = b"".join(data.split(b"\n")[line - 1 : line]) if line else b""
+    if b"\t" in written[: len(written) - len(written.lstrip())]:
+        return "this line is indented with a tab, which YAML does not allow: indent with spaces"
+    return f"not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
+
+
+def _check_size(events: Iterator[yaml.Event]) -> None:
+    """Counts nodes as they would be with every alias expanded, before any is built."""
+    total = 0
+    sizes: dict[str, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    for event in events:
+        line = event.start_mark.line + 1 if event.start_mark else None
+        if isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in open_nodes):
+                raise DocumentError(f"the alias *{event.anchor} is inside its own anchor: write the value out", line)
+            total += sizes.get(event.anchor or "", 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, total))
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_nodes.pop()
+            if anchor:
+                sizes[anchor] = total - before
+        elif isinstance(event, yaml.ScalarEvent):
+            total += 1
+        if len(open_nodes) > MAX_DEPTH:
+            raise DocumentError(f"values are nested deeper than the limit of {MAX_DEPTH}", line)
+        if total > MAX_NODES:
+            raise DocumentError(f"with its aliases expanded, the file has more than {MAX_NODES} values", line)
+
+
+def entries(node: yaml.MappingNode, path: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    """Key and value nodes by key, with merge keys applied and duplicates refused."""
+    own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise DocumentError("a key must be plain text", line_of(key), path)
+        if key.tag == _MERGE_TAG:
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                if not isinstance(source, yaml.MappingNode):
+                    raise DocumentError("`<<` takes a mapping or a list of mappings", line_of(key), path)
+                merged = entries(source, path) | merged
+        elif key.value in own:
+            first = line_of(own[key.value][0])
+            raise DocumentError(f"{key.value!r} is written twice, first on line {first}: keep one", line_of(key), path)
+        else:
+            own[key.value] = (key, value)
+    return merged | own

@@ -1,0 +1,1 @@
+"""Image references, repository paths, globs and the names of copies."""

@@ -1,0 +1,62 @@
+"""The names of copies. They are stored in users' registries, so they never change."""
+
+import base64
+import hashlib
+import ipaddress
+
+import msgspec
+
+from kuik.images.hosts import split_port
+from kuik.images.reference import MAX_PATH_LENGTH, Reference
+
+MAX_TAG_LENGTH = 128
+_HASH_LENGTH = 10
+
+
+class CopyName(msgspec.Struct, frozen=True, gc=False):
+    in_pod: Reference
+    stored: Reference
+    """The one tag that is written. For a pinned image it is the anchor, which pods do not name."""
+
+    @property
+    def is_pullable(self) -> bool:
+        """Many runtimes count the host towards the limit on a name's length."""
+        return len(self.stored.repository) <= MAX_PATH_LENGTH
+
+
+def cluster_tag(tag: str, cluster_id: str) -> str:
+    suffix = f"_{cluster_id}"
+    if len(tag) + len(suffix) > MAX_TAG_LENGTH:
+        fingerprint = base64.b32encode(hashlib.sha256(tag.encode()).digest()).decode().lower()[:_HASH_LENGTH]
+        tag = f"{tag[: MAX_TAG_LENGTH - len(suffix) - _HASH_LENGTH - 1]}-{fingerprint}"
+    return tag + suffix
+
+
+def anchor_tag(digest: str, cluster_id: str) -> str:
+    """The tag that keeps a pinned manifest from a registry's garbage collection."""
+    return cluster_tag(digest.replace(":", "-"), cluster_id)
+
+
+def is_cluster_tag(tag: str, cluster_id: str) -> bool:
+    """An ID has no `_`, so one cluster's suffix is never the end of another's."""
+    return tag.endswith(f"_{cluster_id}")
+
+
+def may_name_copy(image: Reference, cluster_id: str) -> bool:
+    """Whether an image under a mirror's path has the form of this cluster's copies."""
+    return not image.tag or is_cluster_tag(image.tag, cluster_id)
+
+
+def copy_name(origin: Reference, destination: str, cluster_id: str) -> CopyName:
+    host, _, path = f"{destination}/{_host_segment(origin.host)}/{origin.path}".partition("/")
+    tag = cluster_tag(origin.tag, cluster_id) if origin.tag else ""
+    stored_tag = anchor_tag(origin.digest, cluster_id) if origin.digest else tag
+    return CopyName(Reference(host, path, tag, origin.digest), Reference(host, path, stored_tag))
+
+
+def _host_segment(host: str) -> str:
+    name, port = split_port(host.lower())
+    if name.startswith("["):
+        # No host name has `__`, so this cannot collide with one.
+        name = "ipv6__" + ipaddress.IPv6Address(name[1:-1]).packed.hex()
+    return f"{name}_{port}" if port else name

@@ -1,0 +1,1 @@
+"""The three custom resources, their status and their CRDs."""

@@ -1,0 +1,42 @@
+"""How a resource or the config names a credential."""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from kuik.resources.rules import Checked, Rule, exactly_one, matches
+
+_NAME_PART = "[a-z0-9]+(?:-+[a-z0-9]+)*"
+
+
+class NameRef(Checked, frozen=True, kw_only=True):
+    name: Annotated[str, Meta(description="Its name, in the cluster resource namespace.", max_length=253)]
+
+    RULES: ClassVar[tuple[Rule, ...]] = (
+        matches("name", rf"{_NAME_PART}(?:\.{_NAME_PART})*", "a Kubernetes name, without a namespace"),
+    )
+
+
+class Provider(Checked, frozen=True, kw_only=True):
+    name: Annotated[Literal["aws", "gcp", "azure"], Meta(description="The cloud.")]
+    service_account_ref: Annotated[
+        NameRef | None, Meta(description="The ServiceAccount whose identity is used, in place of the process's own.")
+    ] = None
+
+
+class CredentialRef(Checked, frozen=True, kw_only=True):
+    secret_ref: Annotated[NameRef | None, Meta(description="A kubernetes.io/dockerconfigjson Secret.")] = None
+    provider: Annotated[Provider | None, Meta(description="A cloud identity. It is accepted and skipped.")] = None
+
+    RULES: ClassVar[tuple[Rule, ...]] = (exactly_one("secretRef", "provider"),)
+
+
+class Auth(CredentialRef, frozen=True, kw_only=True):
+    inject_pull_secret: Annotated[
+        bool | None,
+        Meta(description="Name a pull Secret in rewritten pods. True by default with secretRef, false with provider."),
+    ] = None
+
+    @property
+    def injects(self) -> bool:
+        return self.secret_ref is not None if self.inject_pull_secret is None else self.inject_pull_secret

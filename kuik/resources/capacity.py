@@ -1,0 +1,69 @@
+"""Keeps a status within what etcd stores. Lists are oldest first, so their young end is cut."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import fields, replace
+
+from kuik.resources.conditions import Trouble
+from kuik.resources.status import Checks, Status
+
+LIST_CAPACITY = 500
+NEAR_CAPACITY = 400
+# etcd takes 1.5 MiB. The rest is for the spec, the metadata and the conditions.
+MAX_STATUS_BYTES = 1_000_000
+MAX_REPOSITORY_BYTES = 600_000
+
+TROUBLE_LISTS = (
+    "activeFallbacks",
+    "noAlternatives",
+    "concededRewrites",
+    "staleRewrites",
+    "driftedImages",
+    "unavailableAlternatives",
+    "failedImageCopies",
+    "unavailableImages",
+)
+_FIRST_TO_SHRINK = ("pendingDeletion", "retainedImages")
+
+S = TypeVar("S", bound=Status)
+
+
+def trouble_lists(status: Status) -> dict[str, tuple[Any, ...]]:
+    return {
+        each.encode_name: getattr(status, each.name) for each in fields(status) if each.encode_name in TROUBLE_LISTS
+    }
+
+
+def fit_status(status: S) -> S:
+    attributes = {each.encode_name: each.name for each in fields(status)}
+    whole = {name: getattr(status, attributes[name]) for name in _FIRST_TO_SHRINK + TROUBLE_LISTS if name in attributes}
+    kept = {name: entries[:LIST_CAPACITY] if name in TROUBLE_LISTS else entries for name, entries in whole.items()}
+    status = replace(status, **{attributes[name]: entries for name, entries in kept.items()})
+    excess = len(msgspec.json.encode(status)) - MAX_STATUS_BYTES
+    for name, entries in kept.items():
+        kept[name], excess = _shrink(entries, excess)
+    changes: dict[str, Any] = {attributes[name]: entries for name, entries in kept.items()}
+    truncated = {name: len(whole[name]) - len(entries) for name, entries in kept.items()}
+    if excess > 0 and (checks := getattr(status, "checks", None)):
+        rings, _ = _shrink(checks.registries, excess)
+        changes["checks"], truncated["checks"] = Checks(registries=rings), len(checks.registries) - len(rings)
+    return replace(status, truncated={name: count for name, count in truncated.items() if count}, **changes)
+
+
+def _shrink(entries: tuple[Any, ...], excess: int) -> tuple[tuple[Any, ...], int]:
+    count = len(entries)
+    while count and excess > 0:
+        count -= 1
+        excess -= len(msgspec.json.encode(entries[count])) + 1
+    return entries[:count], excess
+
+
+def capacity_trouble(fitted: Status) -> list[Trouble]:
+    if fitted.truncated:
+        names = ", ".join(fitted.truncated)
+        return [Trouble("ListCapacityPressure", "ListTruncated", f"Entries are left out of {names}: see truncated")]
+    if full := [name for name, entries in trouble_lists(fitted).items() if len(entries) >= NEAR_CAPACITY]:
+        message = f"Near the limit of {LIST_CAPACITY} entries: {', '.join(full)}"
+        return [Trouble("ListCapacityPressure", "ListNearCapacity", message)]
+    return []

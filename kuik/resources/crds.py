@@ -1,0 +1,133 @@
+"""Generates the CustomResourceDefinitions from the spec and status types."""
+
+from typing import Any
+
+import msgspec
+import msgspec.inspect as types
+import yaml
+
+from kuik.resources.kinds import ALTERNATIVE, GROUP, KINDS, MIRROR, MONITOR, VERSION, Kind
+
+Schema = dict[str, Any]
+
+
+def _column(name: str, path: str, value_type: str = "string") -> Schema:
+    return {"name": name, "type": value_type, "jsonPath": path}
+
+
+def _condition(name: str, condition: str) -> Schema:
+    return _column(name, f'.status.conditions[?(@.type=="{condition}")].status')
+
+
+def _columns(kind: Kind) -> list[Schema]:
+    policy, ready = _column("Policy", ".spec.rewritePolicy"), _condition("Ready", "Ready")
+    columns = {
+        ALTERNATIVE: [
+            policy,
+            ready,
+            _condition("Fallback", "FallbackActive"),
+            _column("Rewritten", ".status.pods.rewritten", "integer"),
+        ],
+        MIRROR: [
+            _column("Destination", ".spec.destination.path"),
+            policy,
+            ready,
+            _condition("OutOfSync", "DestinationOutOfSync"),
+            _column("Tracked", ".status.images.copy.tracked", "integer"),
+        ],
+        MONITOR: [
+            _column("Tracked", ".status.images.origin.tracked", "integer"),
+            _column("Unavailable", ".status.images.origin.unavailable", "integer"),
+            ready,
+        ],
+    }
+    return [*columns[kind], _column("Age", ".metadata.creationTimestamp", "date")]
+
+
+def _present(**values: Any) -> Schema:
+    return {key: value for key, value in values.items() if value not in (None, [])}
+
+
+def schema_of(shape: types.Type, *, defaults: bool) -> Schema:
+    """A structural schema: CRDs allow no `$ref`."""
+    match shape:
+        case types.Metadata():
+            return (shape.extra_json_schema or {}) | schema_of(shape.type, defaults=defaults)
+        case types.UnionType():
+            (only,) = (each for each in shape.types if not isinstance(each, types.NoneType))
+            return schema_of(only, defaults=defaults)
+        case types.StructType():
+            return _present(
+                type="object",
+                properties={field.encode_name: _field(field, defaults) for field in shape.fields},
+                required=[field.encode_name for field in shape.fields if field.required],
+                **{
+                    "x-kubernetes-validations": [
+                        {"rule": rule.cel, "message": rule.message} for rule in getattr(shape.cls, "RULES", ())
+                    ]
+                },
+            )
+        case types.DictType():
+            return {"type": "object", "additionalProperties": schema_of(shape.value_type, defaults=defaults)}
+        case types.VarTupleType():
+            items = schema_of(shape.item_type, defaults=defaults)
+            return _present(type="array", items=items, minItems=shape.min_length, maxItems=shape.max_length)
+        case types.StrType():
+            return _present(type="string", minLength=shape.min_length, maxLength=shape.max_length)
+        case types.LiteralType():
+            return {"type": "string", "enum": list(shape.values)}
+        case types.BoolType():
+            return {"type": "boolean"}
+        case types.IntType():
+            return {"type": "integer"}
+    raise TypeError(f"no schema for {shape}")
+
+
+def _field(field: types.Field, defaults: bool) -> Schema:
+    schema = schema_of(field.type, defaults=defaults)
+    default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+    if defaults and isinstance(default, str | bool | msgspec.Struct):
+        schema["default"] = msgspec.to_builtins(default)
+    return schema
+
+
+def definition(kind: Kind) -> Schema:
+    spec = {"description": "What it should do."} | schema_of(types.type_info(kind.spec), defaults=True)
+    status = {"description": "What the reconciler sees."} | schema_of(types.type_info(kind.status), defaults=False)
+    spec_is_required = "required" in spec
+    root = _present(
+        description=kind.description,
+        type="object",
+        properties={"spec": spec if spec_is_required else spec | {"default": {}}, "status": status},
+        required=["spec"] if spec_is_required else None,
+    )
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Cluster",
+            "names": {
+                "kind": kind.name,
+                "listKind": f"{kind.name}List",
+                "plural": kind.plural,
+                "singular": kind.name.lower(),
+                "categories": ["kuik"],
+            },
+            "versions": [
+                {
+                    "name": VERSION,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": _columns(kind),
+                    "schema": {"openAPIV3Schema": root},
+                }
+            ],
+        },
+    }
+
+
+def render_definitions() -> str:
+    return yaml.safe_dump_all(map(definition, KINDS), sort_keys=False, explicit_start=True, width=120)

@@ -1,0 +1,139 @@
+"""Resources as kuik uses them: checked, with their paths, globs and durations parsed once."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kuik.documents.durations import Duration
+from kuik.documents.text import printable
+from kuik.images.globs import ImageGlob
+from kuik.images.paths import is_below, parse_entry, parse_group
+from kuik.images.reference import Reference
+from kuik.resources.auth import Auth
+from kuik.resources.kinds import Kind
+from kuik.resources.selectors import Selector
+from kuik.resources.specs import AlternativeEntry, AlternativeSpec, MirrorSpec, MonitorSpec, SelectingSpec
+from kuik.resources.status import Status, read_status
+
+PULL_SECRET_PREFIX = "kuik-inject-"
+MIN_RETENTION = 10.0
+
+
+class Metadata(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    uid: str = ""
+    generation: int = 0
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    finalizers: tuple[str, ...] = ()
+
+
+def pull_secret_name(kind: str, name: str) -> str:
+    if len(name) > 224:
+        name = f"{name[:215].rstrip('.-')}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{PULL_SECRET_PREFIX}{kind.lower()}-{name}"
+
+
+class Policy:
+    """What a valid resource asks for."""
+
+    def __init__(self, kind: Kind, metadata: Metadata, spec: SelectingSpec) -> None:
+        self.name = metadata.name
+        self.key = f"{kind.name}/{metadata.name}"
+        self.pull_secret = pull_secret_name(kind.name, metadata.name)
+        self.pod_selector = spec.pod_selector or Selector()
+        self.namespace_selector = spec.namespace_selector or Selector()
+        self.pod_selector.check_syntax()
+        self.namespace_selector.check_syntax()
+
+    def selects(self, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
+        return self.namespace_selector.selects(namespace_labels) and self.pod_selector.selects(pod_labels)
+
+    @property
+    def credentials(self) -> list[tuple[str, Auth]]:
+        """Each credential that it uses, with the path that it is for."""
+        return []
+
+
+class Alternative(Policy):
+    def __init__(self, kind: Kind, metadata: Metadata, spec: AlternativeSpec) -> None:
+        super().__init__(kind, metadata, spec)
+        self.spec = spec
+        self.entries: list[tuple[str, AlternativeEntry]] = [
+            (parse_entry(entry.repository, entry.repository_group), entry) for entry in spec.alternatives
+        ]
+
+    @property
+    def credentials(self) -> list[tuple[str, Auth]]:
+        return [(path, entry.auth) for path, entry in self.entries if entry.auth and not entry.unavailable]
+
+
+class Mirror(Policy):
+    def __init__(self, kind: Kind, metadata: Metadata, spec: MirrorSpec) -> None:
+        super().__init__(kind, metadata, spec)
+        self.spec = spec
+        self.path = parse_group(spec.destination.path)
+        self.deleting = metadata.deletion_timestamp is not None
+        self.retention = max(Duration.parse(spec.cleanup.retention), MIN_RETENTION)
+        self.manage_auth = spec.destination.manage.auth if spec.destination.manage else None
+        self.pull_auth = spec.destination.pull.auth if spec.destination.pull else None
+        self._exclusions = [ImageGlob(pattern) for pattern in spec.exclude_images]
+
+    def covers(self, image: Reference) -> bool:
+        return not is_below(image.repository, self.path) and not any(glob.matches(image) for glob in self._exclusions)
+
+    @property
+    def credentials(self) -> list[tuple[str, Auth]]:
+        return [(self.path, auth) for auth in (self.manage_auth, self.pull_auth) if auth]
+
+
+class Monitor(Policy):
+    def __init__(self, kind: Kind, metadata: Metadata, spec: MonitorSpec) -> None:
+        super().__init__(kind, metadata, spec)
+        self.spec = spec
+        self.retention = Duration.parse(spec.unused_image_retention)
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: Kind
+    metadata: Metadata
+    status: Status
+    policy: Policy | None
+    """None when the spec cannot be used; `problem` then says why."""
+    problem: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind.name}/{self.metadata.name}"
+
+    @property
+    def api_path(self) -> str:
+        return f"{self.kind.api_path}/{self.metadata.name}"
+
+    @property
+    def spec_version(self) -> tuple[str, int, bool]:
+        """Changes when the policy does, and not with the status."""
+        return self.metadata.uid, self.metadata.generation, self.metadata.deletion_timestamp is not None
+
+
+class _Stored(msgspec.Struct):
+    metadata: Metadata
+    spec: Any = None
+    status: Any = None
+
+
+_POLICIES: dict[type, Any] = {AlternativeSpec: Alternative, MirrorSpec: Mirror, MonitorSpec: Monitor}
+
+
+def read_resource(kind: Kind, body: bytes | msgspec.Raw) -> Resource:
+    stored = msgspec.json.decode(body, type=_Stored)
+    status = read_status(stored.status, kind.status)
+    try:
+        policy = _POLICIES[kind.spec](kind, stored.metadata, msgspec.convert(stored.spec or {}, kind.spec))
+    except (msgspec.ValidationError, ValueError) as error:
+        return Resource(kind, stored.metadata, status, None, printable(str(error)))
+    return Resource(kind, stored.metadata, status, policy)

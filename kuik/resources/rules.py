@@ -1,0 +1,48 @@
+"""Validation rules, each declared once for the API server and for Python."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import msgspec
+
+
+@dataclass(frozen=True)
+class Rule:
+    cel: str
+    message: str
+    holds: Callable[[Any], bool] | None
+    """None for a rule that compares with the stored object, which only the API server can."""
+
+
+class Checked(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """A struct that cannot be built, or decoded, against its rules."""
+
+    RULES: ClassVar[tuple[Rule, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for rule in self.RULES:
+            if rule.holds is not None and not rule.holds(self):
+                raise ValueError(rule.message)
+
+
+def _attribute(field: str) -> str:
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), field)
+
+
+def exactly_one(first: str, second: str) -> Rule:
+    return Rule(
+        f"has(self.{first}) != has(self.{second})",
+        f"set exactly one of {first} and {second}",
+        lambda value: (getattr(value, _attribute(first)) is None) != (getattr(value, _attribute(second)) is None),
+    )
+
+
+def matches(field: str, pattern: str, requirement: str) -> Rule:
+    compiled, attribute = re.compile(pattern, re.ASCII), _attribute(field)
+    return Rule(
+        f"!has(self.{field}) || self.{field}.matches(r'^{pattern}$')",
+        f"{field} must be {requirement}",
+        lambda value: (text := getattr(value, attribute)) is None or compiled.fullmatch(text) is not None,
+    )

@@ -1,0 +1,58 @@
+"""Kubernetes label selectors."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from kuik.resources.rules import Checked, Rule
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
+_LABEL_VALUE = re.compile(f"(?:{_NAME})?")
+
+
+class Requirement(Checked, frozen=True, kw_only=True):
+    key: Annotated[str, Meta(description="The label's key.")]
+    operator: Annotated[
+        Literal["In", "NotIn", "Exists", "DoesNotExist"], Meta(description="How the label relates to the values.")
+    ]
+    values: Annotated[tuple[str, ...], Meta(description="The values, for In and NotIn.")] = ()
+
+    RULES = (
+        Rule(
+            "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+            "In and NotIn need values; Exists and DoesNotExist take none",
+            lambda self: (self.operator in ("In", "NotIn")) == bool(self.values),
+        ),
+    )
+
+    def is_met(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Checked, frozen=True, kw_only=True):
+    match_labels: Annotated[dict[str, str], Meta(description="Labels that must all have these values.")] = {}
+    match_expressions: Annotated[
+        tuple[Requirement, ...], Meta(description="Requirements that must all be met.", max_length=100)
+    ] = ()
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.match_labels, *(requirement.key for requirement in self.match_expressions)}
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
+            requirement.is_met(labels) for requirement in self.match_expressions
+        )
+
+    def check_syntax(self) -> None:
+        """A label that cannot exist is a typing mistake, and under NotIn it would select everything."""
+        for key in self.keys:
+            if not _LABEL_KEY.fullmatch(key):
+                raise ValueError(f"{key!r} is not a label key: write [prefix/]name, the name in up to 63 characters")
+        for value in (*self.match_labels.values(), *(v for each in self.match_expressions for v in each.values)):
+            if not _LABEL_VALUE.fullmatch(value):
+                raise ValueError(f"{value!r} is not a label value: write up to 63 letters, digits, '-', '_' and '.'")

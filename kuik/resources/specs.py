@@ -1,0 +1,120 @@
+"""The specs of the three kinds, as users write them."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from kuik.documents.durations import DURATION_PATTERN
+from kuik.images.hosts import QUALIFIED_HOST_PATTERN
+from kuik.images.reference import SEGMENT_PATTERN
+from kuik.resources.auth import Auth
+from kuik.resources.rules import Checked, Rule, exactly_one, matches
+from kuik.resources.selectors import Selector
+
+_Path = Annotated[str, Meta(max_length=255)]
+_GROUP = rf"{QUALIFIED_HOST_PATTERN}(?:/{SEGMENT_PATTERN})*/?"
+_REPOSITORY = rf"{QUALIFIED_HOST_PATTERN}(?:/{SEGMENT_PATTERN})+"
+_A_HOST = "a registry host (with a dot or a port, or localhost)"
+_A_GROUP = f"{_A_HOST}, then any lower-case path segments, without scheme, tag or digest"
+_A_REPOSITORY = f"{_A_HOST}, then at least one lower-case path segment, without scheme, tag or digest"
+_A_DURATION = "a duration in h, m or s, such as 168h"
+
+
+class SelectingSpec(Checked, frozen=True, kw_only=True):
+    pod_selector: Annotated[Selector | None, Meta(description="The pods it applies to. Empty selects all.")] = None
+    namespace_selector: Annotated[
+        Selector | None, Meta(description="The namespaces it applies to. Empty selects all.")
+    ] = None
+
+
+class AlternativeEntry(Checked, frozen=True, kw_only=True):
+    repository: Annotated[_Path | None, Meta(description="One repository, with its host.")] = None
+    repository_group: Annotated[_Path | None, Meta(description="Every repository below this path, at any depth.")] = (
+        None
+    )
+    insecure: Annotated[bool, Meta(description="Reach it over plain HTTP.")] = False
+    unavailable: Annotated[bool, Meta(description="It is gone: it still matches images, but is never offered.")] = False
+    auth: Annotated[Auth | None, Meta(description="The credential that reads it.")] = None
+
+    RULES = (
+        exactly_one("repository", "repositoryGroup"),
+        matches("repository", _REPOSITORY, _A_REPOSITORY),
+        matches("repositoryGroup", _GROUP, _A_GROUP),
+    )
+
+
+class AlternativeSpec(SelectingSpec, frozen=True, kw_only=True):
+    rewrite_policy: Annotated[
+        Literal["OnFailure", "Always"],
+        Meta(description="Try the other entries after the pod's own image (OnFailure) or before it (Always)."),
+    ] = "OnFailure"
+    alternatives: Annotated[
+        tuple[AlternativeEntry, ...],
+        Meta(description="Places that hold the same images, in order of preference.", min_length=1, max_length=100),
+    ]
+
+    RULES = (
+        Rule(
+            "self.alternatives.all(a, has(a.repository)) || self.alternatives.all(a, !has(a.repository))",
+            "alternatives must all be repository, or all repositoryGroup",
+            lambda self: len({entry.repository is None for entry in self.alternatives}) <= 1,
+        ),
+    )
+
+
+class Access(Checked, frozen=True, kw_only=True):
+    auth: Annotated[Auth | None, Meta(description="The credential.")] = None
+
+
+class Destination(Checked, frozen=True, kw_only=True):
+    path: Annotated[_Path, Meta(description="The host and path that copies go below. Immutable.")]
+    insecure: Annotated[bool, Meta(description="Reach it over plain HTTP.")] = False
+    manage: Annotated[Access | None, Meta(description="For pushing, listing and deleting. Never injected.")] = None
+    pull: Annotated[Access | None, Meta(description="For the webhook's probes and for the kubelet.")] = None
+
+    RULES = (
+        matches("path", _GROUP, _A_GROUP),
+        Rule("self.path == oldSelf.path", "path is immutable: create another ImageMirror for another path", None),
+    )
+
+
+class Cleanup(Checked, frozen=True, kw_only=True):
+    enabled: Annotated[bool, Meta(description="Delete this cluster's tags once nothing wants them.")] = True
+    retention: Annotated[str, Meta(description="How long an image stays after its last pod.", max_length=64)] = "168h"
+    delete_by_digest: Annotated[
+        bool, Meta(description="Delete the manifest with every tag on it. Unsafe on a shared destination.")
+    ] = False
+    on_delete: Annotated[
+        Literal["Keep", "Delete"], Meta(description="What happens to this cluster's tags when the mirror is deleted.")
+    ] = "Keep"
+
+    RULES = (matches("retention", DURATION_PATTERN, _A_DURATION),)
+
+
+class MirrorSpec(SelectingSpec, frozen=True, kw_only=True):
+    rewrite_policy: Annotated[
+        Literal["OnFailure", "Always", "None"],
+        Meta(description="Try the copy after the pod's own image (OnFailure), before it (Always), or never (None)."),
+    ] = "OnFailure"
+    exclude_images: Annotated[
+        tuple[Annotated[str, Meta(min_length=1, max_length=512)], ...],
+        Meta(description="Globs of normalised references that are neither copied nor routed.", max_length=1000),
+    ] = ()
+    destination: Annotated[Destination, Meta(description="The registry that holds the copies.")]
+    cleanup: Annotated[Cleanup, Meta(description="When copies are deleted.")] = msgspec.field(default_factory=Cleanup)
+    drift_policy: Annotated[
+        Literal["Ignore", "Warn", "Sync"],
+        Meta(description="When a copied tag moves upstream: do nothing, report it, or copy it again."),
+    ] = "Ignore"
+
+
+class MonitorSpec(SelectingSpec, frozen=True, kw_only=True):
+    unused_image_retention: Annotated[
+        str, Meta(description="How long an image is still checked after its last pod.", max_length=64)
+    ] = "168h"
+    monitor_alternatives: Annotated[
+        bool, Meta(description="Also check what ImageAlternatives would offer these containers.")
+    ] = False
+
+    RULES = (matches("unusedImageRetention", DURATION_PATTERN, _A_DURATION),)

@@ -1,0 +1,195 @@
+"""The status of the three kinds. It is the reconciler's only storage, so fields are added and never changed."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+_TIME = {"format": "date-time"}
+Since = Annotated[str, Meta(description="When this began.", extra_json_schema=_TIME)]
+UnusedSince = Annotated[str, Meta(description="When its last pod went.", extra_json_schema=_TIME)]
+Origin = Annotated[str, Meta(description="The image as pods declare it, normalised.")]
+RewrittenTo = Annotated[str, Meta(description="The image that kuik chose.")]
+Pods = Annotated[int, Meta(description="The number of live pods concerned.")]
+Reason = Annotated[str, Meta(description="The cause, as one stable word.")]
+Message = Annotated[str, Meta(description="The cause, for people.")]
+
+
+class Counts(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """Zeros are written out."""
+
+
+class Sparse(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """Empty fields are left out."""
+
+
+class PodCounts(Counts, frozen=True, kw_only=True):
+    tracked: Annotated[int, Meta(description="Live pods with a tracked container.")] = 0
+    rewritten: Annotated[int, Meta(description="Those with a rewrite by this resource that stands.")] = 0
+
+
+class ContainerCounts(Counts, frozen=True, kw_only=True):
+    tracked: Annotated[int, Meta(description="Containers whose image it covers: the sum of the other counts.")] = 0
+    untouched: Annotated[int, Meta(description="Not changed by this resource.")] = 0
+    rewritten: Annotated[int, Meta(description="Running the image that this resource offered.")] = 0
+    conceded: Annotated[int, Meta(description="Another webhook replaced kuik's image.")] = 0
+    stale: Annotated[int, Meta(description="The image was changed after admission.")] = 0
+    no_alternatives: Annotated[int, Meta(description="No candidate was available at admission.")] = 0
+
+
+class ImageCounts(Counts, frozen=True, kw_only=True):
+    tracked: Annotated[int, Meta(description="The sum of running, standby and retained.")] = 0
+    running: Annotated[int, Meta(description="A live container has exactly this reference.")] = 0
+    standby: Annotated[int, Meta(description="Declared, but all its containers run something else.")] = 0
+    retained: Annotated[int, Meta(description="No longer declared, and within its retention.")] = 0
+    available: Annotated[int, Meta(description="Found at the last look.")] = 0
+    unavailable: Annotated[int, Meta(description="Not found at the last look, or not copied yet.")] = 0
+
+
+class CopyCounts(ImageCounts, frozen=True, kw_only=True):
+    drifted: Annotated[int, Meta(description="Copies whose tag has moved upstream.")] = 0
+    missing_source: Annotated[int, Meta(description="Images that no source has.")] = 0
+    orphan_tags: Annotated[int, Meta(description="Tags of this cluster that wait for deletion without an origin.")] = 0
+
+
+class Condition(Sparse, frozen=True, kw_only=True):
+    type: Annotated[str, Meta(description="What it is about.")]
+    status: Annotated[str, Meta(description="True or False.")]
+    reason: Reason = ""
+    message: Message = ""
+    last_transition_time: Since = ""
+    observed_generation: Annotated[int, Meta(description="The generation of the spec that it describes.")] = 0
+
+
+class Exhausted(Sparse, frozen=True, kw_only=True):
+    image: Origin
+    pods: Pods = -1
+    since: Since = ""
+
+
+class Fallback(Exhausted, frozen=True, kw_only=True):
+    rewritten_to: RewrittenTo = ""
+
+
+class Replaced(Fallback, frozen=True, kw_only=True):
+    replaced_by: Annotated[str, Meta(description="The image that the container has now.")] = ""
+
+
+class Failure(Sparse, frozen=True, kw_only=True):
+    ref: Annotated[str, Meta(description="The image that failed, normalised.")]
+    reason: Reason = ""
+    message: Message = ""
+    since: Since = ""
+
+
+class FailedCopy(Failure, frozen=True, kw_only=True):
+    last_attempt: Annotated[str, Meta(description="When it was last tried.", extra_json_schema=_TIME)] = ""
+
+
+class UnavailableImage(Failure, frozen=True, kw_only=True):
+    pods: Pods = -1
+
+
+class UnavailableAlternative(Failure, frozen=True, kw_only=True):
+    derived_from: Origin = ""
+    via: Annotated[str, Meta(description="The resource that offers it.")] = ""
+
+
+class Drift(Sparse, frozen=True, kw_only=True):
+    ref: Origin
+    upstream_digest: Annotated[str, Meta(description="Where the tag points upstream.")] = ""
+    copied_digest: Annotated[str, Meta(description="Where the copy's tag points.")] = ""
+    since: Since = ""
+
+
+class PendingDeletion(Sparse, frozen=True, kw_only=True):
+    ref: Annotated[str, Meta(description="The tag at the destination.")]
+    origin: Annotated[str, Meta(description="The image that it is a copy of. Absent for an orphan.")] = ""
+    unused_since: UnusedSince = ""
+
+
+class RetainedImage(Sparse, frozen=True, kw_only=True):
+    ref: Origin
+    unused_since: UnusedSince = ""
+    digest: Annotated[str, Meta(description="Its digest at the last check.")] = ""
+
+
+class RingStatus(Sparse, frozen=True, kw_only=True):
+    registry: Annotated[str, Meta(description="The host.")]
+    images: Annotated[int, Meta(description="The number of images that take turns.")] = -1
+    cursor: Annotated[str, Meta(description="The last reference checked.")] = ""
+    cycle_started: Annotated[str, Meta(description="When this lap began.", extra_json_schema=_TIME)] = ""
+    cycle_duration: Annotated[str, Meta(description="How long the last whole lap took.")] = ""
+
+
+class Checks(Sparse, frozen=True, kw_only=True):
+    registries: Annotated[tuple[RingStatus, ...], Meta(description="One ring per host.")] = ()
+
+
+class MirrorImages(Sparse, frozen=True, kw_only=True):
+    copy: Annotated[CopyCounts | None, Meta(description="The copies that are wanted.")] = None
+
+
+class MonitorImages(Sparse, frozen=True, kw_only=True):
+    origin: Annotated[ImageCounts | None, Meta(description="The images that pods declare.")] = None
+    alternatives: Annotated[ImageCounts | None, Meta(description="What ImageAlternatives offer for them.")] = None
+
+
+class Status(Sparse, frozen=True, kw_only=True):
+    conditions: Annotated[tuple[Condition, ...], Meta(description="Ready, and one for each present trouble.")] = ()
+    truncated: Annotated[dict[str, int], Meta(description="The number of entries left out of each list.")] = {}
+
+
+class RoutingStatus(Status, frozen=True, kw_only=True):
+    pods: Annotated[PodCounts | None, Meta(description="The live pods that it applies to.")] = None
+    containers: Annotated[ContainerCounts | None, Meta(description="Their containers, by what happened.")] = None
+    active_fallbacks: Annotated[tuple[Fallback, ...], Meta(description="Rewrites made because an origin failed.")] = ()
+    no_alternatives: Annotated[tuple[Exhausted, ...], Meta(description="Images with no available candidate.")] = ()
+    conceded_rewrites: Annotated[tuple[Replaced, ...], Meta(description="Rewrites that another webhook replaced.")] = ()
+    stale_rewrites: Annotated[tuple[Replaced, ...], Meta(description="Rewrites changed after admission.")] = ()
+
+
+class MirrorStatus(RoutingStatus, frozen=True, kw_only=True):
+    images: Annotated[MirrorImages | None, Meta(description="Counts of images.")] = None
+    failed_image_copies: Annotated[tuple[FailedCopy, ...], Meta(description="Images that could not be copied.")] = ()
+    drifted_images: Annotated[tuple[Drift, ...], Meta(description="Copies whose tag has moved upstream.")] = ()
+    pending_deletion: Annotated[tuple[PendingDeletion, ...], Meta(description="Tags that wait out the retention.")] = ()
+    repositories: Annotated[tuple[str, ...], Meta(description="The destination repositories in use.")] = ()
+    self_checked: Annotated[
+        str, Meta(description="When the last whole pass over the destination ended.", extra_json_schema=_TIME)
+    ] = ""
+    checks: Annotated[Checks | None, Meta(description="Progress of the drift checks.")] = None
+
+
+class MonitorStatus(Status, frozen=True, kw_only=True):
+    images: Annotated[MonitorImages | None, Meta(description="Counts of images.")] = None
+    retained_images: Annotated[tuple[RetainedImage, ...], Meta(description="Images checked without a pod.")] = ()
+    unavailable_images: Annotated[tuple[UnavailableImage, ...], Meta(description="Origins that fail.")] = ()
+    unavailable_alternatives: Annotated[
+        tuple[UnavailableAlternative, ...], Meta(description="Alternatives that fail.")
+    ] = ()
+    checks: Annotated[Checks | None, Meta(description="Progress of the checks.")] = None
+
+
+S = TypeVar("S", bound=Status)
+
+
+def read_status(stored: object, shape: type[S]) -> S:
+    """All that is usable of a stored status. A malformed field or list entry is left out, and only it."""
+
+    def fits(fields: Any) -> bool:
+        try:
+            msgspec.convert(fields, shape)
+        except msgspec.ValidationError:
+            return False
+        return True
+
+    try:
+        return msgspec.convert(stored, shape)
+    except msgspec.ValidationError:
+        fields = stored if isinstance(stored, dict) else {}
+    usable = {
+        name: [entry for entry in value if fits({name: [entry]})] if isinstance(value, list) else value
+        for name, value in fields.items()
+    }
+    return msgspec.convert({name: value for name, value in usable.items() if fits({name: value})}, shape)

@@ -1,0 +1,1 @@
+"""Candidate lists, the records on a pod, and the patch."""

@@ -1,0 +1,122 @@
+"""The places that an image can come from, in the order that the resources ask for."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from kuik.images.naming import copy_name
+from kuik.images.reference import MAX_PATH_LENGTH, Reference, reference_or_none
+from kuik.resources.auth import Auth
+from kuik.resources.model import Alternative, Mirror, Policy
+from kuik.resources.specs import AlternativeEntry
+from kuik.routing.catalog import Scope
+from kuik.routing.records import RewritePolicy
+
+
+class Candidate(msgspec.Struct, frozen=True, cache_hash=True, kw_only=True):
+    reference: Reference
+    text: str
+    insecure: bool = False
+    auth: Auth | None = None
+    by: str = ""
+    """The resource that offers it. Empty for the original."""
+    policy: RewritePolicy = "OnFailure"
+    pull_secret: str = ""
+    """The Secret name that a pod gets with it, if any."""
+    stored_tag: str = ""
+    """For a mirror's copy, the reference of its tag at the destination."""
+    gone: bool = False
+    """For the original: its entry is marked `unavailable`."""
+
+
+class Offer(NamedTuple):
+    origin: str
+    candidates: tuple[Candidate, ...]
+    offered_by: tuple[str, ...]
+
+
+@lru_cache(maxsize=16_384)
+def offer_for(scope: Scope, image: Reference, mirrors_last: bool) -> Offer | None:
+    """None when no resource offers anything. `mirrors_last` sends `Always` mirrors to the last band."""
+    original, alternatives = _original_and_alternatives(scope, image)
+    copies = [
+        copy
+        for mirror in scope.mirrors_of(image)
+        if (copy := _copy(mirror, image, scope.catalog.cluster_id, mirrors_last))
+    ]
+    if not alternatives and not copies:
+        return None
+    ordered = [
+        *(candidate for candidate in copies + alternatives if candidate.policy == "Always"),
+        *([] if original.gone else [original]),
+        *(candidate for candidate in alternatives + copies if candidate.policy == "OnFailure"),
+        *([original] if original.gone else []),
+    ]
+    return Offer(original.text, _distinct(ordered), tuple(dict.fromkeys(each.by for each in ordered if each.by)))
+
+
+@lru_cache(maxsize=16_384)
+def sources_for(scope: Scope, image: Reference) -> tuple[Candidate, ...]:
+    """Where the reconciler may read an image: the origin first, unless it is gone, then its alternatives."""
+    original, alternatives = _original_and_alternatives(scope, image)
+    return _distinct([*alternatives, original] if original.gone else [original, *alternatives])
+
+
+def _original_and_alternatives(scope: Scope, image: Reference) -> tuple[Candidate, list[Candidate]]:
+    matches = scope.entries_of(image)
+    original = Candidate(
+        reference=image,
+        text=str(image),
+        insecure=any(entry.insecure for _, _, entry in matches),
+        gone=any(entry.unavailable for _, _, entry in matches),
+    )
+    offered = (candidate for match in matches for candidate in _alternatives(image, *match))
+    return original, [candidate for candidate in offered if _identity(candidate) != _identity(original)]
+
+
+def _alternatives(
+    image: Reference, resource: Alternative, matched_path: str, matched: AlternativeEntry
+) -> Iterator[Candidate]:
+    rest = str(image).removeprefix(matched_path)
+    for path, entry in resource.entries:
+        if entry is matched or entry.unavailable:
+            continue
+        reference = reference_or_none(path + rest)
+        if reference and len(reference.repository) <= MAX_PATH_LENGTH:
+            yield _offered(resource, reference, entry.insecure, entry.auth, resource.spec.rewrite_policy)
+
+
+def _copy(mirror: Mirror, image: Reference, cluster_id: str, last: bool) -> Candidate | None:
+    name = copy_name(image, mirror.path, cluster_id)
+    if mirror.spec.rewrite_policy == "None" or mirror.deleting or not name.is_pullable:
+        return None
+    policy = "OnFailure" if last else mirror.spec.rewrite_policy
+    candidate = _offered(mirror, name.in_pod, mirror.spec.destination.insecure, mirror.pull_auth, policy)
+    return replace(candidate, stored_tag=str(name.stored))
+
+
+def _offered(by: Policy, reference: Reference, insecure: bool, auth: Auth | None, policy: RewritePolicy) -> Candidate:
+    pull_secret = by.pull_secret if auth and auth.injects else ""
+    return Candidate(
+        reference=reference,
+        text=str(reference),
+        insecure=insecure,
+        auth=auth,
+        by=by.key,
+        policy=policy,
+        pull_secret=pull_secret,
+    )
+
+
+def _identity(candidate: Candidate) -> tuple[str, Auth | None, bool]:
+    return candidate.text, candidate.auth, candidate.insecure
+
+
+def _distinct(candidates: Iterable[Candidate]) -> tuple[Candidate, ...]:
+    first: dict[tuple[str, Auth | None, bool], Candidate] = {}
+    for candidate in candidates:
+        first.setdefault(_identity(candidate), candidate)
+    return tuple(first.values())

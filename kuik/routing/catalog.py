@@ -1,0 +1,78 @@
+"""A snapshot of the valid resources, indexed so that a pod's cost does not grow with their number."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from kuik.images.naming import may_name_copy
+from kuik.images.paths import PathIndex
+from kuik.images.reference import Reference
+from kuik.resources.model import Alternative, Mirror, Monitor, Policy
+from kuik.resources.specs import AlternativeEntry
+
+Labels = frozenset[tuple[str, str]]
+_NO_LABELS: Labels = frozenset()
+
+
+class Catalog:
+    def __init__(self, policies: Iterable[Policy], cluster_id: str) -> None:
+        self.cluster_id = cluster_id
+        self.policies = {policy.key: policy for policy in sorted(policies, key=lambda policy: policy.name)}
+        self.mirrors = [policy for policy in self.policies.values() if isinstance(policy, Mirror)]
+        self.monitors = [policy for policy in self.policies.values() if isinstance(policy, Monitor)]
+        self.destinations: PathIndex[Mirror] = PathIndex()
+        self.entries: PathIndex[tuple[Alternative, str, AlternativeEntry]] = PathIndex()
+        self._pod_keys: set[str] = set()
+        self._namespace_keys: set[str] = set()
+        for policy in self.policies.values():
+            self._pod_keys |= policy.pod_selector.keys
+            self._namespace_keys |= policy.namespace_selector.keys
+            if isinstance(policy, Mirror):
+                self.destinations.add(policy.path, policy, group=True)
+            elif isinstance(policy, Alternative):
+                for path, entry in policy.entries:
+                    self.entries.add(path, (policy, path, entry), group=entry.repository is None)
+        self._scopes = lru_cache(maxsize=4096)(lambda namespace, pod: Scope(self, dict(namespace), dict(pod)))
+        self.unlabelled = Scope(self, None, {})
+
+    @property
+    def reads_namespace_labels(self) -> bool:
+        return bool(self._namespace_keys)
+
+    def scope(self, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> "Scope":
+        """Pods that differ only in labels that no selector reads share one scope."""
+        return self._scopes(_only(namespace_labels, self._namespace_keys), _only(pod_labels, self._pod_keys))
+
+    def is_copy(self, image: Reference) -> bool:
+        return may_name_copy(image, self.cluster_id) and any(self.destinations.covering(image.repository))
+
+
+def _only(labels: Mapping[str, str], keys: set[str]) -> Labels:
+    return frozenset([label for label in labels.items() if label[0] in keys]) if keys else _NO_LABELS
+
+
+class Scope:
+    """The resources that apply to a pod. Without namespace labels, those that apply to every pod."""
+
+    def __init__(
+        self, catalog: Catalog, namespace_labels: Mapping[str, str] | None, pod_labels: Mapping[str, str]
+    ) -> None:
+        self.catalog = catalog
+        self._namespace_labels, self._pod_labels = namespace_labels, pod_labels
+        self.mirrors = [mirror for mirror in catalog.mirrors if self.includes(mirror)]
+        self.monitors = [monitor for monitor in catalog.monitors if self.includes(monitor)]
+
+    def includes(self, policy: Policy) -> bool:
+        if self._namespace_labels is None:
+            return not policy.namespace_selector.keys and not policy.pod_selector.keys
+        return policy.selects(self._namespace_labels, self._pod_labels)
+
+    def mirrors_of(self, image: Reference) -> list[Mirror]:
+        """A copy is never taken for a source, whichever mirror made it."""
+        return [] if self.catalog.is_copy(image) else [mirror for mirror in self.mirrors if mirror.covers(image)]
+
+    def entries_of(self, image: Reference) -> list[tuple[Alternative, str, AlternativeEntry]]:
+        """The most specific covering entry of each ImageAlternative, by the resource's name."""
+        found: dict[str, tuple[Alternative, str, AlternativeEntry]] = {}
+        for match in self.catalog.entries.covering(image.repository):
+            found.setdefault(match[0].name, match)
+        return [match for _, match in sorted(found.items()) if self.includes(match[0])]

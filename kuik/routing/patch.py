@@ -1,0 +1,66 @@
+"""A settled plan as JSON Patch operations. One that does not apply fails the pod, whatever the failure policy."""
+
+from typing import Any
+
+import msgspec
+
+from kuik.resources.model import PULL_SECRET_PREFIX
+from kuik.routing.plan import Plan
+
+MAX_ANNOTATION_BYTES = 256 * 1024
+
+Operation = dict[str, Any]
+
+
+class AnnotationsTooLarge(Exception):
+    pass
+
+
+def patch_for(plan: Plan) -> list[Operation]:
+    images: list[Operation] = [
+        {"op": "replace", "path": pointer, "value": image} for pointer, image in plan.new_images.items()
+    ]
+    return images + _annotation_operations(plan) + _pull_secret_operations(plan)
+
+
+def _annotation_operations(plan: Plan) -> list[Operation]:
+    present, before = plan.pod.annotations, plan.before.by_annotation()
+    written: dict[str, str] = {}
+    removed: list[str] = []
+    for name, records in plan.after.by_annotation().items():
+        if records and records != before[name]:
+            written[name] = msgspec.json.encode(records).decode()
+        elif not records and name in present:
+            removed.append(name)
+    if written:
+        size = sum(len(f"{key}{value}".encode()) for key, value in (present | written).items() if key not in removed)
+        if size > MAX_ANNOTATION_BYTES:
+            raise AnnotationsTooLarge("kuik's records would take the pod's annotations past 256 KiB")
+        if plan.pod.metadata is None:
+            return [{"op": "add", "path": "/metadata", "value": {"annotations": written}}]
+        if not present:
+            return [{"op": "add", "path": "/metadata/annotations", "value": written}]
+    operations: list[Operation] = [{"op": "remove", "path": _pointer(name)} for name in removed]
+    return operations + [{"op": "add", "path": _pointer(name), "value": value} for name, value in written.items()]
+
+
+def _pointer(annotation: str) -> str:
+    return "/metadata/annotations/" + annotation.replace("/", "~1")
+
+
+def _pull_secret_operations(plan: Plan) -> list[Operation]:
+    present = plan.pod.spec.pull_secret_names if plan.pod.spec else ()
+    missing = plan.pull_secrets()
+    if not present:
+        names = [{"name": name} for name in missing]
+        return [{"op": "add", "path": "/spec/imagePullSecrets", "value": names}] if names else []
+    unneeded = []
+    for index, name in enumerate(present):
+        if name in missing:
+            missing.remove(name)
+        elif name.startswith(PULL_SECRET_PREFIX):
+            unneeded.append(index)
+    operations: list[Operation] = [
+        {"op": "add", "path": "/spec/imagePullSecrets/-", "value": {"name": name}} for name in missing
+    ]
+    return operations + [{"op": "remove", "path": f"/spec/imagePullSecrets/{index}"} for index in reversed(unneeded)]

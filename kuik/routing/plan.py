@@ -1,0 +1,106 @@
+"""One pod's admission: what must be resolved, and what the answers change. No I/O happens here."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from kuik.images.reference import Reference, reference_or_none
+from kuik.resources.model import PULL_SECRET_PREFIX
+from kuik.routing.candidates import Candidate, Offer, offer_for
+from kuik.routing.catalog import Scope
+from kuik.routing.records import Records, Rewrite, read_records
+from kuik.workloads.pods import STATIC_POD_ANNOTATION, ImageSlot, Pod, image_slots
+
+
+class Choice(NamedTuple):
+    """What probing found for one container."""
+
+    tried: Sequence[Candidate]
+    winner: Candidate | None
+    complete: bool = True
+    """False when time ran out, so that having no winner says nothing."""
+
+
+class Plan:
+    def __init__(self, pod: Pod, scope: Scope, *, demote_mirror_with_pull_always: bool) -> None:
+        self.pod = pod
+        self.before = read_records(pod.annotations)
+        self.after = Records()
+        self.open: list[tuple[ImageSlot, Offer]] = []
+        self.new_images: dict[str, str] = {}
+        self.rewritten: list[tuple[str, Rewrite]] = []
+        self.exhausted: list[tuple[str, Offer]] = []
+        self.ran_out_of_time = False
+        self._scope = scope
+        self._needed_secrets: list[str] = []
+        self._slots = image_slots(pod.spec) if pod.spec else []
+        for slot in self._slots:
+            self._start_from_records(slot, demote_mirror_with_pull_always)
+
+    def _start_from_records(self, slot: ImageSlot, demote_mirror: bool) -> None:
+        if conceded := self.before.conceded.get(slot.key):
+            self.after.conceded[slot.key] = conceded
+        elif rewrite := self.before.rewrites.get(slot.key):
+            if rewrite.stands_for(slot.image):
+                self.after.rewrites[slot.key] = rewrite
+                self._needed_secrets.append(_secret_earned_by(rewrite, self._scope))
+            else:
+                self.after.conceded[slot.key] = rewrite
+        elif slot.pull_policy != "Never" and (image := reference_or_none(slot.image)):
+            pulls_always = slot.pull_policy == "Always" if slot.pull_policy else image.identifier == "latest"
+            if offer := offer_for(self._scope, image, demote_mirror and pulls_always):
+                self.open.append((slot, offer))
+
+    def settle(self, slot: ImageSlot, offer: Offer, choice: Choice) -> None:
+        winner = choice.winner
+        self.ran_out_of_time |= not choice.complete
+        if winner is None:
+            recorded = self.before.no_alternatives.get(slot.key)
+            if choice.complete:
+                self.after.no_alternatives[slot.key] = offer.offered_by
+                if recorded is None:
+                    self.exhausted.append((slot.key, offer))
+            elif recorded is not None:
+                self.after.no_alternatives[slot.key] = recorded
+        elif winner.by:
+            behind_original = next(each for each in choice.tried if each is winner or not each.by) is not winner
+            rewrite = Rewrite(winner.by, offer.origin, winner.text, "OnFailure" if behind_original else winner.policy)
+            self.after.rewrites[slot.key] = rewrite
+            self.new_images[slot.pointer] = winner.text
+            self.rewritten.append((slot.key, rewrite))
+            self._needed_secrets.append(winner.pull_secret)
+
+    def pull_secrets(self) -> list[str]:
+        """The injected Secret names that the pod should end up with."""
+        needed = [name for name in self._needed_secrets if name]
+        present = self.pod.spec.pull_secret_names if self.pod.spec else ()
+        if injected := [name for name in present if name.startswith(PULL_SECRET_PREFIX)]:
+            # A pod cloned without its annotations still runs kuik's image, and would break without the name.
+            images = (reference_or_none(self.new_images.get(slot.pointer, slot.image)) for slot in self._slots)
+            in_use = {name for image in images if image for name in _secrets_that_read(self._scope, image)}
+            needed += [name for name in injected if name in in_use]
+        return list(dict.fromkeys(needed))
+
+
+def is_routable(pod: Pod) -> bool:
+    return pod.spec is not None and STATIC_POD_ANNOTATION not in pod.annotations
+
+
+def _secret_earned_by(rewrite: Rewrite, scope: Scope) -> str:
+    """Only what the recorded origin would get in this scope, which is why a forged record gains nothing."""
+    origin = reference_or_none(rewrite.origin)
+    offer = offer_for(scope, origin, False) if origin else None
+    for candidate in offer.candidates if offer else ():
+        if candidate.pull_secret and (candidate.by, candidate.text) == (rewrite.by, rewrite.rewritten_to):
+            return candidate.pull_secret
+    return ""
+
+
+@lru_cache(maxsize=4096)
+def _secrets_that_read(scope: Scope, image: Reference) -> frozenset[str]:
+    catalog = scope.catalog
+    readers = [
+        *((mirror, mirror.pull_auth) for mirror in catalog.destinations.covering(image.repository)),
+        *((resource, entry.auth) for resource, _, entry in catalog.entries.covering(image.repository)),
+    ]
+    return frozenset(policy.pull_secret for policy, auth in readers if auth and auth.injects and scope.includes(policy))

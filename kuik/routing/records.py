@@ -1,0 +1,59 @@
+"""What kuik records on a pod. Anyone who creates a pod can forge it, so a record is a claim and grants nothing."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeVar
+
+import msgspec
+
+from kuik.images.reference import is_digest
+
+REWRITES = "kuik.enix.io/rewrites"
+CONCEDED = "kuik.enix.io/conceded-rewrites"
+NO_ALTERNATIVES = "kuik.enix.io/no-alternatives"
+
+RewritePolicy = Literal["Always", "OnFailure"]
+T = TypeVar("T")
+
+
+class Rewrite(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    by: str
+    origin: str
+    rewritten_to: str
+    policy: RewritePolicy
+
+    def stands_for(self, image: str) -> bool:
+        """Signature verifiers append a digest to the image that they checked."""
+        if image == self.rewritten_to:
+            return True
+        name, _, digest = image.rpartition("@")
+        return name == self.rewritten_to and is_digest(digest)
+
+
+class Records(msgspec.Struct):
+    """Keyed by container name."""
+
+    rewrites: dict[str, Rewrite] = {}
+    conceded: dict[str, Rewrite] = {}
+    no_alternatives: dict[str, tuple[str, ...]] = {}
+
+    def by_annotation(self) -> dict[str, Mapping[str, object]]:
+        return {REWRITES: self.rewrites, CONCEDED: self.conceded, NO_ALTERNATIVES: self.no_alternatives}
+
+
+_REWRITES = msgspec.json.Decoder(dict[str, Rewrite])
+_OFFERS = msgspec.json.Decoder(dict[str, tuple[str, ...]])
+
+
+def read_records(annotations: Mapping[str, str]) -> Records:
+    return Records(
+        _decode(annotations.get(REWRITES), _REWRITES),
+        _decode(annotations.get(CONCEDED), _REWRITES),
+        _decode(annotations.get(NO_ALTERNATIVES), _OFFERS),
+    )
+
+
+def _decode(text: str | None, decoder: msgspec.json.Decoder[dict[str, T]]) -> dict[str, T]:
+    try:
+        return decoder.decode(text) if text else {}
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return {}

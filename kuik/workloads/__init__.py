@@ -1,0 +1,1 @@
+"""The few fields of pods and namespaces that kuik reads."""
