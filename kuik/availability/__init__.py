@@ -1,0 +1,1 @@
+"""Probing images and picking the one to use."""

@@ -1,0 +1,92 @@
+"""The webhook's probes: cached, shared while in flight, and never made to wait for a silent host."""
+
+import asyncio
+
+from cachetools import LRUCache
+
+from kuik.availability.attempts import each_of
+from kuik.availability.probe import Probe, Verdict, run_probe
+from kuik.availability.silence import SilentHosts
+from kuik.config.live import LiveConfig
+from kuik.credentials.order import CredentialOrder
+from kuik.images.naming import is_cluster_tag
+from kuik.registry.credential import Credential
+from kuik.registry.errors import CheckReason
+from kuik.registry.messages import Endpoint
+from kuik.registry.placeholder import placeholder_for
+from kuik.registry.session import RegistryClient
+from kuik.routing.candidates import Candidate
+from kuik.routing.usage import PullSecrets
+from kuik.runtime.tasks import Flights
+
+MAX_VERDICTS = 20_000
+_SILENT = Verdict(CheckReason.UNREACHABLE, "the host is silent")
+_NO_SECRETS = Verdict(CheckReason.UNREACHABLE, "its Secrets could not be read in time")
+
+_Key = tuple[str, bool, tuple[str, ...]]
+
+
+class Prober:
+    def __init__(self, client: RegistryClient, order: CredentialOrder, config: LiveConfig, cluster_id: str) -> None:
+        self._client, self._order, self._config, self._cluster_id = client, order, config, cluster_id
+        self._now = asyncio.get_running_loop().time
+        self._verdicts: LRUCache[_Key, tuple[float, Verdict]] = LRUCache(MAX_VERDICTS)
+        self._flights: Flights[_Key, Verdict] = Flights("probe")
+        self._silent = SilentHosts(client.ping, lambda: config.current.webhook.availability_check.timeout)
+
+    def known(self, candidate: Candidate, pod: PullSecrets) -> Verdict | None:
+        """The verdict, if it takes no I/O."""
+        settings = self._config.current.webhook.availability_check
+        if settings.demote_known_failures and self._silent.is_silent(
+            Endpoint(candidate.reference.host, candidate.insecure)
+        ):
+            return _SILENT
+        credentials = self._order.known_for_node(candidate.reference, candidate.auth, pod)
+        return None if credentials is None else self._cached(candidate, _key(candidate, credentials))
+
+    async def verdict(self, candidate: Candidate, pod: PullSecrets) -> Verdict:
+        if (verdict := self.known(candidate, pod)) is not None:
+            return verdict
+        deadline = self._now() + self._config.current.webhook.availability_check.timeout
+        try:
+            async with asyncio.timeout_at(deadline):
+                credentials = await self._order.for_node(candidate.reference, candidate.auth, pod)
+        except TimeoutError:
+            return _NO_SECRETS
+        key = _key(candidate, credentials)
+        if (verdict := self._cached(candidate, key)) is not None:
+            return verdict
+        verdict = await self._flights.share(key, lambda: self._probe(key, candidate, credentials, deadline))
+        return self._for_nodes(candidate, verdict)
+
+    def _cached(self, candidate: Candidate, key: _Key) -> Verdict | None:
+        entry = self._verdicts.get(key)
+        if entry and self._now() - entry[0] < self._config.current.webhook.availability_check.active_check_cache.ttl:
+            return self._for_nodes(candidate, entry[1])
+        return None
+
+    def _for_nodes(self, candidate: Candidate, verdict: Verdict) -> Verdict:
+        refused = verdict.reason is CheckReason.UNAUTHORIZED or verdict.last_resort
+        if refused and self._config.current.host(candidate.reference.host).node_credentials:
+            return Verdict(credential="the node's own")
+        return verdict
+
+    async def _probe(
+        self, key: _Key, candidate: Candidate, credentials: tuple[Credential, ...], deadline: float
+    ) -> Verdict:
+        image = candidate.reference
+        placeholder = placeholder_for(self._cluster_id) if is_cluster_tag(image.tag, self._cluster_id) else None
+        probe = Probe(image, candidate.insecure, deadline - self._now(), placeholder)
+        verdict = await run_probe(self._client, probe, each_of(credentials))
+        self._verdicts[key] = (self._now(), verdict)
+        endpoint = Endpoint(image.host, candidate.insecure)
+        if verdict.timed_out and self._config.current.webhook.availability_check.demote_known_failures:
+            self._silent.suspect(endpoint)
+        elif verdict.reason is not CheckReason.UNREACHABLE:
+            self._silent.answered(endpoint)
+        return verdict
+
+
+def _key(candidate: Candidate, credentials: tuple[Credential, ...]) -> _Key:
+    """One tenant's access never answers for another's, and a changed Secret is a new key."""
+    return candidate.text, candidate.insecure, tuple([each.name + each.fingerprint for each in credentials])

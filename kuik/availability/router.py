@@ -1,0 +1,88 @@
+"""Settles a pod's plan: orders each container's candidates, probes them, and picks the winner."""
+
+import time
+
+from cachetools import LRUCache
+
+from kuik.availability.probe import Verdict
+from kuik.availability.prober import Prober
+from kuik.availability.race import Verdicts, best, is_decided, race, wins_outright
+from kuik.config.live import LiveConfig
+from kuik.routing.candidates import Candidate, Offer
+from kuik.routing.demotion import KnownFailures, demote
+from kuik.routing.plan import Choice, Plan
+from kuik.routing.usage import PullSecrets
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import Flights, run_together
+
+log = Logger("routing")
+
+
+class Router:
+    def __init__(self, prober: Prober, failures: KnownFailures, config: LiveConfig) -> None:
+        self._prober, self._failures, self._config = prober, failures, config
+        # Originals that answered after a monitor reported them, with the `since` of that report.
+        self._recovered: LRUCache[str, float] = LRUCache(10_000)
+        self._rechecks: Flights[tuple[Candidate, PullSecrets], None] = Flights("recheck")
+
+    async def settle(self, plan: Plan, pod: PullSecrets, deadline: float) -> None:
+        """With cached verdicts this never waits, and starts no task."""
+        orders = [self._order(offer, pod) for _, offer in plan.open]
+        known = [self._known(candidates, pod) for candidates in orders]
+        if unknown := [index for index, verdicts in enumerate(known) if not is_decided(verdicts)]:
+            raced = await run_together(self._race(orders[index], pod, deadline) for index in unknown)
+            for index, verdicts in zip(unknown, raced, strict=True):
+                known[index] = verdicts
+        for (slot, offer), candidates, verdicts in zip(plan.open, orders, known, strict=True):
+            self._note(candidates, verdicts)
+            winner = best(verdicts)
+            plan.settle(
+                slot, offer, Choice(candidates, None if winner is None else candidates[winner], is_decided(verdicts))
+            )
+
+    def _order(self, offer: Offer, pod: PullSecrets) -> list[Candidate]:
+        config, now = self._config.current, time.time()
+        heeds_status = config.webhook.availability_check.demote_known_failures
+
+        def is_demoted(candidate: Candidate) -> bool:
+            if config.host(candidate.reference.host).demote or self._failures.is_about_to_go(candidate, now):
+                return True
+            since = self._failures.failing_since(candidate, offer.origin) if heeds_status else None
+            if since is None or (not candidate.by and self._recovered.get(candidate.text) == since):
+                return False
+            if not candidate.by:
+                self._rechecks.start((candidate, pod), lambda: self._recheck(candidate, pod, since))
+            return True
+
+        return demote(offer.candidates, is_demoted)
+
+    async def _recheck(self, original: Candidate, pod: PullSecrets, since: float) -> None:
+        """A monitor may take days to come back to an image."""
+        if (await self._prober.verdict(original, pod)).is_available:
+            self._recovered[original.text] = since
+
+    def _known(self, candidates: list[Candidate], pod: PullSecrets) -> Verdicts:
+        verdicts: list[Verdict | None] = []
+        for candidate in candidates:
+            verdicts.append(verdict := self._prober.known(candidate, pod))
+            if verdict is None or wins_outright(verdict):
+                break
+        return verdicts
+
+    async def _race(self, candidates: list[Candidate], pod: PullSecrets, deadline: float) -> Verdicts:
+        return await race(len(candidates), lambda index: self._prober.verdict(candidates[index], pod), deadline)
+
+    def _note(self, candidates: list[Candidate], verdicts: Verdicts) -> None:
+        verbose = log.is_verbose
+        for candidate, verdict in zip(candidates, verdicts, strict=False):
+            if verdict and verdict.reason and not candidate.by:
+                self._recovered.pop(candidate.text, None)
+            if verdict and verbose:
+                log.debug(
+                    "probed a candidate",
+                    image=candidate.text,
+                    resource=candidate.by,
+                    reason=verdict.reason or "Available",
+                    error=verdict.message,
+                    credential=verdict.credential,
+                )

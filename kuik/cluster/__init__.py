@@ -1,0 +1,1 @@
+"""The Kubernetes API: informers, Secrets, Leases and events."""

@@ -1,0 +1,130 @@
+"""Every request to the API server goes through here, so that each has a timeout and a checked status."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import NamedTuple
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from kuik import __version__
+from kuik.documents.text import printable
+
+REQUEST_TIMEOUT = 30.0
+JSON = "application/json"
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+
+
+class ApiError(Exception):
+    """A status of 0 means that no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Connection(NamedTuple):
+    server: str
+    session: aiohttp.ClientSession
+    authorization: Callable[[bool], Awaitable[str | None]]
+    """The Authorization header. The argument says that the last one was refused."""
+    server_name: str | None = None
+    proxy: str | None = None
+
+
+class ApiStatus(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class Api:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        timeout: float = REQUEST_TIMEOUT,
+    ) -> bytes:
+        headers = {"Accept": accept, "Content-Type": content_type}
+        async with self._open(method, path, query, headers, body, timeout) as response:
+            return await response.read()
+
+    async def find(self, path: str, *, timeout: float = REQUEST_TIMEOUT) -> bytes | None:
+        """None when the object does not exist."""
+        try:
+            return await self.request("GET", path, timeout=timeout)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def watch(
+        self, path: str, query: Mapping[str, str], *, accept: str, timeout: float, on_line: Callable[[bytes], None]
+    ) -> None:
+        """Hands over an empty line once the watch is open, then each event, until the server ends it."""
+        async with self._open("GET", path, query, {"Accept": accept}, None, timeout) as response:
+            on_line(b"")
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    on_line(line)
+                await asyncio.sleep(0)
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        headers: dict[str, str],
+        body: object,
+        timeout: float,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        connection = self._connection
+        url = (URL(connection.server) / path.lstrip("/")).with_query(query)
+        headers["User-Agent"] = f"kuik/{__version__}"
+        try:
+            async with asyncio.timeout(timeout):
+                for refused in (False, True):
+                    if authorization := await connection.authorization(refused):
+                        headers["Authorization"] = authorization
+                    async with connection.session.request(
+                        method,
+                        url,
+                        headers=headers,
+                        data=None if body is None else msgspec.json.encode(body),
+                        timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+                        allow_redirects=False,
+                        server_hostname=connection.server_name,
+                        proxy=connection.proxy,
+                    ) as response:
+                        if response.status < 300:
+                            yield response
+                            return
+                        if response.status != 401 or refused:
+                            message = _message(await response.content.read(65_536))
+                            raise ApiError(response.status, f"{method} {path}: {response.status} {message}")
+        except TimeoutError as error:
+            raise ApiError(0, f"{method} {path}: the API server did not answer in {timeout:.0f}s") from error
+        except (aiohttp.ClientError, OSError) as error:
+            # Errors about a response print the request's headers.
+            cause = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+            raise ApiError(0, f"{method} {path}: {printable(cause) or type(error).__name__}") from error
+
+
+def _message(body: bytes) -> str:
+    try:
+        return printable(msgspec.json.decode(body, type=ApiStatus).message, 600)
+    except (msgspec.DecodeError, ValueError):
+        return printable(body.decode(errors="replace"))

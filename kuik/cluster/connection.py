@@ -1,0 +1,78 @@
+"""Finds the cluster and keeps its token fresh. The only module that uses kubernetes-asyncio, which is slow to load."""
+
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from kuik.cluster.api import Api, ApiError, Connection
+from kuik.documents.text import printable
+from kuik.runtime.endpoints import StartupError
+
+TOKEN_REREAD_INTERVAL = 60.0
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.client.rest import RESTClientObject
+
+    configuration: Any = Configuration()
+    try:
+        reload = await _load(configuration, kubeconfig or os.environ.get("KUBECONFIG"), context)
+        # Proxy variables are for registries. Watches must not take the connections that a Lease renewal needs.
+        configuration.trust_env, configuration.connection_pool_maxsize = False, 0
+        # The CAs of older clusters lack extensions that Python 3.13 asks for and kubectl does not.
+        configuration.disable_strict_ssl_verification = True
+        client: Any = RESTClientObject(configuration)
+    except Exception as error:
+        raise StartupError(
+            f"cannot find a cluster ({_describe(error)}): give --kubeconfig, set KUBECONFIG, or run in a pod"
+        ) from error
+    loaded = time.monotonic()
+
+    async def authorization(refused: bool) -> str | None:
+        nonlocal loaded
+        try:
+            if refused or time.monotonic() - loaded > TOKEN_REREAD_INTERVAL:
+                loaded = time.monotonic()
+                await reload()
+            header: str | None = await configuration.get_api_key_with_prefix("BearerToken")
+        except Exception as error:
+            raise ApiError(0, f"cannot renew the API server's token: {_describe(error)}") from error
+        return header.strip() if header else None
+
+    try:
+        session, server_name = client.pool_manager, configuration.tls_server_name
+        yield Api(Connection(configuration.host, session, authorization, server_name, configuration.proxy))
+    finally:
+        await client.close()
+
+
+async def _load(configuration: Any, kubeconfig: str | None, context: str | None) -> Callable[[], Awaitable[None]]:
+    """Fills in the configuration, and returns the way to read its token again."""
+    from kubernetes_asyncio import config
+
+    if not kubeconfig and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
+
+        async def reload() -> None:
+            config.load_incluster_config(
+                client_configuration=configuration,
+                token_filename=str(SERVICE_ACCOUNT / "token"),
+                cert_filename=str(SERVICE_ACCOUNT / "ca.crt"),
+            )
+
+        await reload()
+        return reload
+    loader = await config.load_kube_config(
+        kubeconfig or str(Path.home() / ".kube" / "config"), context, configuration, persist_config=False
+    )
+    return lambda: loader.load_and_set(configuration)
+
+
+def _describe(error: Exception) -> str:
+    """The first line only: YAML errors go on to quote the kubeconfig, tokens included."""
+    return printable(str(error).partition("\n")[0]) or type(error).__name__

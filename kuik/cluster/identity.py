@@ -1,0 +1,59 @@
+"""Reads the cluster ID, and creates it once."""
+
+import asyncio
+
+import msgspec
+
+from kuik.cluster.api import Api, ApiError
+from kuik.mirroring.cluster_id import CONFIG_MAP, ClusterIdentity, generate_cluster_id, identity_from
+from kuik.runtime.endpoints import StartupError
+from kuik.runtime.logs import Logger
+from kuik.runtime.metrics import CLUSTER_INFO
+
+RETRY_INTERVAL = 1.0
+
+log = Logger("identity")
+
+
+class _Metadata(msgspec.Struct):
+    uid: str
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+    data: dict[str, str] | None = None
+
+
+async def wait_for_identity(api: Api, namespace: str, *, create: bool) -> ClusterIdentity:
+    """The process that may create the ID ends on an invalid one. The others wait until it is fixed."""
+    reported = ""
+    while True:
+        try:
+            identity = await _read(api, namespace, create)
+        except (ApiError, StartupError) as error:
+            if create and isinstance(error, StartupError):
+                raise
+            if str(error) != reported:
+                log.warning("waiting for the cluster ID", error=(reported := str(error)))
+            await asyncio.sleep(RETRY_INTERVAL)
+        else:
+            CLUSTER_INFO.labels(identity.id, identity.cluster_uid).set(1)
+            log.info("read the cluster ID", clusterID=identity.id)
+            return identity
+
+
+async def _read(api: Api, namespace: str, create: bool) -> ClusterIdentity:
+    system = await api.request("GET", "/api/v1/namespaces/kube-system")
+    uid = msgspec.json.decode(system, type=_Object).metadata.uid
+    config_maps = f"/api/v1/namespaces/{namespace}/configmaps"
+    body = await api.find(f"{config_maps}/{CONFIG_MAP}")
+    if body is None and not create:
+        raise ApiError(404, f"ConfigMap {namespace}/{CONFIG_MAP} does not exist: the reconciler creates it")
+    if body is None:
+        data = {"clusterID": generate_cluster_id(), "clusterUID": uid}
+        # Of two reconcilers that start together, one is refused here and reads the other's ID at its next try.
+        body = await api.request("POST", config_maps, {"metadata": {"name": CONFIG_MAP}, "data": data})
+    try:
+        return identity_from(msgspec.json.decode(body, type=_Object).data or {}, uid)
+    except ValueError as error:
+        raise StartupError(f"ConfigMap {namespace}/{CONFIG_MAP} {error}: fix it, kuik never replaces the ID") from error

@@ -1,0 +1,194 @@
+"""Keeps a slim copy of one collection: a paged list, then a watch.
+
+Invariants: `items` loses an object only when the server said that it is gone or left it out of a whole list, and
+`is_current` is false from the moment a watch is known to be broken until a new one is open.
+"""
+
+import asyncio
+import random
+from collections.abc import Callable, Mapping
+from typing import Generic, TypeVar
+
+import msgspec
+
+from kuik.cluster.api import JSON, Api, ApiError, ApiStatus
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import LOOP_ERRORS, doubling
+
+T = TypeVar("T")
+
+PAGE_SIZE = 500
+# The server ends each watch after about this long. One that outlasts it has gone silent.
+WATCH_SECONDS = 60
+SILENCE_MARGIN = 15.0
+CONFIRM_TIMEOUT = 10.0
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+
+log = Logger("informer")
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+
+
+class _Page(_Object):
+    items: list[msgspec.Raw] | None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_object = msgspec.json.Decoder(_Object).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+def resource_version_of(body: bytes | msgspec.Raw) -> str:
+    return _decode_object(body).metadata.resource_version
+
+
+def is_older(version: str, other: str) -> bool:
+    """Resource versions of one collection are decimal numbers."""
+    return (len(version), version) < (len(other), other)
+
+
+class Informer(Generic[T]):
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        read: Callable[[msgspec.Raw], T | None],
+        *,
+        query: Mapping[str, str] | None = None,
+        metadata_only: bool = False,
+    ) -> None:
+        """`read` slims an object down, or gives None for one that is of no interest."""
+        self.name = path.rpartition("/")[2]
+        self.items: dict[str, T] = {}
+        self.listeners: list[Callable[[str, T | None, T | None], None]] = []
+        self.synced = asyncio.Event()
+        self.is_current = False
+        self._api, self._path, self._read, self._query = api, path, read, dict(query or {})
+        self._accept_list = _METADATA_ONLY.format("List") if metadata_only else JSON
+        self._accept_watch = _METADATA_ONLY.format("") if metadata_only else JSON
+        self._version = ""
+
+    async def run(self) -> None:
+        loop, failures = asyncio.get_running_loop(), 0
+        LOOP_ERRORS.labels("informer")
+        while True:
+            started = loop.time()
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch(self._version, WATCH_SECONDS + random.randrange(WATCH_SECONDS // 4 + 1), self._handle)
+            except (ApiError, msgspec.DecodeError) as error:
+                if not isinstance(error, ApiError) or error.status == 410 or "Too large resource version" in str(error):
+                    self._version = ""
+                LOOP_ERRORS.labels("informer").inc()
+                log.warning("a watch broke and will be opened again", collection=self.name, error=str(error))
+            finally:
+                self.is_current = False
+            failures = 0 if loop.time() - started > WATCH_SECONDS / 2 else failures + 1
+            if failures:
+                await asyncio.sleep(doubling(0.25, failures, 15) * random.uniform(0.8, 1.2))
+
+    async def confirm(self) -> bool:
+        """Whether `items` has every change made before this call. A silent watch looks open, so ask another one."""
+        if not self._version:
+            return False
+        newest = self._version
+
+        def note(line: bytes) -> None:
+            nonlocal newest
+            if line and (event := _checked_event(line)).type != "BOOKMARK":
+                newest = resource_version_of(event.object)
+
+        try:
+            async with asyncio.timeout(CONFIRM_TIMEOUT):
+                await self._watch(newest, 1, note)
+                while is_older(self._version, newest) or not self.is_current:
+                    await asyncio.sleep(0.05)
+        except (ApiError, msgspec.DecodeError, TimeoutError):
+            return False
+        return True
+
+    async def _list(self) -> None:
+        listed: set[str] = set()
+        query = self._query | {"limit": str(PAGE_SIZE)}
+        while True:
+            body = await self._api.request("GET", self._path, query=query, accept=self._accept_list, timeout=60)
+            page = msgspec.json.decode(body, type=_Page)
+            for item in page.items or ():
+                listed.add(self._store(_decode_object(item).metadata, item))
+            if not page.metadata.continue_token:
+                break
+            query["continue"] = page.metadata.continue_token
+        for key in self.items.keys() - listed:
+            self._set(key, None)
+        self._version = page.metadata.resource_version
+        self.synced.set()
+
+    async def _watch(self, version: str, seconds: int, on_line: Callable[[bytes], None]) -> None:
+        query = {
+            "watch": "1",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": str(seconds),
+        }
+        await self._api.watch(
+            self._path,
+            self._query | query,
+            accept=self._accept_watch,
+            timeout=seconds + SILENCE_MARGIN,
+            on_line=on_line,
+        )
+
+    def _handle(self, line: bytes) -> None:
+        if not line:
+            self.is_current = True
+            return
+        event = _checked_event(line)
+        metadata = _decode_object(event.object).metadata
+        if event.type != "BOOKMARK":
+            self._store(metadata, None if event.type == "DELETED" else event.object)
+        self._version = metadata.resource_version
+
+    def _store(self, metadata: _Metadata, body: msgspec.Raw | None) -> str:
+        key = f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+        try:
+            self._set(key, None if body is None else self._read(body))
+        except (msgspec.DecodeError, ValueError) as error:
+            log.warning("skipped an object that does not decode", collection=self.name, object=key, error=str(error))
+        return key
+
+    def _set(self, key: str, new: T | None) -> None:
+        old = self.items.get(key)
+        if new == old:
+            return
+        if new is None:
+            del self.items[key]
+        else:
+            self.items[key] = new
+        for listener in tuple(self.listeners):
+            try:
+                listener(key, old, new)
+            except Exception as error:
+                LOOP_ERRORS.labels("informer").inc()
+                log.exception("could not handle a change", error, collection=self.name, object=key)
+
+
+def _checked_event(line: bytes) -> _Event:
+    event = _decode_event(line)
+    if event.type == "ERROR":
+        status = msgspec.json.decode(event.object, type=ApiStatus)
+        raise ApiError(status.code, f"{status.code} {status.message}")
+    return event

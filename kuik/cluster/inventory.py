@@ -1,0 +1,122 @@
+"""Sums the facts of all live pods, per resource. A pod's event touches that pod's facts and no others."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from kuik.cluster.api import Api
+from kuik.cluster.informer import Informer
+from kuik.mirroring.facts import Fact, Table
+from kuik.routing.catalog import Catalog, Scope
+from kuik.routing.usage import LivePod, read_live_pod
+from kuik.runtime.tasks import Signal
+
+_SLICE_SECONDS = 0.02
+
+Listener = Callable[[Table, Any, bool], None]
+"""Gets the table, the key, and whether a detail came or went; if not, only a count changed."""
+FactsOf = Callable[[Scope, LivePod], tuple[Fact, ...]]
+
+
+def watch_live_pods(api: Api) -> Informer[LivePod]:
+    unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+    return Informer(api, "/api/v1/pods", read_live_pod, query={"fieldSelector": unfinished})
+
+
+class Inventory:
+    def __init__(
+        self, pods: Informer[LivePod], namespaces: Informer[dict[str, str]], catalog: Catalog, facts_of: FactsOf
+    ) -> None:
+        self.catalog = catalog
+        self.listeners: dict[str, list[Listener]] = {}
+        self.on_new_facts: Callable[[str, LivePod, Iterable[Fact], bool], None] = lambda *_: None
+        """The last argument is true when the pod itself has just changed."""
+        self.needs_recount = Signal()
+        self._pods, self._namespaces, self._facts_of = pods, namespaces, facts_of
+        self._tables: dict[tuple[str, Table], dict[Any, Counter[Any]]] = {}
+        self._counted: dict[str, dict[str, Scope]] = {}
+        """By namespace and pod: the scope in which it was counted, to take the same facts out again."""
+        self._stale: set[str] = set(pods.items)
+        pods.listeners.append(self._pod_changed)
+        namespaces.listeners.append(self._namespace_changed)
+
+    def close(self) -> None:
+        self._pods.listeners.remove(self._pod_changed)
+        self._namespaces.listeners.remove(self._namespace_changed)
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._stale
+
+    def table(self, owner: str, table: Table) -> Mapping[Any, Counter[Any]]:
+        return self._tables.get((owner, table), {})
+
+    def count(self, owner: str, table: Table, key: object) -> int:
+        details = self.table(owner, table).get(key)
+        return details.total() if details else 0
+
+    async def recount(self, catalog: Catalog) -> None:
+        """Counts again what a change of resources or namespaces has outdated, a slice at a time."""
+        if catalog is not self.catalog:
+            self.catalog, self._stale = catalog, set(self._pods.items)
+        loop = asyncio.get_running_loop()
+        pause_at = loop.time() + _SLICE_SECONDS
+        while self._stale:
+            key = self._stale.pop()
+            pod = self._pods.items.get(key)
+            self._replace(key, pod, pod)
+            if loop.time() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = loop.time() + _SLICE_SECONDS
+
+    def _pod_changed(self, key: str, old: LivePod | None, new: LivePod | None) -> None:
+        self._stale.discard(key)
+        self._replace(key, old, new)
+
+    def _namespace_changed(self, name: str, _: object, labels: dict[str, str] | None) -> None:
+        if labels is not None and self.catalog.reads_namespace_labels and name in self._counted:
+            self._stale.update(self._counted[name])
+            self.needs_recount.wake()
+
+    def _replace(self, key: str, old: LivePod | None, new: LivePod | None) -> None:
+        namespace = key.partition("/")[0]
+        counted = self._counted.setdefault(namespace, {})
+        old_scope = counted.pop(key, None)
+        before = self._facts_of(old_scope, old) if old and old_scope else ()
+        after: tuple[Fact, ...] = ()
+        if new:
+            counted[key] = self._scope_of(new)
+            after = self._facts_of(counted[key], new)
+        elif not counted:
+            del self._counted[namespace]
+        if before == after:
+            return
+        change = Counter(after)
+        change.subtract(before)
+        # All counts move before anyone is told, so an image whose pod only changed never looks unused.
+        moved = [(fact, self._add(fact, amount)) for fact, amount in change.items() if amount]
+        for fact, came_or_went in moved:
+            for listener in tuple(self.listeners.get(fact.owner, ())):
+                listener(fact.table, fact.key, came_or_went)
+        if new:
+            self.on_new_facts(key, new, (fact for fact, amount in change.items() if amount > 0), old is not new)
+
+    def _scope_of(self, pod: LivePod) -> Scope:
+        labels = self._namespaces.items.get(pod.namespace)
+        if labels is None and self.catalog.reads_namespace_labels:
+            # Its namespace is still on the way. No labels would pass for a match of NotIn.
+            return self.catalog.unlabelled
+        return self.catalog.scope(labels or {}, pod.label_map())
+
+    def _add(self, fact: Fact, amount: int) -> bool:
+        rows = self._tables.setdefault((fact.owner, fact.table), {})
+        details = rows.get(fact.key) or rows.setdefault(fact.key, Counter())
+        count = details[fact.detail] = details[fact.detail] + amount
+        if not count:
+            del details[fact.detail]
+            if not details:
+                del rows[fact.key]
+            if not rows:
+                del self._tables[fact.owner, fact.table]
+        return count in (0, amount)

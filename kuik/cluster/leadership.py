@@ -1,0 +1,31 @@
+"""Runs a process's work only while it leads."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from prometheus_client import Gauge
+
+from kuik.cluster.lease import Election
+
+LEADER = Gauge("kuik_leader", "1 while this process is the one that writes.")
+
+Work = Callable[[Callable[[], bool]], Coroutine[Any, Any, None]]
+"""Runs until it is cancelled. Its argument says whether the Lease can still be trusted."""
+
+
+async def lead(election: Election | None, work: Work) -> None:
+    """A leader that loses the Lease goes back to waiting for it, with its caches warm."""
+    if election is None:
+        LEADER.set(1)
+        return await work(lambda: True)
+    try:
+        while True:
+            await election.acquire()
+            with LEADER.track_inprogress():
+                async with asyncio.TaskGroup() as group:
+                    term = group.create_task(work(election.is_held), name="term")
+                    await election.hold()
+                    term.cancel()
+    finally:
+        await election.release()

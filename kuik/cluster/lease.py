@@ -1,0 +1,142 @@
+"""Leader election on a Lease.
+
+A leader trusts its Lease for RENEW_DEADLINE after it *sent* its last good renewal. A standby waits LEASE_DURATION
+after it *saw* the last change. Both use their own monotonic clock, so the leader always stops first.
+"""
+
+import asyncio
+import contextlib
+import socket
+import time
+import uuid
+
+import msgspec
+from msgspec.structs import replace
+
+from kuik.cluster.api import Api, ApiError
+from kuik.cluster.informer import Informer, is_older
+from kuik.documents.timestamps import format_time
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import Signal
+
+LEASE_DURATION = 15
+RENEW_DEADLINE = 10.0
+RETRY_PERIOD = 2.0
+
+log = Logger("lease")
+
+
+class _Metadata(msgspec.Struct, rename="camel", omit_defaults=True):
+    name: str
+    resource_version: str = ""
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int | None = None
+
+
+class _Lease(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+_decode = msgspec.json.Decoder(_Lease).decode
+
+
+class Election:
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._api, self._name = api, name
+        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self.informer = Informer(api, self._leases, _decode, query={"fieldSelector": f"metadata.name={name}"})
+        self.informer.listeners.append(lambda _, __, lease: self._observe(lease))
+        self._now = asyncio.get_running_loop().time
+        self._lease: _Lease | None = None
+        self._was_deleted = False
+        self._changed_at = self._now()
+        self._trusted_until = 0.0
+        self._changes = Signal()
+
+    def is_held(self) -> bool:
+        return self._now() < self._trusted_until
+
+    async def acquire(self) -> None:
+        await self.informer.synced.wait()
+        while True:
+            wait = self._free_at() - self._now()
+            if wait <= 0 and await self._write():
+                log.info("became the leader", lease=self._name, identity=self.identity)
+                return
+            await self._changes.wait(wait if wait > 0 else RETRY_PERIOD)
+
+    async def hold(self) -> None:
+        """Renews, and returns when the Lease is lost or in doubt."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(self._trusted_until) as deadline:
+                while True:
+                    await asyncio.sleep(RETRY_PERIOD)
+                    if not self.is_held() or (self._lease and self._lease.spec.holder_identity != self.identity):
+                        break
+                    if await self._write():
+                        deadline.reschedule(self._trusted_until)
+        self._trusted_until = 0.0
+        log.warning("lost the Lease", lease=self._name)
+
+    async def release(self) -> None:
+        """Call it once nothing writes any more."""
+        self._trusted_until = 0.0
+        path = f"{self._leases}/{self._name}"
+        with contextlib.suppress(ApiError):
+            lease = _decode(await self._api.request("GET", path, timeout=RETRY_PERIOD))
+            if lease.spec.holder_identity == self.identity:
+                free = replace(lease, spec=replace(lease.spec, holder_identity=None))
+                await self._api.request("PUT", path, free, timeout=RETRY_PERIOD)
+                log.info("released the Lease", lease=self._name)
+
+    def _free_at(self) -> float:
+        if self._lease is None:
+            # The holder of a Lease that somebody deleted may not know yet.
+            return self._changed_at + LEASE_DURATION if self._was_deleted else 0.0
+        if self._lease.spec.holder_identity in (None, "", self.identity):
+            return 0.0
+        return self._changed_at + max(self._lease.spec.lease_duration_seconds or 0, LEASE_DURATION)
+
+    def _observe(self, lease: _Lease | None) -> None:
+        known = self._lease
+        if lease and known and not is_older(known.metadata.resource_version, lease.metadata.resource_version):
+            return
+        self._lease, self._was_deleted, self._changed_at = lease, lease is None, self._now()
+        if lease and lease.spec.holder_identity != self.identity:
+            self._trusted_until = 0.0
+        self._changes.wake()
+
+    async def _write(self) -> bool:
+        """Takes or renews the Lease. The resource version makes it fail if anyone wrote since it was seen."""
+        sent, stamp, lease = self._now(), format_time(time.time(), microseconds=True), self._lease
+        spec = _Spec(self.identity, LEASE_DURATION, stamp, stamp, 0)
+        path = f"{self._leases}/{self._name}"
+        try:
+            if lease is None:
+                body = await self._api.request("POST", self._leases, _Lease(_Metadata(self._name), spec), timeout=5)
+            else:
+                if lease.spec.holder_identity == self.identity:
+                    spec = replace(lease.spec, renew_time=stamp)
+                else:
+                    spec.lease_transitions = (lease.spec.lease_transitions or 0) + 1
+                body = await self._api.request("PUT", path, replace(lease, spec=spec), timeout=5)
+        except ApiError as error:
+            if error.status != 409:
+                log.warning("could not write the Lease", lease=self._name, error=str(error))
+                return False
+            # The watch may be what is broken.
+            with contextlib.suppress(ApiError):
+                self._observe(_decode(await self._api.request("GET", path, timeout=RETRY_PERIOD)))
+            return False
+        self._observe(_decode(body))
+        if self._lease and self._lease.spec.holder_identity == self.identity:
+            self._trusted_until = sent + RENEW_DEADLINE
+        return self.is_held()

@@ -1,0 +1,1 @@
+"""The global config file."""

@@ -1,0 +1,206 @@
+"""The keys of the global config file, with their defaults and limits."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, ClassVar, NamedTuple, Self, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from kuik.documents.durations import Duration
+from kuik.images.hosts import is_qualified, normalise_host
+from kuik.images.paths import PathIndex, parse_entry, parse_group, parse_repository
+from kuik.resources.auth import CredentialRef, NameRef
+from kuik.resources.rules import Checked, exactly_one, matches
+
+DEFAULT_REGISTRY = "default"
+MIN_INTERVAL = 5
+T = TypeVar("T")
+
+
+class Interval(Duration):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if (value := super().parse(text)) < MIN_INTERVAL:
+            raise ValueError(f"{text!r} is too short: an interval is at least {MIN_INTERVAL}s")
+        return value
+
+
+class Positive(Duration):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (value := super().parse(text)):
+            raise ValueError(f"{text!r} is not positive: write a duration above 0, such as 10s")
+        return value
+
+
+class Host(str):
+    @classmethod
+    def parse(cls, text: str) -> str:
+        return normalise_host(text)
+
+
+class RegistryKey(str):
+    @classmethod
+    def parse(cls, text: str) -> str:
+        key = normalise_host(text)
+        if key != DEFAULT_REGISTRY and not is_qualified(key):
+            raise ValueError(f"{text!r} is no registry host: did you mean 'default'? A host has a dot or a port")
+        return key
+
+
+class RepositoryText(str):
+    parse = staticmethod(parse_repository)
+
+
+class GroupText(str):
+    parse = staticmethod(parse_group)
+
+
+class Metrics(Checked, frozen=True, kw_only=True):
+    copy_duration: Annotated[bool, Meta(description="Export a histogram of copy times. Read at start only.")] = False
+
+
+class DestinationScan(Checked, frozen=True, kw_only=True):
+    interval: Annotated[Interval, Meta(description="Time between two passes of a mirror over its destination.")] = (
+        Interval(3600)
+    )
+
+
+class MirrorSettings(Checked, frozen=True, kw_only=True):
+    destination_scan: DestinationScan = DestinationScan()
+
+
+class SecretSyncer(Checked, frozen=True, kw_only=True):
+    on_failure_grace: Annotated[
+        Positive, Meta(description="How long an injected credential of an OnFailure resource outlives its last pod.")
+    ] = Positive(900)
+
+
+class ActiveCheckCache(Checked, frozen=True, kw_only=True):
+    ttl: Annotated[Positive, Meta(description="How long each webhook replica keeps a probe's verdict.")] = Positive(10)
+
+
+class AvailabilityCheck(Checked, frozen=True, kw_only=True):
+    timeout: Annotated[Positive, Meta(description="How long a probe may take.")] = Positive(2)
+    active_check_cache: ActiveCheckCache = ActiveCheckCache()
+    demote_known_failures: Annotated[
+        bool, Meta(description="Try last what a status reports as failing, and do not wait for silent hosts.")
+    ] = True
+
+
+class WebhookSettings(Checked, frozen=True, kw_only=True):
+    demote_mirror_with_pull_policy_always: Annotated[
+        bool, Meta(description="Try an Always mirror last for a container whose pull policy is Always.")
+    ] = True
+    availability_check: AvailabilityCheck = AvailabilityCheck()
+
+
+class CheckPace(Checked, frozen=True, kw_only=True):
+    interval: Annotated[Interval | None, Meta(description="Time between two background checks of the host.")] = None
+    timeout: Annotated[Positive | None, Meta(description="How long a check may take with one credential.")] = None
+
+
+class CopyPace(Checked, frozen=True, kw_only=True):
+    interval: Annotated[Interval | None, Meta(description="Time between two copies from the host.")] = None
+    timeout: Annotated[Duration | None, Meta(description="How long a copy may take. 0 is no bound.")] = None
+
+
+class RegistrySettings(Checked, frozen=True, kw_only=True):
+    check: CheckPace = CheckPace()
+    copy: CopyPace = CopyPace()
+    request_interval: Annotated[
+        Duration | None, Meta(description="Least time between two background HTTP requests to the host.")
+    ] = None
+    demote: Annotated[bool | None, Meta(description="The webhook tries every candidate on the host last.")] = None
+    node_credentials: Annotated[
+        bool | None, Meta(description="Nodes have their own access: the webhook takes 401 and 403 as available.")
+    ] = None
+
+
+class HostSettings(NamedTuple):
+    """One host's settings, with all that it inherits."""
+
+    check_interval: float = 60
+    check_timeout: float = 10
+    copy_interval: float = 180
+    copy_timeout: float = 0
+    request_interval: float = 0
+    demote: bool = False
+    node_credentials: bool = False
+
+    def overridden_by(self, block: RegistrySettings) -> "HostSettings":
+        return HostSettings(
+            _either(block.check.interval, self.check_interval),
+            _either(block.check.timeout, self.check_timeout),
+            _either(block.copy.interval, self.copy_interval),
+            _either(block.copy.timeout, self.copy_timeout),
+            _either(block.request_interval, self.request_interval),
+            _either(block.demote, self.demote),
+            _either(block.node_credentials, self.node_credentials),
+        )
+
+
+def _either(written: T | None, inherited: T) -> T:
+    return inherited if written is None else written
+
+
+class FallbackAuth(CredentialRef, frozen=True, kw_only=True):
+    repository: Annotated[RepositoryText | None, Meta(description="The one repository that it covers.")] = None
+    repository_group: Annotated[GroupText | None, Meta(description="It covers every repository below this.")] = None
+
+    RULES = (*CredentialRef.RULES, exactly_one("repository", "repositoryGroup"))
+    REFUSED_KEYS: ClassVar[Mapping[str, str]] = {"auth": "there is no auth wrapper here: write secretRef or provider"}
+
+
+class CaSecretRef(NameRef, frozen=True, kw_only=True):
+    key: Annotated[str, Meta(description="The key that holds the PEM bundle.")] = "ca.crt"
+
+    RULES = (*NameRef.RULES, matches("key", "[-._a-zA-Z0-9]+", "the name of a key in the Secret"))
+
+
+class TlsEntry(Checked, frozen=True, kw_only=True):
+    ca_secret_ref: Annotated[CaSecretRef | None, Meta(description="CAs that are trusted for this host too.")] = None
+    insecure_skip_verify: Annotated[bool, Meta(description="Keep HTTPS without verifying the certificate.")] = False
+
+    def __post_init__(self) -> None:
+        if self.ca_secret_ref and self.insecure_skip_verify:
+            raise ValueError("caSecretRef and insecureSkipVerify exclude each other: keep one")
+
+
+class Config(Checked, frozen=True, kw_only=True, dict=True):
+    metrics: Metrics = Metrics()
+    mirror: MirrorSettings = MirrorSettings()
+    secret_syncer: SecretSyncer = SecretSyncer()
+    webhook: WebhookSettings = WebhookSettings()
+    registries: dict[RegistryKey, RegistrySettings] = msgspec.field(default_factory=dict)
+    fallback_auth: tuple[FallbackAuth, ...] = ()
+    tls: dict[Host, TlsEntry] = msgspec.field(default_factory=dict)
+
+    REFUSED_KEYS: ClassVar[Mapping[str, str]] = {
+        "clusterID": "the cluster ID is not a config key. To keep this one, run `kubectl create configmap "
+        "kuik-cluster-id -n <namespace> --from-literal=clusterID=<this value>`, then remove the key"
+    }
+
+    @cached_property
+    def hosts(self) -> dict[str, HostSettings]:
+        """By host, and under `default` for all others."""
+        default = HostSettings().overridden_by(self.registries.get(RegistryKey(DEFAULT_REGISTRY), RegistrySettings()))
+        return {DEFAULT_REGISTRY: default} | {host: default.overridden_by(own) for host, own in self.registries.items()}
+
+    def host(self, host: str) -> HostSettings:
+        return self.hosts.get(host) or self.hosts[DEFAULT_REGISTRY]
+
+    def tls_entry(self, host: str) -> TlsEntry | None:
+        entry = self.tls.get(Host(host))
+        return entry if entry and (entry.ca_secret_ref or entry.insecure_skip_verify) else None
+
+    def fallback_for(self, repository: str) -> FallbackAuth | None:
+        return next(self._fallbacks.covering(repository), None)
+
+    @cached_property
+    def _fallbacks(self) -> PathIndex[FallbackAuth]:
+        index: PathIndex[FallbackAuth] = PathIndex()
+        for entry in self.fallback_auth:
+            index.add(parse_entry(entry.repository, entry.repository_group), entry, group=entry.repository is None)
+        return index

@@ -1,0 +1,1 @@
+"""Pull Secrets and the order in which credentials are tried."""

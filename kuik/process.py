@@ -1,0 +1,177 @@
+"""What every long-running process does the same way: flags, start, health and shutdown."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import uvloop
+
+from kuik.cluster.api import Api
+from kuik.cluster.connection import connect
+from kuik.cluster.informer import Informer
+from kuik.cluster.resources import ResourceCache
+from kuik.cluster.secrets import SecretCache, watch_secret_versions
+from kuik.config.live import ConfigFile
+from kuik.config.loading import DEFAULT_PATH
+from kuik.credentials.bundles import CaBundles
+from kuik.credentials.keyring import parse_pull_secret
+from kuik.credentials.order import CredentialOrder
+from kuik.documents.nodes import DocumentError
+from kuik.images.hosts import split_port
+from kuik.registry.connecting import registry_client
+from kuik.registry.session import RegistryClient
+from kuik.runtime.endpoints import Address, Readiness, StartupError, health_app, metrics_app, serving
+from kuik.runtime.logs import LEVELS, Logger, configure_logging
+from kuik.runtime.metrics import export_build_info
+
+F = TypeVar("F", bound=Callable[..., Any])
+log = Logger("process")
+
+
+@dataclass(frozen=True)
+class Flags:
+    config: Path | None
+    cluster_resource_namespace: str
+    kubeconfig: str | None
+    context: str | None
+    health_probe_bind_address: Address | None
+    metrics_bind_address: Address | None
+    log_level: str
+
+
+def _address(_: click.Context, __: click.Parameter, text: str) -> Address | None:
+    if text == "0":
+        return None
+    host, port = split_port(text)
+    if not port.isdecimal() or len(port) > 5 or int(port) > 65_535:
+        raise click.BadParameter(f"{text!r} is no address: write :8080, 127.0.0.1:8080, or 0 for none")
+    return Address(host.strip("[]") or None, int(port))
+
+
+def process_flags(command: F) -> F:
+    options = (
+        click.option(
+            "--config",
+            type=click.Path(path_type=Path),
+            help=f"The global config file.  [default: {DEFAULT_PATH}, if it exists]",
+        ),
+        cluster_flags,
+        click.option(
+            "--health-probe-bind-address",
+            default=":8081",
+            show_default=True,
+            callback=_address,
+            help="Where /healthz and /readyz are served.",
+        ),
+        click.option(
+            "--metrics-bind-address",
+            default=":8080",
+            show_default=True,
+            callback=_address,
+            help="Where /metrics is served. 0 turns it off.",
+        ),
+        click.option("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default="info", show_default=True),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+leader_elect_flag = click.option("--leader-elect", is_flag=True, help="Work only while holding the Lease.")
+
+
+def cluster_flags(command: F) -> F:
+    command = click.option("--context", help="The kubeconfig's context.")(command)
+    command = click.option("--kubeconfig", help="[default: $KUBECONFIG, in-cluster, ~/.kube/config]")(command)
+    return click.option(
+        "--cluster-resource-namespace",
+        default="kuik-system",
+        show_default=True,
+        help="Where every secretRef and the cluster ID are.",
+    )(command)
+
+
+class Process:
+    def __init__(self, api: Api, namespace: str, config: ConfigFile, tasks: asyncio.TaskGroup) -> None:
+        self.api, self.namespace, self.config = api, namespace, config
+        self.readiness = Readiness()
+        self.stopping = asyncio.Event()
+        self.resources = ResourceCache(api)
+        self.secret_versions = watch_secret_versions(api, namespace)
+        self.bundles = CaBundles(api, namespace, self.secret_versions)
+        self.credentials = CredentialOrder(
+            SecretCache(api, parse_pull_secret, namespace, self.secret_versions), namespace, config
+        )
+        self._group = tasks
+        self._tasks: list[asyncio.Task[None]] = []
+        self._informers: list[Informer[Any]] = []
+
+    def start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        """The process ends if this task fails."""
+        self._tasks.append(self._group.create_task(work, name=name))
+
+    def watch(self, informers: Iterable[Informer[Any]]) -> None:
+        for informer in informers:
+            self._informers.append(informer)
+            self.readiness.require(f"the cache of {informer.name} has not synced", informer.synced.is_set)
+            self.start(f"watch-{informer.name}", informer.run())
+
+    async def synced(self) -> None:
+        for informer in self._informers:
+            await informer.synced.wait()
+
+    async def read_ca_secrets(self) -> None:
+        await self.secret_versions.synced.wait()
+        await self.bundles.read_all(self.config.current)
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+
+Main = Callable[[Process, RegistryClient], Awaitable[None]]
+
+
+def run_process(flags: Flags, main: Main) -> None:
+    """`main` sets its readiness checks before it first waits, and returns once `stopping` is set."""
+    configure_logging(flags.log_level)
+    export_build_info()
+    try:
+        uvloop.run(_run(flags, ConfigFile(flags.config), main))
+    except* (DocumentError, StartupError) as refusals:
+        log.error("cannot start", error=str(refusals.exceptions[0]))
+        sys.exit(1)
+    except* Exception as faults:
+        log.exception("stopped by a fault", faults)
+        sys.exit(1)
+
+
+async def _run(flags: Flags, config: ConfigFile, main: Main) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        api = await stack.enter_async_context(connect(flags.kubeconfig, flags.context))
+        group = asyncio.TaskGroup()
+        process = Process(api, flags.cluster_resource_namespace, config, group)
+        client = await stack.enter_async_context(registry_client(config, process.bundles.read))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
+        process.readiness.require("the process is shutting down", lambda: not process.stopping.is_set())
+        process.readiness.require("the CA Secrets have not been read", lambda: process.bundles.are_read)
+        if address := flags.health_probe_bind_address:
+            await stack.enter_async_context(
+                serving(health_app(process.readiness), address, "--health-probe-bind-address")
+            )
+        if address := flags.metrics_bind_address:
+            await stack.enter_async_context(serving(metrics_app(), address, "--metrics-bind-address"))
+        async with group:
+            process.start("reload-config", config.watch())
+            process.watch([*process.resources.informers, process.secret_versions])
+            process.start("read-ca-secrets", process.read_ca_secrets())
+            await main(process, client)
+            process.cancel()
+    log.info("stopped")

@@ -1,0 +1,33 @@
+"""`WWW-Authenticate` headers."""
+
+import re
+from typing import NamedTuple
+
+_ITEM = re.compile(r'([\w.+-]+)(?:[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"?|([^\s,]*)))?', re.ASCII)
+
+
+class Challenge(NamedTuple):
+    scheme: str
+    """`bearer`, `basic`, or empty for a registry that asks for nothing."""
+    realm: str = ""
+    service: str = ""
+    scope: str = ""
+
+
+OPEN = Challenge("")
+
+
+def parse_challenge(header: str) -> Challenge | None:
+    """The challenge to answer, of all that a header holds: Bearer before Basic."""
+    offered: dict[str, dict[str, str]] = {}
+    parameters: dict[str, str] = {}
+    for item in _ITEM.finditer(header):
+        name, quoted, bare = item[1].lower(), item[2], item[3]
+        if quoted is None and bare is None:
+            parameters = {}
+            offered.setdefault(name, parameters)
+        else:
+            parameters[name] = bare if quoted is None else re.sub(r"\\(.)", r"\1", quoted)
+    if (bearer := offered.get("bearer")) is not None:
+        return Challenge("bearer", bearer.get("realm", ""), bearer.get("service", ""), bearer.get("scope", ""))
+    return Challenge("basic") if "basic" in offered else None

@@ -1,0 +1,137 @@
+"""Copies an image whole: blobs, then child manifests, then the index, and the tag last.
+
+Nothing is written before what it points to, so a tag never leads to an incomplete image.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from kuik.registry.errors import CheckReason, RegistryError
+from kuik.registry.manifests import Descriptor, Manifest, algorithm_of
+from kuik.registry.repository import Repository
+from kuik.registry.retries import with_retries
+from kuik.registry.upload import BlobTransfer
+from kuik.runtime.tasks import KeyedLocks, for_each
+
+MAX_DEPTH = 8
+MAX_MANIFESTS = 2000
+MAX_TREE_BYTES = 32 * 1024 * 1024
+MAX_BLOBS = 20_000
+BLOBS_AT_ONCE = 4
+MANIFESTS_AT_ONCE = 8
+
+
+class Progress:
+    """Told how a copy goes. This one ignores it."""
+
+    def planned(self, blobs: list[Descriptor]) -> None:
+        pass
+
+    def reached(self, blob: Descriptor, offset: int) -> None:
+        pass
+
+
+class Tree(NamedTuple):
+    manifests: dict[str, Manifest]
+    missing: set[str]
+
+
+async def read_tree(repository: Repository, top: Manifest, *, retry: bool = False) -> Tree:
+    """An image's manifests by digest, and the digests of the children that the repository lacks."""
+    tree = Tree({top.digest: top}, set())
+    level, size = [top], len(top.body)
+
+    async def read(digest: str) -> None:
+        nonlocal size
+        child = await (
+            with_retries(lambda: repository.find_manifest(digest)) if retry else repository.find_manifest(digest)
+        )
+        if child is None:
+            tree.missing.add(digest)
+            return
+        tree.manifests[digest] = child
+        if (size := size + len(child.body)) > MAX_TREE_BYTES:
+            raise RegistryError(f"{repository.name}: the image's manifests pass the limit of {MAX_TREE_BYTES} bytes")
+
+    with repository.blame():
+        for _ in range(MAX_DEPTH + 1):
+            unread = {child.digest for each in level for child in each.children} - tree.manifests.keys() - tree.missing
+            if not unread:
+                return tree
+            if len(tree.manifests) + len(unread) > MAX_MANIFESTS:
+                raise RegistryError(
+                    f"{repository.name}: the image has more than the limit of {MAX_MANIFESTS} manifests"
+                )
+            await for_each(sorted(unread), read, at_once=MANIFESTS_AT_ONCE)
+            level = [tree.manifests[digest] for digest in unread - tree.missing]
+        raise RegistryError(f"{repository.name}: indexes are nested deeper than the limit of {MAX_DEPTH}")
+
+
+class Copier:
+    """Serves one destination, and remembers which of its repositories holds a blob, to mount it from there."""
+
+    def __init__(self) -> None:
+        self._holders: LRUCache[str, str] = LRUCache(50_000)
+        self._transfers: KeyedLocks[str] = KeyedLocks()
+
+    async def find_whole(self, destination: Repository, identifier: str) -> Manifest | None:
+        """The manifest, if the destination has it with all its children."""
+        top = await destination.find_manifest(identifier)
+        if top is None:
+            return None
+        tree = await read_tree(destination, top)
+        for manifest in tree.manifests.values():
+            self._holders.update((blob.digest, destination.path) for blob in manifest.blobs)
+        return None if tree.missing else top
+
+    async def copy(
+        self, source: Repository, top: Manifest, destination: Repository, tag: str, progress: Progress | None = None
+    ) -> None:
+        """Without a tag the image is stored by digest only."""
+        if not await with_retries(lambda: self.find_whole(destination, top.digest)):
+            tree = await read_tree(source, top, retry=True)
+            if tree.missing:
+                message = f"{source.name} lacks the manifest {min(tree.missing)}, which the image's index lists"
+                raise RegistryError(message, reason=CheckReason.UNREACHABLE).on(source.side)
+            await self._copy_blobs(source, destination, tree, progress or Progress())
+            await _put_children(destination, tree, top)
+            # A push by tag is stored under its SHA-256.
+            if not tag or algorithm_of(top.digest) != "sha256":
+                await with_retries(lambda: destination.put_manifest(top.digest, top))
+        if tag:
+            await with_retries(lambda: destination.put_manifest(tag, top))
+
+    async def _copy_blobs(self, source: Repository, destination: Repository, tree: Tree, progress: Progress) -> None:
+        blobs = {blob.digest: blob for manifest in tree.manifests.values() for blob in manifest.blobs}
+        if len(blobs) > MAX_BLOBS:
+            raise RegistryError(f"{source.name}: the image has more than the limit of {MAX_BLOBS} blobs").on(
+                source.side
+            )
+        progress.planned(list(blobs.values()))
+        same_registry = source.path if source.host == destination.host else None
+
+        async def copy(blob: Descriptor) -> None:
+            report = partial(progress.reached, blob)
+            async with self._transfers.hold(blob.digest):
+                if not await with_retries(lambda: destination.has_blob(blob.digest)):
+                    holder = self._holders.get(blob.digest, same_registry)
+                    await BlobTransfer(source, destination, blob, report).run(
+                        None if holder == destination.path else holder
+                    )
+                self._holders[blob.digest] = destination.path
+            report(blob.size)
+
+        await for_each(sorted(blobs.values(), key=lambda blob: -blob.size), copy, at_once=BLOBS_AT_ONCE)
+
+
+async def _put_children(destination: Repository, tree: Tree, top: Manifest) -> None:
+    async def put(manifest: Manifest) -> None:
+        await with_retries(lambda: destination.put_manifest(manifest.digest, manifest))
+        del waiting[manifest.digest]
+
+    waiting = {digest: manifest for digest, manifest in tree.manifests.items() if manifest is not top}
+    while waiting:
+        ready = [each for each in waiting.values() if not any(child.digest in waiting for child in each.children)]
+        await for_each(ready, put, at_once=MANIFESTS_AT_ONCE)

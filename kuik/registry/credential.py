@@ -1,0 +1,42 @@
+"""One way to log in to a registry."""
+
+import base64
+import hashlib
+from urllib.parse import quote_plus
+
+
+class Credential:
+    """Prints as its name only."""
+
+    __slots__ = ("fingerprint", "identity_token", "name", "password", "registry_token", "username")
+
+    def __init__(
+        self, name: str, username: str = "", password: str = "", identity_token: str = "", registry_token: str = ""
+    ) -> None:
+        self.name, self.username, self.password = name, username, password
+        self.identity_token, self.registry_token = identity_token, registry_token
+        values = (username, password, identity_token, registry_token)
+        self.fingerprint = hashlib.sha256(repr(values).encode()).hexdigest() if any(values) else ""
+        """Equal only for credentials with the same content, so it is safe to share tokens and verdicts by it."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_anonymous(self) -> bool:
+        return not self.fingerprint
+
+    @property
+    def basic(self) -> str:
+        password = self.password or self.identity_token
+        if not self.username and not password:
+            return ""
+        return "Basic " + base64.b64encode(f"{self.username}:{password}".encode()).decode()
+
+    @property
+    def secrets(self) -> list[str]:
+        values = [self.password, self.identity_token, self.registry_token, self.basic.removeprefix("Basic ")]
+        return values + [quote_plus(value) for value in values]
+
+
+ANONYMOUS = Credential("anonymous")

@@ -1,0 +1,81 @@
+"""Deletes one tag and no other, also on registries that only delete by digest."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from kuik.registry.errors import RegistryError
+from kuik.registry.manifests import Manifest, digest_of
+from kuik.registry.placeholder import EMPTY_BLOB
+from kuik.registry.repository import Repository
+from kuik.registry.upload import put_small_blob
+
+_NO_TAG_DELETION = (400, 405, 501)
+_REFUSALS = (400, 405, 406, 409, 412, 415, 501)
+
+
+class DeletionUnsupported(RegistryError):
+    """The registry cannot delete this, and the tag is as it was."""
+
+
+async def delete_tag(
+    repository: Repository, tag: str, placeholder: Manifest, still_unwanted: Callable[[], bool]
+) -> bool:
+    """True when the tag is gone. `still_unwanted` is asked right before each request that could take it."""
+    if not still_unwanted():
+        return False
+    with _refusals():
+        try:
+            if await repository.delete_manifest(tag) or not await repository.has_manifest(tag):
+                return True
+        except RegistryError as error:
+            if error.status not in _NO_TAG_DELETION:
+                raise
+        return await _delete_through_placeholder(repository, tag, placeholder, still_unwanted)
+
+
+async def delete_image(repository: Repository, digest: str, still_unwanted: Callable[[], bool]) -> bool:
+    """Takes every tag on the manifest with it, other clusters' too."""
+    if not still_unwanted():
+        return False
+    with _refusals():
+        await repository.delete_manifest(digest)
+    return True
+
+
+async def _delete_through_placeholder(
+    repository: Repository, tag: str, placeholder: Manifest, still_unwanted: Callable[[], bool]
+) -> bool:
+    original = await repository.find_manifest(tag)
+    if original is None:
+        return True
+    # Where deletion is off, the tag would be stuck on the placeholder. So prove it on one that has no tag.
+    await put_small_blob(repository, EMPTY_BLOB, digest_of(EMPTY_BLOB))
+    await repository.put_manifest(placeholder.digest, placeholder)
+    await _delete_placeholder(repository, placeholder)
+    if not still_unwanted():
+        return False
+    try:
+        await repository.put_manifest(tag, placeholder)
+        await _delete_placeholder(repository, placeholder)
+    except RegistryError:
+        with contextlib.suppress(RegistryError):
+            current = await repository.find_manifest(tag)
+            if current and current.digest == placeholder.digest != original.digest:
+                await repository.put_manifest(tag, original)
+        raise
+    return True
+
+
+async def _delete_placeholder(repository: Repository, placeholder: Manifest) -> None:
+    if not await repository.delete_manifest(placeholder.digest) and await repository.has_manifest(placeholder.digest):
+        raise RegistryError(f"DELETE {repository.name}: 404 for a manifest that exists", status=405).on(repository.side)
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except RegistryError as error:
+        if error.status in _REFUSALS:
+            raise DeletionUnsupported(error.message, status=error.status).on(error.side) from error
+        raise

@@ -1,0 +1,103 @@
+"""Failures of a registry request, classed by what the caller can do next."""
+
+import email.utils
+import time
+from collections.abc import Iterable
+from enum import StrEnum
+
+import msgspec
+
+from kuik.documents.text import printable
+
+MAX_RETRY_AFTER = 3600.0
+_TRANSIENT_STATUSES = frozenset({408, 499, 500, 502, 503, 504, 520, 522})
+
+
+class CheckReason(StrEnum):
+    NOT_FOUND = "ManifestNotFound"
+    UNAUTHORIZED = "Unauthorized"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    UNREACHABLE = "Unreachable"
+
+
+class Side(StrEnum):
+    SOURCE = "source"
+    DESTINATION = "destination"
+
+
+class RegistryError(Exception):
+    """Its text never holds a credential or the query of a URL."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int = 0,
+        reason: CheckReason | None = None,
+        transient: bool = False,
+        retry_after: float = 0.0,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.reason = reason or _reason_of(status)
+        self.transient = transient or status in _TRANSIENT_STATUSES
+        self.retry_after = retry_after
+        self.side: Side | None = None
+
+    def __str__(self) -> str:
+        return f"{self.side}: {self.message}" if self.side else self.message
+
+    def on(self, side: Side | None) -> "RegistryError":
+        self.side = self.side or side
+        return self
+
+
+def _reason_of(status: int) -> CheckReason:
+    match status:
+        case 404:
+            return CheckReason.NOT_FOUND
+        case 401 | 403:
+            return CheckReason.UNAUTHORIZED
+        case 429:
+            return CheckReason.QUOTA_EXCEEDED
+    return CheckReason.UNREACHABLE
+
+
+def copy_reason(error: RegistryError) -> str:
+    if error.reason in (CheckReason.UNAUTHORIZED, CheckReason.QUOTA_EXCEEDED):
+        return error.reason.value
+    if error.side is Side.DESTINATION:
+        return "DestinationUnreachable" if error.transient or not error.status else "PushRejected"
+    return "SourceNotFound" if error.reason is CheckReason.NOT_FOUND else "SourceUnreachable"
+
+
+class _Problem(msgspec.Struct):
+    code: str | None = None
+    message: str | None = None
+
+
+class _ErrorBody(msgspec.Struct):
+    errors: list[_Problem]
+
+
+def registry_message(body: bytes, secrets: Iterable[str]) -> str:
+    """The registry's own words. Some repeat what they were sent, so the secrets are taken out."""
+    try:
+        problems = msgspec.json.decode(body, type=_ErrorBody).errors
+        text = "; ".join(": ".join(filter(None, (problem.code, problem.message))) for problem in problems)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        text = body.decode(errors="replace")
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[hidden]")
+    return printable(text, 200)
+
+
+def parse_retry_after(header: str) -> float:
+    try:
+        seconds = (
+            float(header) if header.isdecimal() else email.utils.parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(max(seconds, 0.0), MAX_RETRY_AFTER)

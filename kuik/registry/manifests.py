@@ -1,0 +1,92 @@
+"""Manifests. Their bytes are never changed; they are only read for what they point to."""
+
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+
+from kuik.images.reference import is_digest
+from kuik.registry.errors import RegistryError
+
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+MANIFEST_TYPES = (
+    OCI_INDEX,
+    OCI_MANIFEST,
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.oci.artifact.manifest.v1+json",
+)
+MAX_MANIFEST_BYTES = 4 * 1024 * 1024
+MAX_DESCRIPTORS = 1000
+
+
+class Descriptor(msgspec.Struct, frozen=True, rename="camel"):
+    digest: str
+    size: int
+    media_type: str = ""
+    urls: tuple[str, ...] | None = None
+
+    @property
+    def is_foreign(self) -> bool:
+        """A layer that runtimes fetch from its own URL, and that registries need not hold."""
+        return bool(self.urls) and (".foreign." in self.media_type or ".nondistributable." in self.media_type)
+
+
+class _Document(msgspec.Struct, rename="camel"):
+    schema_version: int = 2
+    media_type: str = ""
+    config: Descriptor | None = None
+    layers: list[Descriptor] | None = None
+    blobs: list[Descriptor] | None = None
+    manifests: list[Descriptor] | None = None
+
+
+class Manifest(NamedTuple):
+    body: bytes
+    media_type: str
+    digest: str
+    children: tuple[Descriptor, ...]
+    blobs: tuple[Descriptor, ...]
+
+
+def algorithm_of(digest: str) -> str:
+    return digest.partition(":")[0]
+
+
+def digest_of(content: bytes, algorithm: str = "sha256") -> str:
+    return f"{algorithm}:{hashlib.new(algorithm, content).hexdigest()}"
+
+
+def parse_manifest(body: bytes, content_type: str, identifier: str, name: str) -> Manifest:
+    """Goes by the bytes alone, since the digest that a registry announces can be wrong."""
+    try:
+        document = msgspec.json.decode(body, type=_Document)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise RegistryError(f"{name} is not a valid manifest") from None
+    if document.schema_version == 1:
+        raise RegistryError(
+            f"{name} is a schema 1 manifest, which runtimes no longer pull: push it with a current tool"
+        )
+    digest = digest_of(body, algorithm_of(identifier) if is_digest(identifier) else "sha256")
+    if is_digest(identifier) and digest != identifier:
+        raise RegistryError(f"{name} is corrupt: its content has the digest {digest}")
+    entries = document.manifests or []
+    blobs = [*([document.config] if document.config else []), *(document.layers or ()), *(document.blobs or ())]
+    if document.manifests is None and not blobs:
+        raise RegistryError(f"{name} is neither an image nor an index")
+    if len(entries) + len(blobs) > MAX_DESCRIPTORS:
+        raise RegistryError(f"{name} has more than the limit of {MAX_DESCRIPTORS} children or layers")
+    if not all(is_digest(each.digest) and each.size >= 0 for each in entries + blobs):
+        raise RegistryError(f"{name} has a descriptor with an invalid digest or size")
+    # BuildKit's cache lists layers in an index.
+    children = [each for each in entries if _is_manifest(each.media_type)]
+    blobs += [each for each in entries if not _is_manifest(each.media_type)]
+    declared = (document.media_type, content_type.partition(";")[0].strip())
+    implied = OCI_MANIFEST if document.manifests is None else OCI_INDEX
+    media_type = next((each for each in declared if each in MANIFEST_TYPES), implied)
+    return Manifest(body, media_type, digest, tuple(children), tuple(each for each in blobs if not each.is_foreign))
+
+
+def _is_manifest(media_type: str) -> bool:
+    return not media_type or ".manifest." in media_type or media_type in MANIFEST_TYPES

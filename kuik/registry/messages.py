@@ -1,0 +1,99 @@
+"""The requests and responses that pass between the client and its transport."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from yarl import URL
+
+from kuik.images.hosts import DOCKER_HUB, DOCKER_HUB_INDEX
+from kuik.registry.errors import RegistryError
+
+Body = bytes | AsyncIterator[bytes] | None
+
+
+class Endpoint(NamedTuple):
+    host: str
+    insecure: bool = False
+
+    @property
+    def api_host(self) -> str:
+        return DOCKER_HUB_INDEX if self.host == DOCKER_HUB else self.host
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    method: str
+    target: str | URL
+    """A path on the registry, or a URL that the registry gave."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Body = None
+    authorization: str = ""
+    """Sent to the origin of the target, and to no other."""
+    is_realm: bool = False
+    before_send: Callable[[], Awaitable[None]] | None = None
+    """Awaited before each request to the registry's own host."""
+
+    @property
+    def is_replayable(self) -> bool:
+        return self.body is None or isinstance(self.body, bytes)
+
+
+class Response(Protocol):
+    status: int
+    headers: Mapping[str, str]
+    url: URL
+    request_line: str
+    """Safe to show: the method, the host and, on the registry itself, the path."""
+    from_registry: bool
+
+    async def read_some(self) -> bytes:
+        """Empty at the end."""
+
+    def close(self) -> None: ...
+
+
+class Transport(Protocol):
+    async def send(self, endpoint: Endpoint, request: Request) -> Response:
+        """Follows redirects. Raises RegistryError when no answer comes, and never for a status."""
+
+
+async def read_body(response: Response, limit: int, *, cut: bool = False) -> bytes:
+    """The whole body. Past the limit it is an error, or with `cut` the start of it."""
+    body = bytearray()
+    try:
+        while chunk := await response.read_some():
+            body += chunk
+            if len(body) > limit and cut:
+                break
+            if len(body) > limit:
+                raise RegistryError(f"{response.request_line}: the answer is larger than the limit of {limit} bytes")
+    finally:
+        response.close()
+    return bytes(body[:limit])
+
+
+def resolve(response: Response, location: str) -> URL:
+    """A URL that a registry gave, byte for byte: re-encoding would break its signature."""
+    try:
+        if not location or not location.isascii() or not location.isprintable():
+            raise ValueError
+        url = response.url.join(URL(location.replace(" ", "%20"), encoded=True))
+        if url.scheme not in ("http", "https") or not url.raw_host or url.port is None:
+            raise ValueError
+    except ValueError:
+        raise RegistryError(f"{response.request_line}: the answer has no usable HTTP location") from None
+    return url.with_user(None) if url.raw_user is not None or url.raw_password is not None else url
+
+
+def with_parameter(url: URL, name: str, value: str) -> URL:
+    """Appends to the query and leaves the rest as it came. The value must need no escaping."""
+    return URL(f"{url.with_fragment(None)}{'&' if url.raw_query_string else '?'}{name}={value}", encoded=True)
+
+
+def same_origin(url: URL, other: URL) -> bool:
+    return (url.scheme, (url.raw_host or "").lower(), url.port) == (
+        other.scheme,
+        (other.raw_host or "").lower(),
+        other.port,
+    )

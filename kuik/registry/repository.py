@@ -1,0 +1,163 @@
+"""The operations of the distribution API on one repository."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+from yarl import URL
+
+from kuik.images.reference import is_digest, is_tag
+from kuik.registry.errors import CheckReason, RegistryError, Side
+from kuik.registry.manifests import MANIFEST_TYPES, MAX_MANIFEST_BYTES, Manifest, algorithm_of, parse_manifest
+from kuik.registry.messages import Body, Request, Response, read_body, resolve, same_origin
+from kuik.registry.responses import drain
+from kuik.registry.session import Session
+
+MAX_TAGS = 200_000
+MAX_TAG_PAGES = 5_000
+MAX_TAG_PAGE_BYTES = 16 * 1024 * 1024
+BODY_TIMEOUT = 60.0
+_ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
+_NEXT_LINK = re.compile(r'<([^<>]*)>[^<>,]*\brel\s*=\s*"?next\b', re.IGNORECASE)
+
+
+class ManifestHead(NamedTuple):
+    digest: str
+    """As the registry announces it: it may be empty, or wrong."""
+    size: int | None
+    quota_exhausted: bool
+
+
+class _TagPage(msgspec.Struct):
+    tags: list[str] | None
+
+
+class Repository:
+    def __init__(self, session: Session, path: str, side: Side | None = None) -> None:
+        self.host, self.path, self.side = session.endpoint.host, path, side
+        self.name = f"{self.host}/{path}"
+        self._session = session
+        # One token serves all of a copy.
+        self._actions = "push,pull" if side is Side.DESTINATION else "pull"
+
+    @contextlib.contextmanager
+    def blame(self) -> Iterator[None]:
+        """Marks the errors raised inside as this side's."""
+        try:
+            yield
+        except RegistryError as error:
+            error.on(self.side)
+            raise
+
+    async def send(
+        self,
+        method: str,
+        target: str | URL,
+        expected: Container[int],
+        headers: Mapping[str, str] | None = None,
+        body: Body = None,
+        *,
+        also_read: Sequence[str] = (),
+    ) -> Response:
+        """A target that is text is below this repository."""
+        actions = "push,pull,delete" if method == "DELETE" and isinstance(target, str) else self._actions
+        scopes = [f"repository:{self.path}:{actions}", *(f"repository:{other}:pull" for other in also_read)]
+        request = Request(
+            method, f"/v2/{self.path}/{target}" if isinstance(target, str) else target, headers or {}, body
+        )
+        with self.blame():
+            return await self._session.send(request, scopes, expected)
+
+    async def head_manifest(self, identifier: str) -> ManifestHead:
+        response = await self.send("HEAD", f"manifests/{identifier}", (200,), _ACCEPT)
+        response.close()
+        digest, size = response.headers.get("Docker-Content-Digest", ""), response.headers.get("Content-Length", "")
+        remaining = response.headers.get("RateLimit-Remaining", "").partition(";")[0].strip()
+        return ManifestHead(
+            digest if is_digest(digest) else "", int(size) if size.isdecimal() else None, remaining == "0"
+        )
+
+    async def has_manifest(self, identifier: str) -> bool:
+        response = await self.send("HEAD", f"manifests/{identifier}", (200, 404), _ACCEPT)
+        response.close()
+        return response.status == 200
+
+    async def get_manifest(self, identifier: str) -> Manifest:
+        response = await self.send("GET", f"manifests/{identifier}", (200,), _ACCEPT)
+        with self.blame():
+            body = await _read_in_time(response, MAX_MANIFEST_BYTES)
+            return parse_manifest(body, response.headers.get("Content-Type", ""), identifier, response.request_line)
+
+    async def find_manifest(self, identifier: str) -> Manifest | None:
+        try:
+            return await self.get_manifest(identifier)
+        except RegistryError as error:
+            if error.reason is CheckReason.NOT_FOUND:
+                return None
+            raise
+
+    async def put_manifest(self, identifier: str, manifest: Manifest) -> None:
+        headers = {"Content-Type": manifest.media_type}
+        response = await self.send("PUT", f"manifests/{identifier}", (200, 201, 202), headers, manifest.body)
+        await drain(response)
+        stored = response.headers.get("Docker-Content-Digest", manifest.digest)
+        differs = stored != manifest.digest and algorithm_of(stored) == algorithm_of(manifest.digest)
+        if differs and not await self.has_manifest(manifest.digest):
+            message = f"{response.request_line}: the registry changed the manifest, and so its digest"
+            raise RegistryError(message, status=response.status).on(self.side)
+
+    async def delete_manifest(self, identifier: str) -> bool:
+        """False when it was not there."""
+        response = await self.send("DELETE", f"manifests/{identifier}", (200, 202, 204, 404))
+        await drain(response)
+        return response.status != 404
+
+    async def has_blob(self, digest: str) -> bool:
+        # Some registries refuse a HEAD in a repository that is still to be created. The upload will tell.
+        response = await self.send("HEAD", f"blobs/{digest}", (200, 403, 404, 405))
+        response.close()
+        return response.status == 200
+
+    async def list_tags(self) -> list[str]:
+        """Every page, or an error: a part of the list is never returned."""
+        tags: dict[str, None] = {}
+        seen: set[URL] = set()
+        with self.blame():
+            response = await self.send("GET", "tags/list?n=1000", (200, 404))
+            if response.status == 404:
+                await drain(response)
+                return []
+            while True:
+                tags.update(dict.fromkeys(await _read_tags(response)))
+                links = ", ".join(value for name, value in response.headers.items() if name.lower() == "link")
+                if len(tags) > MAX_TAGS or len(seen) >= MAX_TAG_PAGES:
+                    raise RegistryError(f"{self.name} has more than {MAX_TAGS} tags or {MAX_TAG_PAGES} pages of them")
+                if not (link := _NEXT_LINK.search(links)):
+                    return list(tags)
+                following = resolve(response, link[1])
+                if following in seen or not same_origin(following, response.url):
+                    raise RegistryError(
+                        f"{response.request_line}: the next page is on another host, or was read before"
+                    )
+                seen.add(following)
+                response = await self.send("GET", following, (200,))
+
+
+async def _read_tags(response: Response) -> list[str]:
+    try:
+        page = msgspec.json.decode(await _read_in_time(response, MAX_TAG_PAGE_BYTES), type=_TagPage)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise RegistryError(f"{response.request_line}: the answer is not a list of tags") from None
+    # A tag becomes part of a URL when it is deleted.
+    return [tag for tag in (page.tags or ())[: MAX_TAGS + 1] if is_tag(tag)]
+
+
+async def _read_in_time(response: Response, limit: int) -> bytes:
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT):
+            return await read_body(response, limit)
+    except TimeoutError:
+        raise RegistryError(f"{response.request_line}: the answer took too long to read", transient=True) from None

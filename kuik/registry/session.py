@@ -1,0 +1,159 @@
+"""Requests to one registry under one identity: answers challenges and renews tokens."""
+
+from collections.abc import Awaitable, Callable, Container, Sequence
+from dataclasses import dataclass, replace
+
+from cachetools import LRUCache
+
+from kuik.registry.challenges import OPEN, Challenge, parse_challenge
+from kuik.registry.credential import ANONYMOUS, Credential
+from kuik.registry.errors import CheckReason, RegistryError
+from kuik.registry.messages import Endpoint, Request, Response, Transport, resolve
+from kuik.registry.responses import drain, failure_of
+from kuik.registry.tokens import TokenKey, Tokens
+
+
+class RegistryClient:
+    """What all requests of a process share."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.tokens = Tokens(transport)
+        self.challenges: LRUCache[Endpoint, Challenge] = LRUCache(1024)
+
+    async def ping(self, endpoint: Endpoint, before_send: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Returns on any answer, and remembers how the registry wants to be asked."""
+        response = await self.transport.send(endpoint, Request("GET", "/v2/", before_send=before_send))
+        await drain(response)
+        if challenge := challenge_of(response):
+            self.challenges[endpoint] = challenge
+        elif response.status < 500:
+            self.challenges.setdefault(endpoint, OPEN)
+
+
+def challenge_of(response: Response) -> Challenge | None:
+    if response.status != 401:
+        return None
+    header = ", ".join(value for name, value in response.headers.items() if name.lower() == "www-authenticate")
+    challenge = parse_challenge(header)
+    if challenge and challenge.scheme == "bearer":
+        return challenge._replace(realm=str(resolve(response, challenge.realm)))
+    return challenge
+
+
+@dataclass
+class _Login:
+    header: str = ""
+    is_fresh: bool = True
+    """False for a token from the cache, which may have been revoked."""
+
+
+class Session:
+    def __init__(
+        self,
+        client: RegistryClient,
+        endpoint: Endpoint,
+        credentials: Sequence[Credential] = (ANONYMOUS,),
+        before_send: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Of several credentials, the first that is not refused serves from then on."""
+        self.endpoint = endpoint
+        self._client, self._credentials, self._before_send = client, list(credentials), before_send
+
+    async def send(self, request: Request, scopes: Sequence[str], expected: Container[int]) -> Response:
+        """Raises RegistryError for any other status."""
+        request = replace(request, before_send=self._before_send)
+        refusals: list[RegistryError] = []
+        for credential in tuple(self._credentials):
+            try:
+                response = await self._send_as(credential, request, list(scopes), expected)
+            except RegistryError as error:
+                if error.reason is not CheckReason.UNAUTHORIZED or not request.is_replayable:
+                    raise
+                refusals.append(error)
+            else:
+                if refusals and not credential.is_anonymous:
+                    self._credentials.sort(key=lambda each: each is not credential)
+                return response
+        raise refusals[0]
+
+    async def _send_as(
+        self, credential: Credential, request: Request, scopes: list[str], expected: Container[int]
+    ) -> Response:
+        client, endpoint = self._client, self.endpoint
+        known = client.challenges.get(endpoint)
+        login = await self._login(credential, known or OPEN, scopes)
+        response = await client.transport.send(endpoint, replace(request, authorization=login.header))
+        challenge = challenge_of(response)
+        if not response.from_registry:
+            if challenge and challenge.scheme == "bearer" and request.is_replayable:
+                response = await self._anonymously_elsewhere(request, response, challenge)
+        elif challenge or (known is None and response.status in (401, 403, 404) and not credential.is_anonymous):
+            if challenge:
+                client.challenges[endpoint] = challenge._replace(scope="")
+            response, login = await self._answer(credential, request, scopes, response, challenge, login)
+        if response.status not in expected:
+            raise await failure_of(response, [*credential.secrets, login.header.partition(" ")[2]])
+        return response
+
+    async def _answer(
+        self,
+        credential: Credential,
+        request: Request,
+        scopes: list[str],
+        refusal: Response,
+        challenge: Challenge | None,
+        login: _Login,
+    ) -> tuple[Response, _Login]:
+        """Sends the request once more if there is anything new to send. Otherwise the refusal stands."""
+        try:
+            if challenge is None:
+                # Some registries hide private repositories, and challenge only at /v2/.
+                await self._client.ping(self.endpoint, self._before_send)
+                challenge = self._client.challenges.get(self.endpoint, OPEN)
+            if login.header.startswith("Bearer") and login.is_fresh and _granted(challenge.scope, scopes):
+                return refusal, login
+            renewed = await self._login(credential, challenge, scopes, renew=bool(login.header))
+        except BaseException:
+            refusal.close()
+            raise
+        if not renewed.header or not request.is_replayable or (renewed.header == login.header and login.is_fresh):
+            return refusal, login
+        await drain(refusal)
+        return await self._client.transport.send(self.endpoint, replace(request, authorization=renewed.header)), renewed
+
+    async def _login(
+        self, credential: Credential, challenge: Challenge, scopes: list[str], renew: bool = False
+    ) -> _Login:
+        if challenge.scheme == "basic":
+            return _Login(credential.basic)
+        if challenge.scheme != "bearer":
+            return _Login()
+        if credential.registry_token:
+            return _Login(f"Bearer {credential.registry_token}")
+        key = TokenKey(self.endpoint, challenge.realm, challenge.service, frozenset(scopes), credential.fingerprint)
+        if not renew and (token := self._client.tokens.cached(key)):
+            return _Login(f"Bearer {token}", is_fresh=False)
+        # Some token servers read only the first scope.
+        asked = scopes if _granted(challenge.scope, scopes) else [*challenge.scope.split(), *scopes]
+        return _Login(f"Bearer {await self._client.tokens.fetch(key, challenge, credential, asked, self._before_send)}")
+
+    async def _anonymously_elsewhere(self, request: Request, refusal: Response, challenge: Challenge) -> Response:
+        """A redirect led to another registry, which gets a token of its own and none of this one's credentials."""
+        await drain(refusal)
+        scopes = challenge.scope.split()
+        key = TokenKey(self.endpoint, challenge.realm, challenge.service, frozenset(scopes), "")
+        tokens = self._client.tokens
+        token = tokens.cached(key) or await tokens.fetch(key, challenge, ANONYMOUS, scopes, self._before_send)
+        elsewhere = replace(request, target=refusal.url, authorization=f"Bearer {token}", is_realm=True)
+        return await self._client.transport.send(self.endpoint, elsewhere)
+
+
+def _granted(demanded: str, scopes: list[str]) -> bool:
+    """Whether the scopes already ask for every action that a challenge names."""
+
+    def rights(scopes: list[str]) -> set[tuple[str, str]]:
+        split = (scope.rpartition(":") for scope in scopes)
+        return {(resource, action) for resource, _, actions in split for action in actions.split(",")}
+
+    return rights(demanded.split()) <= rights(scopes)

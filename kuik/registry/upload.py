@@ -1,0 +1,171 @@
+"""Puts one blob into a repository: by a mount, by a single PUT, or in chunks when that is refused."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import NamedTuple
+
+from yarl import URL
+
+from kuik.registry import retries
+from kuik.registry.download import Download
+from kuik.registry.errors import CheckReason, RegistryError, Side
+from kuik.registry.manifests import Descriptor, algorithm_of
+from kuik.registry.messages import resolve, with_parameter
+from kuik.registry.repository import Repository
+from kuik.registry.responses import drain
+
+SINGLE = 0
+# S3-backed registries want parts of 5 MiB or more; nginx in front of one takes 1 MiB by default.
+CHUNK_SIZES = (6 * 1024 * 1024, 1024 * 1024)
+MAX_CHUNK_SIZE = 32 * 1024 * 1024
+STALL_TIMEOUT = 60.0
+COMMIT_TIMEOUT = 600.0
+_BYTES = {"Content-Type": "application/octet-stream"}
+_STORED = (200, 201, 204)
+# A stream cannot be sent twice, so a redirect or an expired token also calls for chunks, which can.
+_CALLS_FOR_CHUNKS = (307, 308, 400, 401, 404, 405, 411, 413, 416, 501)
+
+
+class _UploadSession(NamedTuple):
+    location: URL
+    min_chunk: int
+
+
+class BlobTransfer:
+    def __init__(
+        self, source: Repository, destination: Repository, blob: Descriptor, on_progress: Callable[[int], None]
+    ) -> None:
+        self._source, self._destination, self._blob, self._on_progress = source, destination, blob, on_progress
+
+    async def run(self, mount_from: str | None) -> None:
+        chunk_size, delays = SINGLE, list(retries.RETRY_DELAYS)
+        with self._destination.blame():
+            while True:
+                session = await retries.with_retries(partial(self._start, mount_from))
+                if session is None:
+                    return None
+                try:
+                    return await self._send(session, chunk_size)
+                except RegistryError as error:
+                    await self._cancel(session)
+                    following = None if error.side is Side.SOURCE else _next_chunk_size(chunk_size, error)
+                    if following is None or (following == chunk_size and not delays):
+                        raise
+                    if following == chunk_size:
+                        await asyncio.sleep(delays.pop(0))
+                    chunk_size, mount_from = following, None
+
+    async def _start(self, mount_from: str | None) -> _UploadSession | None:
+        """None when the blob was mounted."""
+        algorithm = algorithm_of(self._blob.digest)
+        query = "" if algorithm == "sha256" else f"digest-algorithm={algorithm}"
+        response = None
+        if mount_from:
+            target = f"blobs/uploads/?mount={self._blob.digest}&from={mount_from}&{query}".rstrip("&")
+            try:
+                response = await self._destination.send("POST", target, (201, 202), body=b"", also_read=[mount_from])
+            except RegistryError as error:
+                if error.reason is CheckReason.QUOTA_EXCEEDED:
+                    raise
+        response = response or await self._destination.send(
+            "POST", f"blobs/uploads/?{query}".rstrip("?"), (202,), body=b""
+        )
+        await drain(response)
+        if response.status == 201:
+            return None
+        min_chunk = response.headers.get("OCI-Chunk-Min-Length", "")[:12]
+        location = resolve(response, response.headers.get("Location", ""))
+        return _UploadSession(location, int(min_chunk) if min_chunk.isdecimal() else 0)
+
+    async def _send(self, session: _UploadSession, chunk_size: int) -> None:
+        with contextlib.closing(Download(self._source, self._blob, self._on_progress)) as download:
+            if chunk_size == SINGLE:
+                await self._put(session.location, download, self._blob.size)
+            else:
+                size = min(max(chunk_size, session.min_chunk), MAX_CHUNK_SIZE)
+                await self._put(await self._patch(session.location, download, size), download, 0)
+
+    async def _put(self, location: URL, download: Download, size: int) -> None:
+        """Sends what is left of the download, and commits the blob."""
+        chunk = await download.read()
+        source_failure: RegistryError | None = None
+        loop = asyncio.get_running_loop()
+
+        async def stream(chunk: bytes) -> AsyncIterator[bytes]:
+            nonlocal source_failure
+            while chunk and sending:
+                watchdog.reschedule(loop.time() + STALL_TIMEOUT)
+                yield chunk
+                if not sending or watchdog.expired():
+                    return
+                watchdog.reschedule(None)  # The download watches itself.
+                try:
+                    chunk = await download.read()
+                except RegistryError as error:
+                    source_failure = error
+                    raise
+            if sending:
+                watchdog.reschedule(loop.time() + COMMIT_TIMEOUT)
+
+        target = with_parameter(location, "digest", self._blob.digest)
+        headers, sending = _BYTES | {"Content-Length": str(size)}, True
+        try:
+            async with asyncio.timeout(STALL_TIMEOUT) as watchdog:
+                response = await self._destination.send(
+                    "PUT", target, _STORED, headers, stream(chunk) if chunk else b""
+                )
+        except TimeoutError:
+            raise RegistryError(f"PUT {self._destination.name}/blobs: the upload stalled", transient=True) from None
+        except RegistryError as error:
+            raise source_failure or error from None
+        finally:
+            sending = False
+        await drain(response)
+        if download.offset < self._blob.size and not await self._destination.has_blob(self._blob.digest):
+            raise RegistryError(f"{response.request_line}: accepted before it was sent, and not stored", transient=True)
+
+    async def _patch(self, location: URL, download: Download, chunk_size: int) -> URL:
+        sent, waiting = 0, b""
+        while sent < self._blob.size:
+            parts, length = [waiting], len(waiting)
+            while length < chunk_size and (part := await download.read()):
+                parts.append(part)
+                length += len(part)
+            cut = len(parts[-1]) - max(length - chunk_size, 0)
+            parts[-1], waiting = parts[-1][:cut], parts[-1][cut:]
+            chunk = b"".join(parts)
+            parts.clear()
+            headers = _BYTES | {"Content-Range": f"{sent}-{sent + len(chunk) - 1}"}
+            response = await self._destination.send("PATCH", location, (201, 202, 204), headers, chunk)
+            await drain(response)
+            location = resolve(response, response.headers.get("Location") or str(location))
+            sent += len(chunk)
+        return location
+
+    async def _cancel(self, session: _UploadSession) -> None:
+        with contextlib.suppress(RegistryError, TimeoutError):
+            async with asyncio.timeout(5):
+                await drain(await self._destination.send("DELETE", session.location, range(200, 600)))
+
+
+def _next_chunk_size(chunk_size: int, error: RegistryError) -> int | None:
+    """How to try again after the destination failed an upload, or None when that is of no use."""
+    # A proxy that finds a body too large often just closes the connection.
+    cut_off = error.transient and not error.status
+    if chunk_size == SINGLE and (cut_off or error.status in _CALLS_FOR_CHUNKS):
+        return CHUNK_SIZES[0]
+    if chunk_size == CHUNK_SIZES[0] and error.status == 413:
+        return CHUNK_SIZES[1]
+    return chunk_size if error.transient or error.status == 416 else None
+
+
+async def put_small_blob(destination: Repository, content: bytes, digest: str) -> None:
+    if await destination.has_blob(digest):
+        return
+    started = await destination.send("POST", "blobs/uploads/", (202,), body=b"")
+    await drain(started)
+    with destination.blame():
+        target = with_parameter(resolve(started, started.headers.get("Location", "")), "digest", digest)
+    await drain(await destination.send("PUT", target, _STORED, _BYTES, content))

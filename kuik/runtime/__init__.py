@@ -1,0 +1,1 @@
+"""Logging, health and metrics endpoints, clocks and task supervision."""

@@ -1,0 +1,149 @@
+"""Background tasks that have a name and an owner, and the few ways in which they wait for each other."""
+
+import asyncio
+import contextlib
+from collections import Counter as Tally
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
+from typing import Any, Generic, TypeVar
+
+from prometheus_client import Counter
+
+from kuik.runtime.logs import Logger
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+log = Logger("tasks")
+LOOP_ERRORS = Counter("kuik_reconcile_errors", "Failed rounds of a background loop.", ["loop"])
+
+
+def doubling(first: float, attempt: int, limit: float) -> float:
+    """The wait after the given number of failures in a row."""
+    return float(min(first * 2 ** min(attempt - 1, 32), limit))
+
+
+class TaskOwner:
+    """Holds tasks until they end or it is stopped. A task that fails is logged and counted under its name."""
+
+    def __init__(self, **context: str) -> None:
+        self._context = context
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def keep_running(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
+        """For a loop that must outlive a fault of its own."""
+
+        async def restarting() -> None:
+            failures = 0
+            while True:
+                try:
+                    return await loop()
+                except Exception as error:
+                    failures += 1
+                    self._report(name, error)
+                await asyncio.sleep(doubling(1, failures, 60))
+
+        LOOP_ERRORS.labels(name)
+        self.spawn(name, restarting())
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def stop(self) -> None:
+        while self._tasks:
+            self.cancel()
+            await asyncio.wait(self._tasks)
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._report(task.get_name(), error)
+
+    def _report(self, name: str, error: BaseException) -> None:
+        LOOP_ERRORS.labels(name).inc()
+        log.exception("a background task failed", error, loop=name, **self._context)
+
+
+class Flights(Generic[K, T]):
+    """Callers with the same key share one call, which goes on when any of them gives up."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._tasks: dict[K, asyncio.Task[T]] = {}
+
+    def start(self, key: K, call: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
+        if (task := self._tasks.get(key)) is None or task.done():
+            task = self._tasks[key] = asyncio.create_task(call(), name=self._name)
+            task.add_done_callback(lambda ended: self._landed(key, ended))
+        return task
+
+    async def share(self, key: K, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        return await asyncio.shield(self.start(key, call))
+
+    def _landed(self, key: K, task: asyncio.Task[T]) -> None:
+        if self._tasks.get(key) is task:
+            del self._tasks[key]
+        if not task.cancelled():
+            task.exception()  # The callers handle it, and there may be none left.
+
+
+class KeyedLocks(Generic[K]):
+    def __init__(self) -> None:
+        self._locks: dict[K, asyncio.Lock] = {}
+        self._users: Tally[K] = Tally()
+
+    @contextlib.asynccontextmanager
+    async def hold(self, key: K) -> AsyncIterator[None]:
+        self._users[key] += 1
+        try:
+            async with self._locks.setdefault(key, asyncio.Lock()):
+                yield
+        finally:
+            self._users[key] -= 1
+            if not self._users[key]:
+                del self._users[key], self._locks[key]
+
+
+class Signal:
+    """Wakes one loop. A wake-up that comes while the loop is busy is kept."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def wake(self) -> None:
+        self._event.set()
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        """False when the time ran out."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._event.wait()
+        woken = self._event.is_set()
+        self._event.clear()
+        return woken
+
+
+async def run_together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """All results in order. The first failure cancels the rest and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(work) for work in works]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from failures.exceptions[0].__cause__
+    return [task.result() for task in tasks]
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], *, at_once: int) -> None:
+    remaining = iter(items)
+
+    async def worker() -> None:
+        for item in remaining:
+            await work(item)
+
+    await run_together(worker() for _ in range(at_once))

@@ -1,0 +1,75 @@
+"""`kuik webhook`."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kuik.availability.prober import Prober
+from kuik.availability.router import Router
+from kuik.cluster.identity import wait_for_identity
+from kuik.documents.durations import Duration
+from kuik.process import Flags, Process, process_flags, run_process
+from kuik.registry.session import RegistryClient
+from kuik.routing.demotion import KnownFailures
+from kuik.runtime.endpoints import Address, serving
+from kuik.runtime.logs import Logger
+from webhook.admission import Admission
+from webhook.certificate import CertificateFolder
+from webhook.metrics import RoutingCounters
+from webhook.namespaces import NamespaceLabels
+from webhook.server import Server
+
+log = Logger("webhook")
+
+
+@click.command()
+@process_flags
+@click.option("--webhook-port", type=click.IntRange(1, 65_535), default=9443, show_default=True)
+@click.option("--webhook-bind-address", default="", help="[default: all addresses, IPv4 and IPv6]")
+@click.option(
+    "--webhook-cert-path",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="A folder with tls.crt and tls.key, reloaded when they change.",
+)
+@click.option(
+    "--shutdown-delay",
+    type=Duration.parse,
+    default="0s",
+    metavar="DURATION",
+    show_default=True,
+    help="On SIGTERM, stay unready but serving for this long.",
+)
+def command(
+    webhook_port: int, webhook_bind_address: str, webhook_cert_path: Path, shutdown_delay: float, **flags: Any
+) -> None:
+    """Point each container of a new pod at a source that has its image."""
+    address = Address(webhook_bind_address.strip("[]") or None, webhook_port)
+    run_process(Flags(**flags), partial(_serve, address, webhook_cert_path, shutdown_delay))
+
+
+async def _serve(
+    address: Address, folder: Path, shutdown_delay: float, process: Process, client: RegistryClient
+) -> None:
+    certificate, server = CertificateFolder(folder), Server()
+    failures, counters = KnownFailures(), RoutingCounters()
+    process.resources.listeners += [failures.update, counters.update]
+    process.readiness.require("the cluster ID has not been read", lambda: server.admission is not None)
+
+    async def start_routing() -> None:
+        identity = await wait_for_identity(process.api, process.namespace, create=False)
+        await process.synced()
+        router = Router(Prober(client, process.credentials, process.config, identity.id), failures, process.config)
+        namespaces = NamespaceLabels(process.api, process.resources.namespaces)
+        catalog = partial(process.resources.catalog, identity.id)
+        server.admission = Admission(catalog, namespaces, router, process.config, counters)
+        log.info("routing pods", port=address.port)
+
+    async with serving(server.app, address, "--webhook-port", certificate.context):
+        process.start("reload-certificate", certificate.watch())
+        process.start("start-routing", start_routing())
+        await process.stopping.wait()
+        await asyncio.sleep(shutdown_delay)

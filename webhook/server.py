@@ -1,0 +1,60 @@
+"""The HTTP side of the webhook."""
+
+import asyncio
+from functools import lru_cache
+
+from aiohttp import web
+
+from kuik.documents.durations import Duration
+from kuik.routing.patch import Operation
+from kuik.runtime.logs import Logger
+from webhook.admission import Admission
+from webhook.metrics import DURATIONS, Result
+from webhook.review import NotAReview, allow, read_review
+
+PATH = "/mutate--v1-pod"
+MAX_BODY_BYTES = 7 * 1024 * 1024
+DEFAULT_TIMEOUT = 10.0
+MAX_TIMEOUT = 30.0
+
+log = Logger("server")
+
+
+@lru_cache(maxsize=64)
+def time_allowed(timeout_parameter: str) -> float:
+    """The API server rounds the time that it has left up to whole seconds, so nearly a second of it may not exist."""
+    try:
+        timeout = min(Duration.parse(timeout_parameter) or DEFAULT_TIMEOUT, MAX_TIMEOUT)
+    except ValueError:
+        timeout = DEFAULT_TIMEOUT
+    return timeout - min(timeout / 4, 1.1)
+
+
+class Server:
+    def __init__(self) -> None:
+        self.admission: Admission | None = None
+        """Until it is set, pods pass unchanged."""
+        self.app = web.Application(client_max_size=MAX_BODY_BYTES)
+        self.app.add_routes([web.post(PATH, self._mutate)])
+
+    async def _mutate(self, request: web.Request) -> web.Response:
+        now = asyncio.get_running_loop().time
+        started = now()
+        try:
+            review, problem = read_review(await request.read())
+        except (NotAReview, web.HTTPRequestEntityTooLarge, web.RequestPayloadError, ConnectionError) as error:
+            DURATIONS[Result.BAD_REQUEST].observe(now() - started)
+            if isinstance(error, web.HTTPRequestEntityTooLarge):
+                return web.Response(status=413, text="the body is larger than the limit of 7 MiB\n")
+            return web.Response(status=400, text=f"the body is not an AdmissionReview: {error}\n")
+        patch: list[Operation] = []
+        if problem:
+            result = Result.ERROR
+            log.warning("admitted unchanged: the request does not decode", error=problem)
+        elif self.admission is None:
+            result = Result.NOT_READY
+        else:
+            deadline = started + time_allowed(request.query.get("timeout", ""))
+            patch, result = await self.admission.admit(review.request, deadline)
+        DURATIONS[result].observe(now() - started)
+        return web.Response(body=allow(review, patch), content_type="application/json")
