@@ -1,0 +1,64 @@
+"""`kuik reconciler`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import click
+
+from kuik.cluster.identity import wait_for_identity
+from kuik.cluster.inventory import watch_live_pods
+from kuik.cluster.leadership import lead
+from kuik.cluster.lease import Election
+from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
+from kuik.registry.session import RegistryClient
+from kuik.runtime.clock import Clock
+from kuik.runtime.logs import Logger
+from mirror.term import Surroundings, Term
+
+LEASE = "reconciler.kuik.enix.io"
+
+log = Logger("reconciler")
+
+
+@click.command()
+@process_flags
+@leader_elect_flag
+def command(leader_elect: bool, **flags: Any) -> None:
+    """Copy running images to your mirrors, watch their origins, and keep the resources' status."""
+    run_process(Flags(**flags), partial(_serve, leader_elect))
+
+
+async def _serve(leader_elect: bool, process: Process, client: RegistryClient) -> None:
+    pods = watch_live_pods(process.api)
+    election = Election(process.api, process.namespace, LEASE) if leader_elect else None
+    has_identity = False
+    process.watch([pods, *([election.informer] if election else [])])
+    process.readiness.require("the cluster ID has not been read", lambda: has_identity)
+
+    async def reconcile() -> None:
+        nonlocal has_identity
+        identity = await wait_for_identity(process.api, process.namespace, create=True)
+        has_identity = True
+        if identity.is_foreign:
+            log.error("the cluster ID is another cluster's, so mirrors are read-only: see their ReadOnly condition")
+        await process.synced()
+        around = Surroundings(
+            api=process.api,
+            config=process.config,
+            clock=Clock(),
+            identity=identity,
+            client=client,
+            credentials=process.credentials,
+            resources=process.resources,
+            pods=pods,
+            secret_versions=process.secret_versions,
+        )
+
+        async def term(holds_lease: Callable[[], bool]) -> None:
+            await Term(around, holds_lease).run()
+
+        await lead(election, term)
+
+    process.start("reconcile", reconcile())
+    await process.stopping.wait()

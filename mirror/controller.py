@@ -1,0 +1,80 @@
+"""What the reconciler runs for one resource. The subclasses add the loops of each kind."""
+
+from typing import Any
+
+from kuik.mirroring.facts import Table
+from kuik.resources.conditions import READY, Trouble
+from kuik.resources.model import Policy, Resource
+from kuik.resources.status import RoutingStatus
+from kuik.runtime.tasks import TaskOwner
+from mirror.reporting.routing import RoutingReport
+from mirror.reporting.writer import Report, StatusWriter
+from mirror.services import Services
+
+
+class Controller:
+    def __init__(self, services: Services, resource: Resource) -> None:
+        self.services, self.resource = services, resource
+        self.tasks = TaskOwner(resource=resource.key)
+        self.writer = StatusWriter(services, resource, self.report)
+
+    def start(self) -> None:
+        self.services.inventory.listeners[self.resource.key] = [self.counted]
+        self.tasks.keep_running("status", self.publish)
+
+    def update(self, resource: Resource) -> None:
+        """A new version of the same object, valid if the last one was and invalid if not."""
+        old, self.resource = self.resource, resource
+        self.writer.observe(resource)
+        if old.spec_version != resource.spec_version:
+            self.spec_changed()
+            self.writer.changed()
+
+    def halt(self) -> None:
+        """From now on it starts nothing. `stop` then waits for its tasks."""
+        self.services.inventory.listeners.pop(self.resource.key, None)
+        self.tasks.cancel()
+
+    async def stop(self) -> None:
+        await self.tasks.stop()
+        self.halt()
+        self.writer.series.clear()
+
+    async def publish(self) -> None:
+        await self.writer.run()
+
+    def counted(self, table: Table, key: Any, came_or_went: bool) -> None:
+        self.writer.changed()
+
+    def spec_changed(self) -> None:
+        pass
+
+    def surroundings_changed(self) -> None:
+        """The config or a Secret of the cluster resource namespace."""
+        self.writer.changed()
+
+    async def report(self) -> Report:
+        raise NotImplementedError
+
+    def emit(self, reason: str, note: str, *, warning: bool = False) -> None:
+        self.services.events.emit(self.writer.subject, reason, note, warning=warning)
+
+    async def secret_troubles(self, policy: Policy | None) -> list[Trouble]:
+        problems = [
+            await self.services.credentials.problem_with(auth, path.partition("/")[0])
+            for path, auth in (policy.credentials if policy else ())
+        ]
+        return [Trouble(READY, *problem) for problem in problems if problem]
+
+
+class AlternativeController(Controller):
+    def __init__(self, services: Services, resource: Resource) -> None:
+        super().__init__(services, resource)
+        assert isinstance(resource.status, RoutingStatus)
+        self._routing = RoutingReport(services.inventory, resource.key, resource.status)
+
+    async def report(self) -> Report:
+        resource = self.resource
+        not_ready = await self.secret_troubles(resource.policy)
+        status, troubles = self._routing.build(self.services.clock.now().stamp)
+        return Report(status, not_ready + troubles, resource.metadata.generation)

@@ -1,0 +1,148 @@
+"""What the loops of one mirror share: its ledger, its destination, and the record of each outcome."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from kuik.images.reference import Reference
+from kuik.mirroring.ledger import Image, Ledger
+from kuik.registry.copier import Copier
+from kuik.registry.credential import ANONYMOUS
+from kuik.registry.errors import RegistryError, Side
+from kuik.registry.manifests import Manifest, algorithm_of, digest_of
+from kuik.registry.messages import Endpoint
+from kuik.registry.placeholder import placeholder_for
+from kuik.registry.repository import Repository
+from kuik.registry.session import Session
+from kuik.resources.model import Mirror
+from kuik.resources.status import FailedCopy, MirrorStatus, Status
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import KeyedLocks
+from mirror.controller import Controller
+from mirror.reporting import metrics
+
+log = Logger("mirror")
+
+
+class Mirrors:
+    """All mirrors of the cluster. Several may share a path, and so tags."""
+
+    def __init__(self) -> None:
+        self.states: dict[str, MirrorState] = {}
+        self.unusable: dict[str, MirrorStatus] = {}
+        """The status of those whose spec is invalid. What they want is unknown."""
+        self.locks: KeyedLocks[str] = KeyedLocks()
+        """By repository: held for every write and every deletion."""
+
+
+class MirrorState:
+    def __init__(self, controller: Controller, mirror: Mirror, mirrors: Mirrors) -> None:
+        self.controller, self.services, self.mirrors = controller, controller.services, mirrors
+        self.ledger = Ledger(mirror, self.services.identity.id)
+        self.copier = Copier()
+        self.placeholder = placeholder_for(self.services.identity.id)
+        self.writing: set[Image] = set()
+        self.on_tag_deleted: Callable[[Image], None] = lambda _: None
+        self.on_write_ended: Callable[[], None] = lambda: None
+        self.on_presence: Callable[[Image], None] = lambda _: None
+        self.on_dropped: Callable[[Image], None] = lambda _: None
+
+    @property
+    def mirror(self) -> Mirror:
+        return self.ledger.mirror
+
+    @property
+    def may_copy(self) -> bool:
+        return not self.services.identity.is_foreign and not self.mirror.deleting
+
+    def wants(self, image: Image) -> bool:
+        return self.ledger.holds(image) and self.ledger.is_wanted(image, self.services.clock.monotonic())
+
+    async def destination(self, stored: Reference) -> Repository:
+        async def fence() -> None:
+            if not self.services.holds_lease():
+                raise RegistryError("not sent, since the Lease is in doubt")
+
+        found = self.services.credentials.for_reconciler(stored, self.mirror.manage_auth)
+        credentials = [*[credential async for credential in found], ANONYMOUS]
+        endpoint = Endpoint(stored.host, self.mirror.spec.destination.insecure)
+        return Repository(Session(self.services.client, endpoint, credentials, fence), stored.path, Side.DESTINATION)
+
+    async def stored_manifest(self, destination: Repository, image: Image) -> Manifest | None:
+        """What the image's tag points at, if that is a whole image and the right one."""
+        manifest = await self.copier.find_whole(destination, image.name.stored.tag)
+        if manifest is None or manifest.digest == self.placeholder.digest:
+            return None
+        pinned = image.origin.digest
+        return manifest if not pinned or digest_of(manifest.body, algorithm_of(pinned)) == pinned else None
+
+    @contextlib.contextmanager
+    def writes(self, image: Image) -> Iterator[None]:
+        self.writing.add(image)
+        try:
+            yield
+        finally:
+            self.writing.discard(image)
+            self.on_write_ended()
+
+    async def record_repository(self, image: Image) -> None:
+        """No record, no push: cleanup finds only what the status names. Raises RegistryError or ApiError."""
+        repository = image.name.stored.repository
+
+        def is_recorded(status: Status) -> bool:
+            return isinstance(status, MirrorStatus) and repository in status.repositories
+
+        if not image.name.is_pullable:
+            problem = "the copy's name would pass 255 characters: use a shorter destination.path, or exclude the image"
+        elif not self.ledger.record(repository):
+            problem = "the status has no room to record one more repository: split the mirror, with selectors"
+        else:
+            return await self.controller.writer.write(unless=is_recorded)
+        raise RegistryError(problem, status=413).on(Side.DESTINATION)
+
+    def changed(self, image: Image) -> None:
+        self.ledger.recount(image)
+        self.controller.writer.changed()
+
+    def drop(self, image: Image) -> None:
+        if self.ledger.holds(image):
+            self.ledger.drop(image)
+            self.on_dropped(image)
+            self.controller.writer.changed()
+
+    def found(self, image: Image, digest: str) -> None:
+        """The destination has it whole."""
+        if image.drift and digest != image.drift.copied_digest:
+            image.drift = None
+        failure = image.failure if image.drift else None
+        if (image.present, image.digest, image.failure) != (True, digest, failure):
+            image.present, image.digest, image.failure = True, digest, failure
+            self.changed(image)
+            self.on_presence(image)
+
+    def copied(self, image: Image, digest: str, reason: str, source: str) -> None:
+        image.revision += 1
+        image.drift = None
+        self.found(image, digest)
+        self.changed(image)
+        self.controller.writer.series.count(metrics.COPIES, reason)
+        event = {"Initial": "ImageCopied", "Recopy": "ImageRecopied", "Resync": "ImageResynced"}[reason]
+        lost = ", which had gone missing" if reason == "Recopy" else ""
+        self.controller.emit(event, f"Copied {source} to {image.name.stored}{lost}", warning=bool(lost))
+        log.info("copied an image", reason=reason, source=source, digest=digest, **self.log_fields(image))
+
+    def failed(self, image: Image, reason: str, message: str, host: str) -> None:
+        known, now = image.failure, self.services.clock.now().stamp
+        since = (known and known.since) or now
+        image.failure = FailedCopy(ref=str(image.origin), reason=reason, message=message, since=since, last_attempt=now)
+        image.failed_host = host
+        self.changed(image)
+        if known and known.reason == reason:
+            return
+        log.warning("could not copy an image", reason=reason, error=message, **self.log_fields(image))
+        self.controller.emit("ImageCopyFailed", f"{image.origin}: {reason}: {message}", warning=True)
+        if reason == "SourceNotFound" and not image.present:
+            note = f"{image.origin} is neither at the destination nor at any source: push it again, or stop using it"
+            self.controller.emit("ImageUnrecoverable", note, warning=True)
+
+    def log_fields(self, image: Image) -> dict[str, str]:
+        return {"image": str(image.origin), "registry": image.origin.host, "resource": self.mirror.key}

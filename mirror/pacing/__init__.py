@@ -1,0 +1,1 @@
+"""Rations the background reads of each source registry."""

@@ -1,0 +1,141 @@
+"""The reconciler's series. Those about a resource are drawn from its whole status, before any list is cut."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Mapping
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from kuik.documents.durations import Duration
+from kuik.documents.timestamps import parse_time
+from kuik.resources.capacity import LIST_CAPACITY, trouble_lists
+from kuik.resources.conditions import READY
+from kuik.resources.status import Checks, ImageCounts, MirrorStatus, MonitorStatus, RoutingStatus, Status
+from kuik.routing.usage import State
+
+Gauges = dict[Gauge, dict[tuple[str, ...], float]]
+_RESOURCE = ("kind", "name")
+
+
+def _gauge(name: str, description: str, *labels: str) -> Gauge:
+    return Gauge(f"kuik_{name}", description, (*_RESOURCE, *labels))
+
+
+REGISTRY_INTERVAL = Gauge("kuik_registry_interval_seconds", "The pace in effect.", ["registry", "operation"])
+REQUEST_INTERVAL = Gauge("kuik_registry_request_interval_seconds", "The least time between requests.", ["registry"])
+
+COPIES = Counter("kuik_mirror_copies", "Images copied.", (*_RESOURCE, "reason"))
+TAGS_DELETED = Counter("kuik_mirror_tags_deleted", "Tags deleted.", (*_RESOURCE, "reason"))
+LIST_DROPPED = Counter("kuik_status_list_dropped", "Entries left out of a status list.", (*_RESOURCE, "list"))
+COPY_DURATION = Histogram(
+    "kuik_mirror_copy_duration_seconds",
+    "Time taken by a copy.",
+    _RESOURCE,
+    buckets=(1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600),
+)
+
+_CONDITION = _gauge("resource_condition", "1 while a condition of trouble holds.", "type")
+_NOT_READY = _gauge("resource_not_ready", "1 while a resource is not ready.", "reason")
+_LIST_ENTRIES = _gauge("status_list_entries", "Entries in a status list.", "list")
+_LIST_CAPACITY = _gauge("status_list_capacity", "Entries that a status list can hold.", "list")
+_CONTAINERS = _gauge("routing_containers", "Containers by what routing did.", "state")
+_PODS_TRACKED = _gauge("routing_pods_tracked", "Live pods that the resource applies to.")
+_PODS_REWRITTEN = _gauge("routing_pods_rewritten", "Live pods that the resource rewrote.")
+_FALLBACK = _gauge("fallback_active_pods", "Pods rerouted because their origin failed.", "image", "registry")
+_EXHAUSTED = _gauge("alternatives_exhausted_pods", "Pods with no available candidate.", "image", "registry")
+_CONCEDED = _gauge("rewrite_conceded_pods", "Pods whose rewrite another webhook replaced.", "image", "registry")
+_STALE = _gauge("rewrite_stale_pods", "Pods whose rewrite was changed after admission.", "image", "registry")
+_TRACKED = _gauge("images_tracked", "Images by use.", "reference", "state")
+_CHECKED = _gauge("images_checked", "Images by availability.", "reference", "state")
+_ORPHANS = _gauge("mirror_tags_orphan", "Tags that wait for deletion without an origin.")
+_SELF_CHECKED = _gauge("mirror_self_checked_timestamp_seconds", "The end of the last whole pass.")
+_COPY_FAILED = _gauge("image_copy_failed", "1 while an image cannot be copied.", "image", "registry", "reason")
+_DRIFTED = _gauge("image_drifted", "1 while a copy's tag differs from upstream.", "image", "registry")
+_ORIGIN_DOWN = _gauge("image_origin_unavailable", "1 while an origin fails.", "image", "registry", "reason")
+_ALTERNATIVE_DOWN = _gauge(
+    "image_alternative_unavailable",
+    "1 while an alternative fails.",
+    "image",
+    "registry",
+    "derived_from",
+    "via",
+    "reason",
+)
+_CYCLE_DURATION = _gauge("check_cycle_duration_seconds", "The last whole lap of a ring.", "registry")
+_CYCLE_STARTED = _gauge("check_cycle_started_timestamp_seconds", "The start of a ring's present lap.", "registry")
+_RING_IMAGES = _gauge("check_ring_images", "Images in a ring.", "registry")
+
+
+def gauges_of(whole: Status, stored: Status, failed_hosts: Mapping[str, str]) -> Gauges:
+    """`failed_hosts` names the side that failed, for each failed copy."""
+    gauges: Gauges = defaultdict(dict)
+    for condition in stored.conditions:
+        if condition.type != READY:
+            gauges[_CONDITION][(condition.type,)] = 1
+        elif condition.status != "True":
+            gauges[_NOT_READY][(condition.reason,)] = 1
+    for name, entries in trouble_lists(stored).items():
+        gauges[_LIST_ENTRIES][(name,)], gauges[_LIST_CAPACITY][(name,)] = len(entries), LIST_CAPACITY
+    if isinstance(whole, RoutingStatus):
+        _add_routing(gauges, whole)
+    if isinstance(whole, MirrorStatus):
+        _add_mirror(gauges, whole, failed_hosts)
+    if isinstance(whole, MonitorStatus):
+        _add_monitor(gauges, whole)
+    return gauges
+
+
+def _with_host(image: str) -> tuple[str, str]:
+    return image, image.partition("/")[0]
+
+
+def _add_routing(gauges: Gauges, status: RoutingStatus) -> None:
+    if status.pods and status.containers:
+        gauges[_PODS_TRACKED][()], gauges[_PODS_REWRITTEN][()] = status.pods.tracked, status.pods.rewritten
+        gauges[_CONTAINERS] = {(state.value,): getattr(status.containers, state.name.lower()) for state in State}
+    for gauge, entries in (
+        (_FALLBACK, status.active_fallbacks),
+        (_EXHAUSTED, status.no_alternatives),
+        (_CONCEDED, status.conceded_rewrites),
+        (_STALE, status.stale_rewrites),
+    ):
+        for entry in entries:
+            labels = _with_host(entry.image)
+            gauges[gauge][labels] = gauges[gauge].get(labels, 0) + entry.pods
+
+
+def _add_mirror(gauges: Gauges, status: MirrorStatus, failed_hosts: Mapping[str, str]) -> None:
+    if status.images and status.images.copy:
+        _add_counts(gauges, "copy", status.images.copy)
+        gauges[_ORPHANS][()] = status.images.copy.orphan_tags
+    if (moment := parse_time(status.self_checked)) is not None:
+        gauges[_SELF_CHECKED][()] = moment
+    gauges[_COPY_FAILED] = {(each.ref, failed_hosts[each.ref], each.reason): 1 for each in status.failed_image_copies}
+    gauges[_DRIFTED] = {_with_host(each.ref): 1 for each in status.drifted_images}
+    _add_rings(gauges, status.checks)
+
+
+def _add_monitor(gauges: Gauges, status: MonitorStatus) -> None:
+    for reference in ("origin", "alternatives"):
+        if counts := getattr(status.images, reference, None):
+            _add_counts(gauges, reference, counts)
+    gauges[_ORIGIN_DOWN] = {(*_with_host(each.ref), each.reason): 1 for each in status.unavailable_images}
+    gauges[_ALTERNATIVE_DOWN] = {
+        (*_with_host(each.ref), each.derived_from, each.via, each.reason): 1 for each in status.unavailable_alternatives
+    }
+    _add_rings(gauges, status.checks)
+
+
+def _add_counts(gauges: Gauges, reference: str, counts: ImageCounts) -> None:
+    for gauge, states in ((_TRACKED, ("running", "standby", "retained")), (_CHECKED, ("available", "unavailable"))):
+        for state in states:
+            gauges[gauge][reference, state] = getattr(counts, state)
+
+
+def _add_rings(gauges: Gauges, checks: Checks | None) -> None:
+    for ring in checks.registries if checks else ():
+        gauges[_RING_IMAGES][(ring.registry,)] = ring.images
+        if (started := parse_time(ring.cycle_started)) is not None:
+            gauges[_CYCLE_STARTED][(ring.registry,)] = started
+        with contextlib.suppress(ValueError):
+            gauges[_CYCLE_DURATION][(ring.registry,)] = Duration.parse(ring.cycle_duration)

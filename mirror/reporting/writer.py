@@ -1,0 +1,118 @@
+"""Publishes one resource's status, metrics and readiness events. A status is written only when it changed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kuik.cluster.api import JSON_PATCH, ApiError
+from kuik.cluster.events import Subject
+from kuik.cluster.informer import is_older
+from kuik.resources.capacity import capacity_trouble, fit_status, trouble_lists
+from kuik.resources.conditions import READY, Trouble, derive_conditions
+from kuik.resources.kinds import API_VERSION
+from kuik.resources.model import Resource, read_resource
+from kuik.resources.status import Condition, Status
+from kuik.runtime.logs import Logger
+from kuik.runtime.metrics import OwnedSeries
+from kuik.runtime.tasks import LOOP_ERRORS, Signal, doubling
+from mirror.reporting import metrics
+from mirror.services import Services
+
+GATHER_SECONDS = 1.0
+
+log = Logger("status")
+
+
+class Report(NamedTuple):
+    status: Status
+    """Whole, and without conditions."""
+    troubles: list[Trouble]
+    generation: int
+    failed_hosts: Mapping[str, str] = {}
+
+
+class StatusWriter:
+    def __init__(self, services: Services, resource: Resource, report: Callable[[], Awaitable[Report]]) -> None:
+        self.stored = resource
+        """The newest version seen, from the watch or from a write."""
+        self.series = OwnedSeries(resource.kind.name, resource.metadata.name)
+        self.subject = Subject(API_VERSION, resource.kind.name, resource.metadata.name, resource.metadata.uid)
+        self._services, self._report = services, report
+        self._changes, self._writing = Signal(), asyncio.Lock()
+        self._published = resource.status
+
+    def changed(self) -> None:
+        self._changes.wake()
+
+    def observe(self, resource: Resource) -> None:
+        if is_older(self.stored.metadata.resource_version, resource.metadata.resource_version):
+            self.stored = resource
+            self.changed()
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            await asyncio.sleep(doubling(GATHER_SECONDS, failures + 1, 30))
+            await self._changes.wait(0)
+            try:
+                await self.write()
+            except ApiError as error:
+                failures += 1
+                if error.status != 404:
+                    LOOP_ERRORS.labels("status").inc()
+                    log.warning("could not write a status", resource=self.stored.key, error=str(error))
+            else:
+                failures = 0
+                await self._changes.wait()
+
+    async def write(self, unless: Callable[[Status], bool] = lambda _: False) -> None:
+        """`unless` looks at the stored status once no other write is under way."""
+        async with self._writing:
+            if unless(self.stored.status):
+                return
+            report = await self._report()
+            status, before = fit_status(report.status), self._published
+            troubles = report.troubles + capacity_trouble(status)
+            now = self._services.clock.now().stamp
+            status = replace(status, conditions=derive_conditions(troubles, before.conditions, report.generation, now))
+            self._published = status
+            self._export(report, status, before)
+            self._announce(_ready(before), _ready(status))
+            if status != self.stored.status:
+                await self._store(status)
+
+    async def _store(self, status: Status) -> None:
+        resource = self.stored
+        # The test keeps this status off a new resource of the same name.
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": resource.metadata.uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        body = await self._services.write("PATCH", f"{resource.api_path}/status", patch, JSON_PATCH)
+        written = read_resource(resource.kind, body)
+        if not is_older(written.metadata.resource_version, self.stored.metadata.resource_version):
+            self.stored = written
+
+    def _export(self, report: Report, status: Status, before: Status) -> None:
+        self.series.publish(metrics.gauges_of(report.status, status, report.failed_hosts))
+        for name in {*trouble_lists(status), *status.truncated}:
+            dropped = status.truncated.get(name, 0) - before.truncated.get(name, 0)
+            self.series.count(metrics.LIST_DROPPED, name, amount=max(dropped, 0))
+
+    def _announce(self, before: Condition | None, after: Condition | None) -> None:
+        if after is None or (before.reason if before else "IsReady") == after.reason:
+            return
+        if after.status == "True":
+            log.info("a resource is ready again", resource=self.stored.key)
+            self._services.events.emit(self.subject, "ResourceReady", "The resource is ready again")
+        else:
+            log.error("a resource is not ready", resource=self.stored.key, reason=after.reason, error=after.message)
+            self._services.events.emit(
+                self.subject, "ResourceNotReady", f"{after.reason}: {after.message}", warning=True
+            )
+
+
+def _ready(status: Status) -> Condition | None:
+    return next((condition for condition in status.conditions if condition.type == READY), None)

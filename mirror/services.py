@@ -1,0 +1,46 @@
+"""What the loops of one leader share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kuik.cluster.api import Api, ApiError
+from kuik.cluster.events import EventRecorder
+from kuik.cluster.inventory import Inventory
+from kuik.config.live import LiveConfig
+from kuik.credentials.order import CredentialOrder
+from kuik.images.reference import Reference
+from kuik.mirroring.cluster_id import ClusterIdentity
+from kuik.mirroring.facts import ImageUse
+from kuik.registry.session import RegistryClient
+from kuik.routing.candidates import sources_for
+from kuik.runtime.clock import Clock
+from mirror.knowledge import Knowledge
+from mirror.pacing.checks import Checker
+from mirror.pacing.spacing import RequestSpacing
+from mirror.pacing.windows import Pacer
+
+
+@dataclass(frozen=True)
+class Services:
+    api: Api
+    config: LiveConfig
+    clock: Clock
+    identity: ClusterIdentity
+    holds_lease: Callable[[], bool]
+    client: RegistryClient
+    credentials: CredentialOrder
+    events: EventRecorder
+    inventory: Inventory
+    knowledge: Knowledge
+    pacer: Pacer
+    spacing: RequestSpacing
+    checker: Checker
+
+    async def write(self, method: str, path: str, body: object, content_type: str) -> bytes:
+        if not self.holds_lease():
+            raise ApiError(0, f"{method} {path}: not sent, since the Lease is in doubt")
+        return await self.api.request(method, path, body, content_type=content_type)
+
+    def use_without_pod(self, origin: Reference) -> ImageUse:
+        """For a retained image after a restart, when its pods' labels and Secrets are no longer known."""
+        return ImageUse(sources_for(self.inventory.catalog.unlabelled, origin))
