@@ -1,0 +1,82 @@
+"""`kuik copy`."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+import click
+import rich.progress
+import uvloop
+
+from kuik.availability.by_hand import copy_by_hand
+from kuik.commands.output import BadInput, Failure, progress_bar
+from kuik.config.live import LiveConfig
+from kuik.config.loading import load_config
+from kuik.config.schema import Config
+from kuik.credentials.docker_config import DockerConfigError
+from kuik.credentials.user import UserAccess
+from kuik.documents.nodes import DocumentError
+from kuik.images.hosts import normalise_host
+from kuik.images.reference import Reference, parse_reference
+from kuik.process import cluster_flags
+from kuik.registry.connecting import registry_client
+from kuik.registry.copier import Progress
+from kuik.registry.errors import RegistryError
+from kuik.registry.manifests import Descriptor
+
+
+class _Bar(Progress):
+    def __init__(self, bar: rich.progress.Progress) -> None:
+        self._bar, self._task = bar, bar.add_task("copy", total=None)
+        self._offsets: dict[str, int] = {}
+
+    def planned(self, blobs: list[Descriptor]) -> None:
+        self._bar.update(self._task, total=sum(blob.size for blob in blobs))
+
+    def reached(self, blob: Descriptor, offset: int) -> None:
+        self._bar.advance(self._task, offset - self._offsets.get(blob.digest, 0))
+        self._offsets[blob.digest] = offset
+
+
+@click.command()
+@click.argument("source", type=parse_reference)
+@click.argument("destination", type=parse_reference)
+@click.option("--config", type=click.Path(path_type=Path), help="A global config file, for `tls` and `fallbackAuth`.")
+@click.option("--insecure", type=normalise_host, multiple=True, metavar="HOST", help="Reach this host over plain HTTP.")
+@cluster_flags
+def command(
+    source: Reference,
+    destination: Reference,
+    config: Path | None,
+    insecure: tuple[str, ...],
+    cluster_resource_namespace: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Copy an image with all its platforms, keeping its digest.
+
+    Credentials come from your Docker config. The cluster is asked only for a Secret that --config names.
+
+    \b
+    Example:
+      kuik copy quay.io/team/app:1.0 harbor.corp.example/backup/app:1.0
+    """
+    logging.basicConfig(format="Warning: %(message)s")
+    logging.getLogger("kuik.tls").disabled = True  # The copy's own error names the Secret.
+
+    async def run(live: LiveConfig, progress: Progress) -> str:
+        async with contextlib.AsyncExitStack() as stack:
+            access = UserAccess(stack, live, cluster_resource_namespace, kubeconfig, context)
+            client = await stack.enter_async_context(registry_client(live, access.read_bundle))
+            return await copy_by_hand(client, access, source, destination, set(insecure), progress)
+
+    columns = (rich.progress.BarColumn(), rich.progress.DownloadColumn(), rich.progress.TransferSpeedColumn())
+    try:
+        live = LiveConfig(load_config(config) if config else Config())
+        with progress_bar(columns) as bar:
+            digest = uvloop.run(run(live, _Bar(bar)))
+    except (DocumentError, DockerConfigError) as error:
+        raise BadInput(error) from error
+    except RegistryError as error:
+        raise Failure(error) from error
+    click.echo(Reference(destination.host, destination.path, destination.tag, digest))

@@ -1,0 +1,1 @@
+"""etcd, kube-apiserver and registries on loopback, for the demo and the tests."""

@@ -1,0 +1,65 @@
+"""kuik's real processes, started with the flags that a user would give."""
+
+import base64
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from kuik.routing.records import REWRITES
+from kuik.sandbox.control_plane import ControlPlane
+from kuik.sandbox.processes import LOOPBACK, Sandbox, fetch, free_port, wait_until
+
+WEBHOOK_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+
+
+class KuikProcess:
+    def __init__(
+        self, sandbox: Sandbox, command: str, kubeconfig: Path, *flags: object, environment: Mapping[str, str] = {}
+    ) -> None:
+        health, metrics = f"{LOOPBACK}:{free_port()}", f"{LOOPBACK}:{free_port()}"
+        self.health_url, self.metrics_url = f"http://{health}", f"http://{metrics}/metrics"
+        self.child = sandbox.start(
+            command,
+            sys.executable,
+            *("-m", "kuik", command, f"--kubeconfig={kubeconfig}"),
+            *(f"--health-probe-bind-address={health}", f"--metrics-bind-address={metrics}"),
+            *flags,
+            environment=environment,
+        )
+
+    def wait_until_ready(self) -> Self:
+        self.child.wait_until("is ready", lambda: fetch(f"{self.health_url}/readyz"))
+        return self
+
+
+def webhook_flags(certificates: Path, port: int) -> list[str]:
+    return [f"--webhook-cert-path={certificates}", f"--webhook-bind-address={LOOPBACK}", f"--webhook-port={port}"]
+
+
+def pod_manifest(name: str, image: str) -> dict[str, Any]:
+    return {"metadata": {"name": name}, "spec": {"containers": [{"name": "app", "image": image}]}}
+
+
+def register_webhook(control_plane: ControlPlane, port: int) -> None:
+    """Returns once the API server calls it."""
+    webhook = {
+        "name": "pods.kuik.enix.io",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Ignore",
+        "reinvocationPolicy": "IfNeeded",
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        "clientConfig": {
+            "url": f"https://{LOOPBACK}:{port}/mutate--v1-pod",
+            "caBundle": base64.b64encode(control_plane.ca.certificate.encode()).decode(),
+        },
+    }
+    control_plane.request("POST", WEBHOOK_CONFIGURATIONS, {"metadata": {"name": "kuik"}, "webhooks": [webhook]})
+    # The webhook removes a record that does not decode, and asks no registry about an image that does not parse.
+    canary = pod_manifest("canary", "-")
+    canary["metadata"]["annotations"] = {REWRITES: "-"}
+    path = "/api/v1/namespaces/default/pods?dryRun=All"
+    wait_until(
+        "the webhook is in effect", lambda: "annotations" not in control_plane.request("POST", path, canary)["metadata"]
+    )
