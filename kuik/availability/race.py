@@ -7,6 +7,8 @@ from typing import Any
 from kuik.availability.probe import Verdict
 
 HEDGE_DELAY = 0.25
+# A timer can fire a hair early, and the loop would spin for the rest.
+_TIMER_SLACK = 0.002
 
 Verdicts = Sequence[Verdict | None]
 
@@ -37,9 +39,9 @@ async def race(count: int, probe: Callable[[int], Coroutine[Any, Any, Verdict]],
     running: dict[asyncio.Task[Verdict], int] = {}
     started, hedge_at = 0, loop.time()
     try:
-        while not is_decided(verdicts) and loop.time() < deadline:
+        while not is_decided(verdicts) and (now := loop.time() + _TIMER_SLACK) < deadline:
             wants_more = started < count and not any(map(wins_outright, verdicts))
-            if wants_more and (loop.time() >= hedge_at or verdicts[started - 1] is not None):
+            if wants_more and (now >= hedge_at or verdicts[started - 1] is not None):
                 running[asyncio.create_task(probe(started))] = started
                 started, hedge_at = started + 1, loop.time() + HEDGE_DELAY
                 continue

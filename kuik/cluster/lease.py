@@ -71,7 +71,7 @@ class Election:
             if wait <= 0 and await self._write():
                 log.info("became the leader", lease=self._name, identity=self.identity)
                 return
-            await self._changes.wait(wait if wait > 0 else RETRY_PERIOD)
+            await self._changes.wait(wait + 0.01 if wait > 0 else RETRY_PERIOD)
 
     async def hold(self) -> None:
         """Renews, and returns when the Lease is lost or in doubt."""

@@ -81,6 +81,8 @@ class Story:
     def _create_first_pod(self) -> None:
         self._say.step("Publish an image with oras, and create a pod that uses it")
         self._image = f"{self._origin.host}/team/app:1.0"
+        # oras would go on trying a dead registry for minutes.
+        self._origin.child.wait_until("listens", lambda: is_listening(self._origin.port))
         publish_sample(self._sandbox, self._image)
         self._digest = self._sandbox.run("crane", "digest", self._image)
         _expect("the first pod keeps its image", self._create_pod("first"), self._image)

@@ -1,0 +1,88 @@
+import logging
+
+import pytest
+
+from kuik.sandbox.processes import Sandbox
+from tests.support.front import Front
+from tests.support.lab import Lab, logs
+from tests.support.programs import program
+from tests.support.registries import Crane, Distribution, TokenServer
+from tests.support.simulation import Simulation
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared_lab" in item.fixturenames:
+            item.add_marker(pytest.mark.cluster)
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox(program("crane").parent) as box:
+        yield box
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox():
+    with Sandbox(program("crane").parent) as box:
+        yield box
+
+
+@pytest.fixture(scope="session")
+def shared_lab(shared_sandbox):
+    return Lab(shared_sandbox)
+
+
+@pytest.fixture
+def lab(shared_lab):
+    """No process may crash, or log anything but JSON or any password of the tests."""
+    yield shared_lab
+    processes = list(shared_lab.processes)
+    shared_lab.reset()
+    for process in processes:
+        print(process.child.log.read_text()[-6000:])
+        assert [line for line in logs(process) if "traceback" in line] == []
+        assert "s3cret" not in process.child.log.read_text()
+
+
+@pytest.fixture
+def crane(sandbox):
+    return Crane(sandbox)
+
+
+@pytest.fixture
+def distribution(sandbox):
+    return Distribution(sandbox)
+
+
+@pytest.fixture
+def tokens():
+    server = TokenServer()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+async def front():
+    """Starts fronts, and closes them afterwards."""
+    started = []
+
+    async def start(registry=None, tls=None):
+        started.append(await Front(registry and registry.url, tls).start())
+        return started[-1]
+
+    yield start
+    for each in started:
+        await each.close()
+
+
+@pytest.fixture
+async def sim(caplog):
+    """For tests marked `looptime`. No background task may fail."""
+    caplog.set_level(logging.DEBUG, "kuik")
+    simulation = Simulation()
+    yield simulation
+    await simulation.close()
+    records = caplog.get_records("call")
+    assert [record.exc_info[1] for record in records if record.exc_info] == []
+    assert "s3cret" not in repr([vars(record) for record in records])

@@ -1,0 +1,123 @@
+import asyncio
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from aiohttp import web
+from click.testing import CliRunner
+
+from kuik.cli import main
+from kuik.runtime.pki import make_ca
+from tests.support import images
+from tests.support.front import answer
+from tests.support.objects import b64, pull_secret, secret
+from tests.support.registries import PASSWORD, USER, Distribution
+
+
+@pytest.fixture
+def copy(sandbox, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(sandbox.folder))
+    monkeypatch.setenv("PATH", f"{sandbox.folder}{os.pathsep}{os.environ['PATH']}")
+    return lambda *arguments: CliRunner().invoke(main, ["copy", *map(str, arguments)])
+
+
+@pytest.mark.parametrize("place", ["auths", "credsStore", "credHelpers"])
+def test_copies_with_the_users_docker_credentials(copy, sandbox, crane, place):
+    source = Distribution(sandbox, htpasswd=True)
+    built = source.remote.push("app:1", images.multi_arch())
+    login = json.dumps({"Username": USER, "Secret": PASSWORD})
+    helper = (
+        f"#!/bin/sh\n[ \"$(cat)\" = {source.host} ] && echo '{login}' && exit\necho credentials not found; exit 1\n"
+    )
+    sandbox.write("docker-credential-test", helper).chmod(0o755)
+    setting = {
+        "auths": {source.host: {"auth": b64(f"{USER}:{PASSWORD}")}},
+        "credsStore": "test",
+        "credHelpers": {source.host: "test"},
+    }
+    refused = copy(f"{source.host}/app:1", f"{crane.host}/copy:1")
+    assert (refused.exit_code, "source: GET" in refused.stderr, "401" in refused.stderr) == (1, True, True)
+    sandbox.write("config.json", json.dumps({place: setting[place]}))
+    result = copy(f"{source.host}/app:1", f"{crane.host}/copy:1")
+    assert (result.exit_code, result.stdout) == (0, f"{crane.host}/copy:1@{built.digest}\n")
+    sandbox.write("config.json", "{}")
+    assert "PASS" in sandbox.run("crane", "validate", "--remote", f"{crane.host}/copy:1")
+
+
+@pytest.mark.parametrize(
+    ("source", "docker_config", "message"),
+    [
+        ("https://127.0.0.1:1/a", "", "has a scheme"),
+        ("127.0.0.1:1/a", "{", "config.json cannot be used"),
+        ("127.0.0.1:1/a", '{"credsStore": "absent"}', "cannot run docker-credential-absent"),
+        ("127.0.0.1:1/a", '{"credsStore": "../x"}', "not the name of a credential helper"),
+    ],
+)
+def test_bad_input_is_one_message(copy, sandbox, source, docker_config, message):
+    sandbox.write("config.json", docker_config)
+    result = copy(source, "127.0.0.1:1/b")
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_takes_the_ca_and_the_fallback_credential_from_the_cluster(copy, lab, sandbox, crane):
+    ca = make_ca("corp")
+    source = Distribution(sandbox, htpasswd=True, ca=ca)
+    built = source.remote.push("app:1", images.image())
+    settings = {
+        "tls": {source.host: {"caSecretRef": {"name": "ca"}}},
+        "fallbackAuth": [{"repositoryGroup": source.host, "secretRef": {"name": "login"}}],
+    }
+    arguments = (
+        f"{source.host}/app:1",
+        f"{crane.host}/copy:1",
+        "--config",
+        sandbox.write("kuik.yaml", json.dumps(settings)),
+        "--kubeconfig",
+        lab.kubeconfig,
+    )
+    lab.create(pull_secret("login", {source.host: PASSWORD}))
+    assert "Secret kuik-system/ca does not exist" in copy(*arguments).stderr
+    lab.create(secret("ca", {"ca.crt": ca.certificate}))
+    assert (copy(*arguments).exit_code, crane.remote.digest("copy", "1")) == (0, built.digest)
+
+
+async def test_a_2_gib_layer_is_streamed_without_disk_or_the_kubernetes_client(front, sandbox):
+    """The limit on file size fails any write to disk."""
+    block, count = bytes(2**20), 2048
+    received, zeros = 0, hashlib.sha256()
+    for _ in range(count):
+        zeros.update(block)
+    layer = {"digest": f"sha256:{zeros.hexdigest()}", "size": count * len(block)}
+
+    async def serve(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        for _ in range(count):
+            await response.write(block)
+        return response
+
+    async def swallow(request):
+        nonlocal received
+        async for chunk in request.content.iter_any():
+            received += len(chunk)
+        return web.Response(status=201)
+
+    source, destination = await front(), await front()
+    source.on("GET", "manifests", answer(200, json.dumps({"layers": [layer]})))
+    source.on("GET", "blobs", serve)
+    destination.on("POST", "", answer(202, Location="/upload"))
+    destination.on("PUT", "/upload", swallow)
+    destination.on("PUT", "manifests", answer(201))
+    script = (
+        "import resource, sys; from kuik.cli import main; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0));"
+        "main(sys.argv[1:], standalone_mode=False); print('kubernetes_asyncio' in sys.modules);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    command = [sys.executable, "-B", "-c", script, "copy", f"{source.host}/a:1", f"{destination.host}/a:1"]
+    output = await asyncio.to_thread(subprocess.check_output, command, env=sandbox.environment, text=True)
+    _, imported, peak_kib = output.split()
+    assert (received, imported) == (layer["size"], "False")
+    assert int(peak_kib) * 1024 < 100_000_000

@@ -1,0 +1,124 @@
+"""The API server and kuik's own types must give the same verdicts."""
+
+import pytest
+import yaml
+
+from kuik.cluster.api import ApiError
+from kuik.resources.crds import render_definitions
+from kuik.resources.kinds import KINDS
+from tests.support.lab import path_of
+from tests.support.objects import DIGEST, alternative, auth, mirror, monitor, read, resource
+
+GOOD = [
+    monitor(),
+    monitor(
+        unusedImageRetention="1h30m",
+        podSelector={},
+        namespaceSelector={"matchExpressions": [{"key": "a", "operator": "Exists"}]},
+    ),
+    monitor(unusedImageRetention="0"),
+    mirror(path="Harbor.corp.example:443/a/b__c/"),
+    mirror(path="localhost"),
+    mirror(path="[::1]:5000/m", rewritePolicy="None", excludeImages=["**:latest"]),
+    mirror(
+        destination={
+            "manage": auth("w"),
+            "pull": {"auth": {"provider": {"name": "aws", "serviceAccountRef": {"name": "a.b"}}}},
+        }
+    ),
+    alternative("docker.io", "registry:5000/library/"),
+    alternative({"repository": "docker.io/nginx", "unavailable": True}),
+]
+BAD = [
+    (alternative(), "alternatives"),
+    (alternative({}), "set exactly one of repository and repositoryGroup"),
+    (
+        alternative({"repository": "a.io/b", "repositoryGroup": "a.io/b"}),
+        "set exactly one of repository and repositoryGroup",
+    ),
+    (alternative("a.io", {"repository": "b.io/c"}), "all be repository, or all repositoryGroup"),
+    (alternative({"repository": "a.io"}), "at least one lower-case path segment"),
+    *(
+        (alternative(path), "repositoryGroup must be a registry host")
+        for path in ("library/nginx", "a.io/b:1", f"a.io/b@{DIGEST}", "https://a.io", "a.io/B", "a.io//b", "a.io\n")
+    ),
+    (alternative({"repositoryGroup": "a.io", "auth": {}}), "set exactly one of secretRef and provider"),
+    (
+        alternative({"repositoryGroup": "a.io"} | auth("s", provider={"name": "gcp"})),
+        "set exactly one of secretRef and provider",
+    ),
+    (alternative({"repositoryGroup": "a.io"} | auth("other/secret")), "without a namespace"),
+    (alternative({"repositoryGroup": "a.io", "auth": {"provider": {"name": "ibm"}}}), "provider.name"),
+    (alternative("a.io", rewritePolicy="None"), "rewritePolicy"),
+    (resource("ImageMirror", "m", {}), "destination"),
+    (mirror(path="mirror"), "path must be a registry host"),
+    (mirror(cleanup={"retention": "7d"}), "retention must be a duration"),
+    (mirror(cleanup={"retention": "-1h"}), "retention must be a duration"),
+    (mirror(cleanup={"onDelete": "Purge"}), "onDelete"),
+    (mirror(driftPolicy="Follow"), "driftPolicy"),
+    (mirror(excludeImages=[""]), "excludeImages"),
+    (monitor(unusedImageRetention="30"), "unusedImageRetention must be a duration"),
+    (monitor(podSelector={"matchExpressions": [{"key": "a", "operator": "In"}]}), "In and NotIn need values"),
+    (monitor(podSelector={"matchExpressions": [{"key": "a", "operator": "Exists", "values": ["b"]}]}), "take none"),
+]
+
+
+def dry_run(lab, item):
+    return lab.request("POST", f"{path_of(item)}?dryRun=All", item)
+
+
+@pytest.mark.parametrize("item", GOOD)
+def test_both_accept(shared_lab, item):
+    assert read(item).problem == read(dry_run(shared_lab, item)).problem == ""
+
+
+@pytest.mark.parametrize(("item", "message"), BAD)
+def test_both_refuse_and_name_the_rule(shared_lab, item, message):
+    with pytest.raises(ApiError, match=message):
+        dry_run(shared_lab, item)
+    assert message in read(item).problem
+
+
+def test_the_api_server_applies_the_defaults(shared_lab):
+    assert dry_run(shared_lab, mirror())["spec"] == {
+        "rewritePolicy": "OnFailure",
+        "driftPolicy": "Ignore",
+        "destination": {"path": "mirror.test/m", "insecure": False},
+        "cleanup": {"enabled": True, "retention": "168h", "deleteByDigest": False, "onDelete": "Keep"},
+    }
+    without_spec = {key: value for key, value in monitor().items() if key != "spec"}
+    assert dry_run(shared_lab, without_spec)["spec"] == {"unusedImageRetention": "168h", "monitorAlternatives": False}
+    assert dry_run(shared_lab, alternative("a.io"))["spec"]["rewritePolicy"] == "OnFailure"
+
+
+def test_a_destination_path_is_immutable(lab):
+    lab.create(mirror())
+    assert lab.replace(mirror(driftPolicy="Sync"))["spec"]["driftPolicy"] == "Sync"
+    with pytest.raises(ApiError, match="path is immutable"):
+        lab.replace(mirror(path="mirror.test/other"))
+
+
+def test_kubectl_applies_lists_and_explains_them(lab):
+    lab.kubectl("apply", "--dry-run=server", "-f", "-", stdin=render_definitions())
+    for item in (alternative("a.io"), mirror(), monitor()):
+        lab.create(item)
+    assert [line.split() for line in lab.kubectl("get", "kuik").splitlines() if line.startswith("NAME")] == [
+        ["NAME", "POLICY", "READY", "FALLBACK", "REWRITTEN", "AGE"],
+        ["NAME", "DESTINATION", "POLICY", "READY", "OUTOFSYNC", "TRACKED", "AGE"],
+        ["NAME", "TRACKED", "UNAVAILABLE", "READY", "AGE"],
+    ]
+    assert "Unsafe on a shared" in lab.kubectl("explain", "imagemirror.spec.cleanup.deleteByDigest")
+
+
+def test_every_field_has_a_description():
+    def undescribed(schema, path):
+        for name, field in schema.get("items", schema).get("properties", {}).items():
+            if not field.get("description"):
+                yield f"{path}.{name}"
+            yield from undescribed(field, f"{path}.{name}")
+
+    roots = [
+        each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in yaml.safe_load_all(render_definitions())
+    ]
+    assert len(roots) == len(KINDS)
+    assert [path for root in roots for path in undescribed(root, "")] == []

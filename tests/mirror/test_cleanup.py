@@ -1,0 +1,278 @@
+"""Cleanup on a virtual clock: passes come every 60 s, and the retention is 100 s. Each invariant gets an attack."""
+
+import time
+from asyncio import sleep
+from itertools import pairwise
+
+import pytest
+
+from tests.support import images
+from tests.support.objects import auth, conditions, mirror, pod, pull_secret, rewritten_pod, sample, selector
+
+pytestmark = pytest.mark.looptime
+APP, COPY, REPOSITORY, TAG = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1", "m/a.io/app", "1_test-1"
+NOBODY = {"podSelector": selector(nobody="here")}
+
+
+def cleaning(name="prod", cleanup=None, **spec):
+    return mirror(name, cleanup={"retention": "100s"} | (cleanup or {}), **spec)
+
+
+@pytest.fixture
+def destination(sim):
+    return sim.registries["mirror.test"]
+
+
+@pytest.fixture
+def copied(sim, publish):
+    """Starts with one pod, whose image has been copied."""
+
+    async def start(*items):
+        built = publish(APP, built=images.multi_arch())
+        sim.apply(pod(APP), *(items or [cleaning()]))
+        await sim.start()
+        await sleep(15)
+        return built
+
+    return start
+
+
+def tags(destination):
+    return set(destination.tags[REPOSITORY])
+
+
+@pytest.mark.parametrize("deletes_tags", [True, False])
+async def test_a_tag_goes_after_its_retention_and_another_clusters_stays(
+    sim, copied, publish, destination, deletes_tags
+):
+    destination.deletes_tags = deletes_tags
+    foreign = {"1_other", "1_not-test-1", "latest"}
+    publish(*(f"mirror.test/{REPOSITORY}:{tag}" for tag in foreign), built=await copied())
+    sim.delete_pod()
+    await sleep(50)
+    (entry,) = sim.status()["pendingDeletion"]
+    await sim.restart()
+    await sleep(48)
+    assert (sim.status()["pendingDeletion"], entry["ref"], entry["origin"], tags(destination)) == (
+        [entry],
+        COPY,
+        APP,
+        {TAG, *foreign},
+    )
+    await sleep(20)
+    assert tags(destination) == foreign
+    assert not {"pendingDeletion", "repositories"} & sim.status().keys()
+    assert (
+        len(sim.events("ImageDeleted")),
+        sample("kuik_mirror_tags_deleted_total", kind="ImageMirror", name="prod", reason="Unused"),
+    ) == (1, 1)
+
+
+async def test_a_tag_that_is_wanted_again_leaves_the_list(sim, copied, destination):
+    await copied()
+    sim.delete_pod()
+    await sleep(90)
+    sim.apply(pod(APP))
+    await sleep(300)
+    assert ("pendingDeletion" in sim.status(), destination.count("DELETE")) == (False, 0)
+
+
+async def test_an_orphan_gets_a_whole_retention(sim, copied, publish, destination):
+    await copied()
+    publish(f"mirror.test/{REPOSITORY}:old_test-1")
+    await sleep(120)
+    assert [set(each) for each in sim.status()["pendingDeletion"]] == [{"ref", "unusedSince"}]
+    assert (sim.status()["images"]["copy"]["orphanTags"], len(sim.events("OrphanTagFound"))) == (1, 1)
+    await sleep(60)
+    assert (
+        tags(destination),
+        sample("kuik_mirror_tags_deleted_total", kind="ImageMirror", name="prod", reason="Orphan"),
+    ) == ({TAG}, 1)
+
+
+async def test_without_cleanup_nothing_is_deleted(sim, copied, destination):
+    await copied(cleaning(cleanup={"enabled": False}))
+    sim.delete_pod()
+    await sleep(400)
+    assert (tags(destination), "pendingDeletion" in sim.status(), sim.status()["images"]["copy"]["tracked"]) == (
+        {TAG},
+        False,
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda _: pod(COPY),
+        lambda _: rewritten_pod("b.io/forged:1", COPY, "ImageMirror/absent"),
+        lambda _: pod(COPY.replace(".test/", ".test:443/")),
+        lambda _: pod("UPPER", ephemeralContainers=[{"name": "debug", "image": COPY}]),
+        lambda built: pod(f"mirror.test/{REPOSITORY}@{built.digest}"),
+        lambda built: pod(f"mirror.test/{REPOSITORY}@{built.children[0].digest}"),
+    ],
+    ids=["no record", "forged record", "default port", "ephemeral", "by digest", "by a child's digest"],
+)
+@pytest.mark.parametrize("by_digest", [False, True])
+async def test_a_live_pod_holds_its_tag_whatever_the_selectors_say(sim, copied, destination, holder, by_digest):
+    built = await copied()
+    sim.apply(holder(built), cleaning(cleanup={"deleteByDigest": by_digest}, **NOBODY))
+    await sleep(400)
+    sim.delete_pod()
+    await sleep(95)
+    assert tags(destination) == {TAG}
+    await sleep(130)
+    assert tags(destination) == set()
+
+
+@pytest.mark.parametrize(
+    "other",
+    [cleaning("other"), cleaning("other", podSelector=selector(**{"bad key": ""}))],
+    ids=["wants it", "is invalid"],
+)
+async def test_another_mirror_of_the_same_path_holds_it(sim, copied, destination, other):
+    await copied(cleaning(), cleaning("other"))
+    assert sim.registries["a.io"].count("GET", "manifests/1") == 1
+    sim.apply(other, cleaning(**NOBODY))
+    await sleep(400)
+    assert tags(destination) == {TAG}
+
+
+@pytest.mark.parametrize("doubt", ["watch broken", "watch silent", "listing fails", "lease"])
+async def test_nothing_is_deleted_on_partial_knowledge(sim, copied, destination, doubt):
+    await copied()
+    sim.delete_pod()
+    await sleep(102)
+    match doubt:
+        case "watch broken":
+            sim.api.cut()
+        case "watch silent":
+            sim.api.silence("pods")
+            sim.apply(pod(COPY))
+        case "listing fails":
+            destination.fault = lambda _, path: 500 if "tags" in path else None
+        case "lease":
+            sim.holds_lease = False
+    await sleep(300)
+    assert (tags(destination), destination.count("DELETE")) == ({TAG}, 0)
+
+
+async def test_a_pod_that_comes_in_mid_deletion_keeps_its_tag(sim, copied, destination):
+    destination.deletes_tags = False
+    built = await copied()
+    sim.delete_pod()
+    destination.fault = lambda method, path: sim.apply(pod(COPY)) if method == "DELETE" and "sha256" in path else None
+    await sleep(300)
+    assert (destination.tags[REPOSITORY], destination.count("DELETE")) == ({TAG: built.digest}, 2)
+
+
+async def test_an_image_that_is_wanted_as_its_deletion_lands_is_restored_at_once(sim, copied, destination):
+    await copied()
+    sim.delete_pod()
+    destination.latency, destination.before_untag = 0.2, lambda *_: sim.apply(pod(APP))
+    await sleep(125)
+    assert (destination.count("DELETE"), tags(destination)) == (1, {TAG})
+
+
+async def test_a_deletion_waits_for_a_copy_into_its_repository(sim, copied, publish, destination):
+    await copied()
+    sim.delete_pod()
+    await sleep(90)
+    publish("a.io/app:2")
+    sim.registries["a.io"].latency = 20
+    sim.apply(pod("a.io/app:2"))
+    await sleep(200)
+    assert destination.times("DELETE")[0] > destination.times("PUT", "manifests/2_test-1")[0] > sim.started + 125
+
+
+async def test_a_jump_of_the_wall_clock_makes_nothing_due(sim, copied, destination, monkeypatch):
+    await copied(cleaning(cleanup={"retention": "1h"}))
+    sim.delete_pod()
+    await sleep(5)
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 7 * 86400)
+    await sleep(300)
+    assert tags(destination) == {TAG}
+
+
+@pytest.mark.parametrize(("fault", "reason"), [(405, "RegistryDeleteUnsupported"), (403, "RegistryDeleteUnauthorized")])
+async def test_a_refused_deletion_is_tried_once_after_10_s_doubling(sim, copied, publish, destination, fault, reason):
+    built = await copied()
+    publish(f"mirror.test/{REPOSITORY}:2_test-1")
+    destination.fault = lambda method, _: fault if method == "DELETE" else None
+    sim.delete_pod()
+    await sleep(500)
+    tries = destination.times("DELETE", "_test-1")
+    assert [round((later - earlier) / 10) for earlier, later in pairwise(tries)] == [1, 2, 4, 8, 16]
+    assert (
+        conditions(sim.status())["Ready"],
+        destination.tags[REPOSITORY][TAG],
+        len(sim.events("ImageDeletionFailed")),
+    ) == (reason, built.digest, 1)
+    destination.fault = lambda *_: None
+    await sleep(330)
+    assert (tags(destination), conditions(sim.status())["Ready"]) == (set(), "IsReady")
+
+
+async def test_delete_by_digest_takes_the_manifest_unless_this_cluster_still_wants_it(
+    sim, copied, publish, destination
+):
+    built = await copied(cleaning(cleanup={"deleteByDigest": True}))
+    publish("a.io/app:2", f"mirror.test/{REPOSITORY}:1_other", built=built)
+    sim.apply(pod("a.io/app:2"))
+    await sleep(200)
+    assert tags(destination) == {"2_test-1", "1_other"}
+    sim.delete_pod()
+    await sleep(200)
+    assert (tags(destination), built.digest in destination.manifests[REPOSITORY]) == (set(), False)
+
+
+async def test_a_deleted_mirror_waits_for_copies_and_pods_and_leaves_its_tags(sim, copied, publish, destination):
+    await copied()
+    publish("a.io/app:2", "a.io/app:3")
+    sim.registries["a.io"].latency = 10
+    sim.apply(rewritten_pod(APP, COPY), pod("a.io/app:2", "a.io/app:3", name="q"))
+    await sleep(7)
+    sim.api.delete("imagemirrors", "prod")
+    await sleep(3)
+    assert conditions(sim.status())["DeletionBlocked"] == "CopiesInFlight"
+    await sleep(3000)
+    assert (conditions(sim.status())["DeletionBlocked"], len(sim.events("WaitingForPods"))) == ("PodsRunningCopies", 1)
+    sim.delete_pod()
+    await sleep(2)
+    assert (sim.api.get("imagemirrors", "prod"), tags(destination)) == (None, {TAG, "2_test-1"})
+
+
+@pytest.mark.parametrize("way_out", ["repair", "Keep"])
+async def test_on_delete_removes_this_clusters_tags_or_says_why_not(sim, copied, publish, destination, way_out):
+    await copied(cleaning(cleanup={"onDelete": "Delete"}, destination={"manage": auth("s")}))
+    publish(f"mirror.test/{REPOSITORY}:1_other")
+    destination.deletes = False
+    sim.api.delete("imagemirrors", "prod")
+    await sleep(5)
+    assert conditions(sim.status())["DeletionBlocked"] == "ManageCredentialUnreadable"
+    sim.apply(pull_secret("s", {"mirror.test": "x"}))
+    await sleep(5)
+    assert conditions(sim.status())["DeletionBlocked"] == "DestinationRefusedDeletion"
+    if way_out == "repair":
+        destination.deletes = True
+    else:
+        sim.api.change("imagemirrors", "prod", {"spec": {"cleanup": {"onDelete": "Keep"}}})
+    await sleep(60 if way_out == "repair" else 2)
+    assert (sim.api.get("imagemirrors", "prod"), tags(destination)) == (
+        None,
+        {"1_other"} if way_out == "repair" else {"1_other", TAG},
+    )
+
+
+async def test_a_mirror_that_turns_invalid_keeps_its_records_and_can_be_deleted(sim, copied, destination):
+    await copied()
+    sim.apply(cleaning(cleanup={"onDelete": "Delete"}, podSelector=selector(**{"bad key": ""})))
+    await sleep(300)
+    assert (conditions(sim.status()), sim.status()["repositories"]) == (
+        {"Ready": "InvalidConfig"},
+        [f"mirror.test/{REPOSITORY}"],
+    )
+    sim.api.delete("imagemirrors", "prod")
+    await sleep(2)
+    assert (sim.api.get("imagemirrors", "prod"), tags(destination)) == (None, {TAG})

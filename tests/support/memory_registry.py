@@ -1,0 +1,157 @@
+"""Registries in memory, behind the client's Transport, for tests on a virtual clock.
+
+`tests/kuik/registry/test_contract.py` holds it to the behaviour of the real ones.
+"""
+
+import asyncio
+import json
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from yarl import URL
+
+from kuik.registry.errors import RegistryError
+from tests.support.images import digest
+
+
+class Call(NamedTuple):
+    time: float
+    method: str
+    path: str
+
+
+class MemoryRegistry:
+    def __init__(self, deletes_tags=True, deletes=True):
+        self.deletes_tags, self.deletes = deletes_tags, deletes
+        self.blobs, self.manifests, self.tags = defaultdict(dict), defaultdict(dict), defaultdict(dict)
+        self.calls, self.latency, self.login = [], 0.01, None
+        self.fault = lambda method, path: None
+        """May give a status, a status with headers, "down" or "hang"."""
+        self.before_untag = lambda path, tag: None
+
+    def push(self, name, built):
+        path, _, tag = name.partition(":")
+        for each in built.everything():
+            self.blobs[path].update(each.blobs)
+            self.manifests[path][each.digest] = (each.body, each.media_type)
+        if tag:
+            self.tags[path][tag] = built.digest
+        return built
+
+    def all_tags(self):
+        return {f"{path}:{tag}" for path, tags in self.tags.items() for tag in tags}
+
+    def count(self, method, fragment=""):
+        return len(self.times(method, fragment))
+
+    def times(self, method, fragment=""):
+        return [call.time for call in self.calls if call.method == method and fragment in call.path]
+
+    def handle(self, method, url, headers, body):
+        if url.path == "/v2/":
+            return 200, {}, b""
+        path, kind, name = re.fullmatch(r"/v2/(.+)/(manifests|blobs|tags)/(.*)", url.path).groups()
+        if kind == "tags":
+            return (
+                (200, {}, json.dumps({"tags": list(self.tags[path])}).encode())
+                if self.manifests[path] or self.blobs[path]
+                else (404, {}, b"")
+            )
+        if kind == "blobs":
+            return self._blob(method, path, name, url.query, body)
+        if method == "PUT":
+            return self._put(path, name, body, headers["Content-Type"])
+        if method == "DELETE":
+            return self._delete(path, name), {}, b""
+        found = self.manifests[path].get(self.tags[path].get(name, name))
+        if not found:
+            return 404, {}, b'{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}'
+        return (
+            200,
+            {"Content-Type": found[1], "Docker-Content-Digest": digest(found[0]), "Content-Length": str(len(found[0]))},
+            found[0],
+        )
+
+    def _blob(self, method, path, name, query, body):
+        if method == "POST" and query.get("mount") in self.blobs[query.get("from")]:
+            self.blobs[path][query["mount"]] = self.blobs[query["from"]][query["mount"]]
+            return 201, {}, b""
+        if method == "POST":
+            return 202, {"Location": f"/v2/{path}/blobs/uploads/1"}, b""
+        if method == "PUT":
+            self.blobs[path][query["digest"]] = body
+            return 201, {}, b""
+        return (200, {}, self.blobs[path][name]) if name in self.blobs[path] else (404, {}, b"")
+
+    def _put(self, path, name, body, media_type):
+        document = json.loads(body)
+        blobs = [*document.get("layers", ()), *([document["config"]] if "config" in document else ())]
+        if any(each["digest"] not in self.blobs[path] for each in blobs if "urls" not in each) or any(
+            each["digest"] not in self.manifests[path] for each in document.get("manifests", ())
+        ):
+            return 400, {}, b"unknown blob"
+        self.manifests[path][digest(body)] = (body, media_type)
+        if ":" not in name:
+            if name in self.tags[path] and b"kuik.deleted-tag" in body:
+                self.before_untag(path, name)
+            self.tags[path][name] = digest(body)
+        return 201, {}, b""
+
+    def _delete(self, path, name):
+        if ":" not in name and not self.deletes_tags:
+            return 400
+        if not self.deletes:
+            return 405
+        if name not in (self.manifests if ":" in name else self.tags)[path]:
+            return 404
+        removed = self.manifests[path].pop(name, (b"",))[0]
+        for tag in [tag for tag, target in self.tags[path].items() if name in (tag, target)]:
+            if b"kuik.deleted-tag" not in removed:
+                self.before_untag(path, tag)
+            del self.tags[path][tag]
+        return 202
+
+
+class MemoryResponse:
+    from_registry = True
+
+    def __init__(self, method, url, status, headers, body):
+        self.status, self.headers, self.url = status, headers, url
+        self.request_line, self._body = f"{method} {url.host}{url.path}", b"" if method == "HEAD" else body
+
+    async def read_some(self):
+        body, self._body = self._body, b""
+        return body
+
+    def close(self):
+        pass
+
+
+class MemoryTransport(defaultdict):
+    """Registries by host, made on first use."""
+
+    def __init__(self):
+        super().__init__(MemoryRegistry)
+
+    async def send(self, endpoint, request):
+        registry, method = self[endpoint.host], request.method
+        url = URL(f"https://{endpoint.host}{request.target}") if isinstance(request.target, str) else request.target
+        if request.before_send:
+            await request.before_send()
+        registry.calls.append(Call(asyncio.get_running_loop().time(), method, url.path_qs))
+        body = request.body if request.is_replayable else b"".join([chunk async for chunk in request.body])
+        fault = registry.fault(method, url.path)
+        if fault == "hang":
+            await asyncio.sleep(60)
+        if fault in ("down", "hang"):
+            await asyncio.sleep(registry.latency)
+            raise RegistryError(f"{method} {endpoint.host}: cannot connect", transient=True)
+        if fault:
+            answer = (*fault, b"") if isinstance(fault, tuple) else (fault, {}, b"injected fault")
+        elif registry.login and request.authorization != registry.login:
+            answer = 401, {"WWW-Authenticate": 'Basic realm="x"'}, b""
+        else:
+            answer = registry.handle(method, url, request.headers, body)
+        await asyncio.sleep(registry.latency)
+        return MemoryResponse(method, url, *answer)

@@ -1,0 +1,150 @@
+"""The real reconciler and webhook on a virtual clock, with the API server and the registries in memory."""
+
+import asyncio
+import base64
+import contextlib
+import json
+from functools import cached_property, partial
+
+import jsonpatch
+
+from kuik.availability.prober import Prober
+from kuik.availability.router import Router
+from kuik.cluster.inventory import watch_live_pods
+from kuik.cluster.resources import ResourceCache
+from kuik.cluster.secrets import SecretCache, watch_secret_versions
+from kuik.config.live import LiveConfig
+from kuik.credentials.keyring import parse_pull_secret
+from kuik.credentials.order import CredentialOrder
+from kuik.mirroring.cluster_id import ClusterIdentity
+from kuik.registry.session import RegistryClient
+from kuik.routing.demotion import KnownFailures
+from kuik.runtime.clock import Clock
+from mirror.term import Surroundings, Term
+from tests.support import objects
+from tests.support.memory_api import MemoryApi
+from tests.support.memory_registry import MemoryTransport
+from webhook.admission import Admission
+from webhook.metrics import RoutingCounters
+from webhook.namespaces import NamespaceLabels
+from webhook.review import allow, read_review
+
+PACE = "registries: {default: {copy: {interval: 10s}, check: {interval: 10s}}}\n"
+PACE += "mirror: {destinationScan: {interval: 60s}}\n"
+
+
+def review_of(pod, **request):
+    request = {
+        "uid": "u",
+        "operation": "CREATE",
+        "kind": {"group": "", "kind": "Pod"},
+        "namespace": "default",
+        "object": pod,
+    } | request
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+
+
+def patch_of(answer):
+    assert answer["response"]["allowed"] is True
+    return json.loads(base64.b64decode(answer["response"].get("patch", "W10=")))
+
+
+class Simulation:
+    def __init__(self, cluster_id=objects.CLUSTER_ID, registries=None):
+        self.api = MemoryApi()
+        self.registries = MemoryTransport() if registries is None else registries
+        self.identity, self.config = ClusterIdentity(cluster_id), LiveConfig(objects.config(PACE))
+        self.holds_lease = True
+        self._reconciler, self._webhook = [], []
+        self.namespace("default")
+
+    @cached_property
+    def clock(self):
+        """Made on first use, since the loop's clock turns virtual only after the fixtures."""
+        return Clock()
+
+    def namespace(self, name, **labels):
+        self.api.put("namespaces", {"metadata": {"name": name, "labels": labels}})
+
+    def apply(self, *items):
+        for item in items:
+            plural = item["kind"].lower() + "s"
+            old = self.api.get(plural, item["metadata"]["name"], item["metadata"].get("namespace")) or {}
+            self.api.put(plural, {"status": old["status"]} | item if "status" in old else item)
+
+    def delete_pod(self, name="p", namespace="default"):
+        self.api.delete("pods", name, namespace)
+
+    def status(self, plural="imagemirrors", name="prod"):
+        return self.api.get(plural, name).get("status", {})
+
+    def events(self, reason):
+        return [event["note"] for event in self.api.list("events") if event["reason"] == reason]
+
+    def configure(self, text):
+        self.config.set(objects.config(text))
+
+    async def _start_caches(self, tasks, *more):
+        resources, versions = ResourceCache(self.api), watch_secret_versions(self.api, "kuik-system")
+        informers = [*resources.informers, versions, *more]
+        tasks += [asyncio.create_task(informer.run()) for informer in informers]
+        order = CredentialOrder(
+            SecretCache(self.api, parse_pull_secret, "kuik-system", versions), "kuik-system", self.config
+        )
+        return resources, versions, order, asyncio.gather(*(informer.synced.wait() for informer in informers))
+
+    async def start(self):
+        pods = watch_live_pods(self.api)
+        resources, versions, order, synced = await self._start_caches(self._reconciler, pods)
+        await synced
+        client = RegistryClient(self.registries)
+        around = Surroundings(
+            self.api, self.config, self.clock, self.identity, client, order, resources, pods, versions
+        )
+        self.started = self.clock.monotonic()
+        self._reconciler.append(asyncio.create_task(Term(around, lambda: self.holds_lease).run()))
+
+    async def stop(self):
+        await _cancel(self._reconciler)
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+    async def close(self):
+        await self.stop()
+        await _cancel(self._webhook)
+
+    async def start_webhook(self):
+        resources, _, order, synced = await self._start_caches(self._webhook)
+        failures, counters = KnownFailures(), RoutingCounters()
+        resources.listeners += [failures.update, counters.update]
+        await synced
+        router = Router(
+            Prober(RegistryClient(self.registries), order, self.config, self.identity.id), failures, self.config
+        )
+        catalog, namespaces = (
+            partial(resources.catalog, self.identity.id),
+            NamespaceLabels(self.api, resources.namespaces),
+        )
+        self.admission = Admission(catalog, namespaces, router, self.config, counters)
+
+    async def admit(self, pod, timeout=9, **request):
+        """The pod with the webhook's patch applied."""
+        if not self._webhook:
+            await self.start_webhook()
+        request.setdefault("namespace", pod.get("metadata", {}).get("namespace", "default"))
+        review, _ = read_review(json.dumps(review_of(pod, **request)).encode())
+        patch, self.result = await self.admission.admit(review.request, self.clock.monotonic() + timeout)
+        return jsonpatch.apply_patch(pod, patch_of(json.loads(allow(review, patch))))
+
+    async def image_for(self, image, **more):
+        return (await self.admit(objects.pod(image, **more)))["spec"]["containers"][0]["image"]
+
+
+async def _cancel(tasks):
+    for task in tasks:
+        task.cancel()
+    while tasks:
+        with contextlib.suppress(asyncio.CancelledError):
+            await tasks.pop()

@@ -1,0 +1,185 @@
+"""What an admission changes in a pod, and what it leaves."""
+
+import asyncio
+import copy
+import json
+
+import pytest
+
+from tests.support import images
+from tests.support.objects import (
+    CONCEDED,
+    DIGEST,
+    NO_ALTERNATIVES,
+    REWRITES,
+    alternative,
+    auth,
+    mirror,
+    pod,
+    rewrite,
+    rewritten_pod,
+    sample,
+    selector,
+)
+
+pytestmark = pytest.mark.looptime
+APP, COPY, INJECTED = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1", "kuik-inject-imagemirror-prod"
+
+
+@pytest.fixture
+async def sim(sim):
+    sim.apply(mirror(destination={"pull": auth("reader")}))
+    sim.registries["mirror.test"].push("m/a.io/app:1_test-1", images.image())
+    return sim
+
+
+def records(admitted):
+    return {key: json.loads(value) for key, value in admitted["metadata"].get("annotations", {}).items()}
+
+
+def secrets(admitted):
+    return [each["name"] for each in admitted["spec"].get("imagePullSecrets", ())]
+
+
+def rewrites_counted():
+    return sample("kuik_routing_rewrites_total", kind="ImageMirror", name="prod", policy="OnFailure")
+
+
+async def test_routes_containers_init_containers_and_image_volumes_and_keeps_all_else(sim):
+    before = pod(
+        APP,
+        initContainers=[{"name": "side", "image": APP, "restartPolicy": "Always", "unknown": [1]}],
+        volumes=[{"name": "tmp", "emptyDir": {}}, {"name": "data", "image": {"reference": APP}}],
+        ephemeralContainers=[{"name": "debug", "image": APP}],
+        secrets=["own"],
+        fieldOfTomorrow={"a": None},
+    )
+    before["metadata"] = {"generateName": "web-"}
+    expected = copy.deepcopy(before["spec"])
+    expected["containers"][0]["image"] = expected["initContainers"][0]["image"] = expected["volumes"][1]["image"][
+        "reference"
+    ] = COPY
+    expected["imagePullSecrets"].append({"name": INJECTED})
+    after = await sim.admit(before)
+    assert after["spec"] == expected
+    assert records(after) == {REWRITES: dict.fromkeys(("side", "c0", "volume/data"), rewrite(APP, COPY))}
+
+
+@pytest.mark.parametrize(
+    "skipped", [{}, {"image": ""}, {"image": " "}, {"image": "UPPER"}, {"image": APP, "imagePullPolicy": "Never"}]
+)
+async def test_skips_one_container_and_routes_the_others(sim, skipped):
+    after = await sim.admit(pod(containers=[{"name": "odd"} | skipped, {"name": "app", "image": APP}]))
+    assert after["spec"]["containers"] == [{"name": "odd"} | skipped, {"name": "app", "image": COPY}]
+
+
+@pytest.mark.parametrize(
+    ("annotations", "request_fields"),
+    [
+        ({"kubernetes.io/config.mirror": "x", REWRITES: "junk"}, {}),
+        ({"big": "x" * (256 * 1024 - 100)}, {}),
+        ({}, {"operation": "UPDATE"}),
+        ({}, {"subResource": "binding"}),
+        ({}, {"kind": {"group": "apps", "kind": "Deployment"}}),
+    ],
+    ids=["static pod", "annotations would pass 256 KiB", "update", "subresource", "other kind"],
+)
+async def test_leaves_alone(sim, annotations, request_fields):
+    before = pod(APP)
+    before["metadata"]["annotations"] = annotations
+    assert await sim.admit(before, **request_fields) == before
+
+
+async def test_a_second_admission_and_a_dry_run_count_nothing(sim):
+    await sim.start_webhook()
+    counted = rewrites_counted(), sample("kuik_routing_alternatives_exhausted_total", kind="ImageMirror", name="prod")
+    first = await sim.admit(pod(APP, "a.io/absent:1"))
+    assert records(first)[NO_ALTERNATIVES] == {"c1": ["ImageMirror/prod"]}
+    assert await sim.admit(first) == first == await sim.admit(pod(APP, "a.io/absent:1"), dryRun=True)
+    assert rewrites_counted() == counted[0] + 1
+    assert sample("kuik_routing_alternatives_exhausted_total", kind="ImageMirror", name="prod") == counted[1] + 1
+    sim.api.delete("imagemirrors", "prod")
+    await asyncio.sleep(0.1)
+    assert rewrites_counted() is None
+
+
+async def test_a_placeholder_image_is_routed_once_another_webhook_has_filled_it_in(sim):
+    first = await sim.admit(pod("auto"))
+    assert first["spec"] == pod("auto")["spec"]
+    first["spec"]["containers"][0]["image"] = APP
+    assert records(await sim.admit(first)) == {REWRITES: {"c0": rewrite(APP, COPY)}}
+
+
+async def test_a_rewrite_stands_with_a_digest_appended(sim):
+    verified = await sim.admit(pod(APP))
+    verified["spec"]["containers"][0]["image"] += f"@{DIGEST}"
+    assert await sim.admit(verified) == verified
+    assert secrets(verified) == [INJECTED]
+
+
+async def test_a_replaced_image_is_conceded_for_good(sim):
+    replaced = await sim.admit(pod(APP))
+    replaced["spec"]["containers"][0]["image"] = APP
+    after = await sim.admit(replaced)
+    assert (records(after), secrets(after)) == ({CONCEDED: {"c0": rewrite(APP, COPY)}}, [])
+    assert after["spec"]["containers"] == pod(APP)["spec"]["containers"]
+    assert await sim.admit(after) == after
+
+
+async def test_a_clone_without_its_annotations_keeps_its_image_and_one_secret_name(sim):
+    after = await sim.admit(pod(COPY, secrets=[INJECTED, "own", INJECTED, "kuik-inject-imagemirror-gone"]))
+    assert after == pod(COPY, secrets=[INJECTED, "own"])
+
+
+async def test_records_of_absent_containers_and_undecodable_ones_go(sim):
+    before = pod(
+        "UPPER", records={REWRITES: {"gone": rewrite(APP, COPY)}, CONCEDED: [1], NO_ALTERNATIVES: {"gone": []}}
+    )
+    assert records(await sim.admit(before)) == {}
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        rewritten_pod(
+            APP, "vault.test/a.io/app:1_test-1", "ImageMirror/vault", secrets=["kuik-inject-imagemirror-vault"]
+        ),
+        rewritten_pod(APP, "evil.test/x:1"),
+        rewritten_pod("not a reference", COPY),
+    ],
+    ids=["outside the selector", "not the resource's candidate", "no origin"],
+)
+async def test_a_forged_record_earns_no_secret(sim, forged):
+    sim.apply(mirror("vault", "vault.test", {"pull": auth("vault")}, namespaceSelector=selector(team="bank")))
+    assert secrets(await sim.admit(forged)) == []
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        (auth("s"), ["kuik-inject-imagealternative-alt"]),
+        (auth("s", injectPullSecret=False), []),
+        ({"auth": {"provider": {"name": "aws"}}}, []),
+        ({"auth": {"provider": {"name": "aws"}, "injectPullSecret": True}}, ["kuik-inject-imagealternative-alt"]),
+    ],
+)
+async def test_which_auth_injects(sim, entry, expected):
+    sim.apply(alternative("a.io", {"repositoryGroup": "b.io"} | entry))
+    sim.registries["b.io"].push("app:1", images.image())
+    assert secrets(await sim.admit(pod(APP, APP))) == expected
+
+
+async def test_a_namespace_that_the_cache_lacks_is_fetched(sim):
+    sim.apply(mirror(namespaceSelector=selector(team="a")))
+    await sim.start_webhook()
+    await asyncio.sleep(0.1)
+    sim.api.silence("namespaces")
+    sim.namespace("new", team="a")
+    assert await sim.image_for(APP, namespace="new") == COPY
+    assert await sim.image_for(APP, namespace="absent") == APP
+
+
+async def test_an_invalid_resource_applies_to_no_pod_and_harms_no_other(sim):
+    sim.apply(mirror("a-broken", "other.test", rewritePolicy="Always", podSelector=selector(**{"bad key": "x"})))
+    assert await sim.image_for(APP) == COPY
+    assert "other.test" not in sim.registries
