@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 4
 
-.PHONY: demo test test-fast lint format lock programs clean
+.PHONY: demo test test-fast lint format generate lock programs clean
 
 demo: .venv/.installed
 	$(BIN)/kuik demo $(ARGS)
@@ -23,6 +23,9 @@ lint: .venv/.installed
 format: .venv/.installed
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+
+generate: .venv/.installed
+	$(BIN)/python -m scripts.generate
 
 lock: .venv/.installed
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock

@@ -1,0 +1,103 @@
+"""The reference tables of the docs, drawn from the types and the metrics themselves."""
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+import msgspec.inspect as types
+from prometheus_client import REGISTRY
+from prometheus_client.metrics import MetricWrapperBase
+
+from kuik.config.schema import Config, HostSettings
+from kuik.documents.durations import format_duration
+from kuik.resources.kinds import KINDS
+
+_PROCESSES = ("webhook.command", "mirror.command")
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    names = list(header)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (names, ["---"] * len(names), *rows))
+
+
+def _unwrap(shape: types.Type) -> tuple[types.Type, str]:
+    description = ""
+    while isinstance(shape, types.Metadata | types.UnionType):
+        if isinstance(shape, types.Metadata):
+            description, shape = description or (shape.extra_json_schema or {}).get("description", ""), shape.type
+        else:
+            shape = next(each for each in shape.types if not isinstance(each, types.NoneType))
+    return shape, description
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    if isinstance(value, float):
+        return f"`{format_duration(value).replace('m0s', 'm').replace('h0m', 'h')}`"
+    return f"`{value}`" if value and isinstance(value, str) else ""
+
+
+def _rows(struct: types.Type, prefix: str, stop: tuple[str, ...]) -> Iterator[tuple[str, str, str]]:
+    for field in struct.fields if isinstance(struct, types.StructType) else ():
+        shape, description = _unwrap(field.type)
+        path, default = prefix + field.encode_name, field.default
+        if path.startswith("registries.<host>."):
+            name = "_".join([*path.split(".")[2:-1], field.name])
+            default = getattr(HostSettings(), name, None)
+            default = float(default) if type(default) is int else default
+        if isinstance(shape, types.LiteralType):
+            description += f" One of {', '.join(f'`{value}`' for value in shape.values)}."
+        if description:
+            yield f"`{path}`", "required" if field.required else _shown(default), description
+        if isinstance(shape, types.VarTupleType):
+            shape, path = shape.item_type, f"{path}[]"
+        elif isinstance(shape, types.DictType):
+            shape, path = shape.value_type, f"{path}.<host>"
+        if field.encode_name not in stop:
+            yield from _rows(shape, f"{path}.", stop)
+
+
+def _fields(struct: type[msgspec.Struct]) -> str:
+    rows = _rows(types.type_info(struct), "", ("podSelector", "namespaceSelector", "auth"))
+    return _table(("Field", "Default", "Meaning"), rows)
+
+
+def _status(struct: type[msgspec.Struct]) -> str:
+    def members(field: types.Field) -> str:
+        shape, _ = _unwrap(field.type)
+        inner = [
+            path for path, _, _ in _rows(shape.item_type if isinstance(shape, types.VarTupleType) else shape, "", ())
+        ]
+        return ", ".join(inner)
+
+    shape = types.type_info(struct)
+    assert isinstance(shape, types.StructType)
+    rows = ((f"`{each.encode_name}`", _unwrap(each.type)[1], members(each)) for each in shape.fields[2:])
+    return _table(("Field", "Meaning", "Holds"), rows)
+
+
+def exported_metrics() -> dict[str, MetricWrapperBase]:
+    """By the name under which each is scraped."""
+    for module in _PROCESSES:
+        importlib.import_module(module)
+    own = (each for each in REGISTRY._collector_to_names if isinstance(each, MetricWrapperBase))
+    return {each._name + ("_total" if each._type == "counter" else ""): each for each in own}
+
+
+def _metrics() -> str:
+    rows = (
+        (f"`{name}`", str(each._type), ", ".join(f"`{label}`" for label in each._labelnames), each._documentation)
+        for name, each in sorted(exported_metrics().items())
+    )
+    return _table(("Series", "Type", "Labels", "Meaning"), rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "config": partial(_fields, Config),
+    "metrics": _metrics,
+    **{f"{kind.name} spec": partial(_fields, kind.spec) for kind in KINDS},
+    **{f"{kind.name} status": partial(_status, kind.status) for kind in KINDS},
+}
