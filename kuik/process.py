@@ -20,12 +20,13 @@ from kuik.cluster.secrets import SecretCache, watch_secret_versions
 from kuik.config.live import ConfigFile
 from kuik.config.loading import DEFAULT_PATH
 from kuik.credentials.bundles import CaBundles
+from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.keyring import parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.documents.nodes import DocumentError
 from kuik.images.hosts import split_port
 from kuik.registry.connecting import registry_client
-from kuik.registry.session import RegistryClient
+from kuik.resources.auth import Provider
 from kuik.runtime.endpoints import Address, Readiness, StartupError, health_app, metrics_app, serving
 from kuik.runtime.logs import LEVELS, Logger, configure_logging
 from kuik.runtime.metrics import export_build_info
@@ -105,12 +106,25 @@ class Process:
         self.resources = ResourceCache(api)
         self.secret_versions = watch_secret_versions(api, namespace)
         self.bundles = CaBundles(api, namespace, self.secret_versions)
-        self.credentials = CredentialOrder(
-            SecretCache(api, parse_pull_secret, namespace, self.secret_versions), namespace, config
-        )
         self._group = tasks
         self._tasks: list[asyncio.Task[None]] = []
         self._informers: list[Informer[Any]] = []
+
+    async def connect_registries(self, stack: contextlib.AsyncExitStack) -> None:
+        async def api() -> Api:
+            return self.api
+
+        self.client = await stack.enter_async_context(registry_client(self.config, self.bundles.read))
+        clouds = CloudLogins(api, self.namespace, self.client.transport, self._names_provider)
+        stack.push_async_callback(clouds.stop)
+        secrets = SecretCache(self.api, parse_pull_secret, self.namespace, self.secret_versions)
+        self.credentials = CredentialOrder(secrets, clouds, self.namespace, self.config)
+
+    def _names_provider(self, provider: Provider, host: str) -> bool:
+        in_resources = (each for resource in self.resources if resource.policy for each in resource.policy.credentials)
+        return any((auth.provider, path.partition("/")[0]) == (provider, host) for path, auth in in_resources) or any(
+            (entry.provider, entry.host) == (provider, host) for entry in self.config.current.fallback_auth
+        )
 
     def start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         """The process ends if this task fails."""
@@ -135,7 +149,7 @@ class Process:
             task.cancel()
 
 
-Main = Callable[[Process, RegistryClient], Awaitable[None]]
+Main = Callable[[Process], Awaitable[None]]
 
 
 def run_process(flags: Flags, main: Main) -> None:
@@ -157,7 +171,7 @@ async def _run(flags: Flags, config: ConfigFile, main: Main) -> None:
         api = await stack.enter_async_context(connect(flags.kubeconfig, flags.context))
         group = asyncio.TaskGroup()
         process = Process(api, flags.cluster_resource_namespace, config, group)
-        client = await stack.enter_async_context(registry_client(config, process.bundles.read))
+        await process.connect_registries(stack)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
         process.readiness.require("the process is shutting down", lambda: not process.stopping.is_set())
@@ -172,6 +186,6 @@ async def _run(flags: Flags, config: ConfigFile, main: Main) -> None:
             process.start("reload-config", config.watch())
             process.watch([*process.resources.informers, process.secret_versions])
             process.start("read-ca-secrets", process.read_ca_secrets())
-            await main(process, client)
+            await main(process)
             process.cancel()
     log.info("stopped")

@@ -11,7 +11,6 @@ from kuik.cluster.inventory import watch_live_pods
 from kuik.cluster.leadership import lead
 from kuik.cluster.lease import Election
 from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
-from kuik.registry.session import RegistryClient
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
 from mirror.term import Surroundings, Term
@@ -29,7 +28,7 @@ def command(leader_elect: bool, **flags: Any) -> None:
     run_process(Flags(**flags), partial(_serve, leader_elect))
 
 
-async def _serve(leader_elect: bool, process: Process, client: RegistryClient) -> None:
+async def _serve(leader_elect: bool, process: Process) -> None:
     pods = watch_live_pods(process.api)
     election = Election(process.api, process.namespace, LEASE) if leader_elect else None
     has_identity = False
@@ -48,7 +47,7 @@ async def _serve(leader_elect: bool, process: Process, client: RegistryClient) -
             config=process.config,
             clock=Clock(),
             identity=identity,
-            client=client,
+            client=process.client,
             credentials=process.credentials,
             resources=process.resources,
             pods=pods,

@@ -50,7 +50,7 @@ class Controller:
         pass
 
     def surroundings_changed(self) -> None:
-        """The config or a Secret of the cluster resource namespace."""
+        """The config, a cloud login, or a Secret of the cluster resource namespace."""
         self.writer.changed()
 
     async def report(self) -> Report:
@@ -64,7 +64,7 @@ class Controller:
             await self.services.credentials.problem_with(auth, path.partition("/")[0])
             for path, auth in (policy.credentials if policy else ())
         ]
-        return [Trouble(READY, *problem) for problem in problems if problem]
+        return [Trouble(READY, problem.reason, problem.message) for problem in problems if problem]
 
 
 class AlternativeController(Controller):

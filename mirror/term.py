@@ -21,7 +21,7 @@ from kuik.resources.status import MirrorStatus
 from kuik.routing.usage import LivePod
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import LOOP_ERRORS, TaskOwner
+from kuik.runtime.tasks import LOOP_ERRORS, TaskOwner, listening
 from mirror.controller import AlternativeController, Controller
 from mirror.copying.controller import MirrorController
 from mirror.copying.state import Mirrors
@@ -90,18 +90,18 @@ class Term:
         around, inventory = self._around, self._services.inventory
         for loop in LOOPS:
             LOOP_ERRORS.labels(loop)
-        around.resources.listeners.append(self._resource_changed)
-        around.config.listeners.append(self._surroundings_changed)
-        around.secret_versions.listeners.append(self._surroundings_changed)
         self._tasks.keep_running("events", self._services.events.run)
         try:
-            while True:
-                await self._catch_up()
-                await inventory.needs_recount.wait()
+            with listening(
+                (around.resources.listeners, self._resource_changed),
+                (around.config.listeners, self._surroundings_changed),
+                (around.secret_versions.listeners, self._surroundings_changed),
+                (around.credentials.clouds.listeners, self._surroundings_changed),
+            ):
+                while True:
+                    await self._catch_up()
+                    await inventory.needs_recount.wait()
         finally:
-            around.resources.listeners.remove(self._resource_changed)
-            around.config.listeners.remove(self._surroundings_changed)
-            around.secret_versions.listeners.remove(self._surroundings_changed)
             inventory.close()
             for key in list(self._controllers):
                 self._halt(key)
@@ -120,7 +120,7 @@ class Term:
         for resource in resources:
             if resource.key not in self._controllers:
                 is_whole &= self._start(resource)
-        self._services.pacer.show_destinations({mirror.path.partition("/")[0] for mirror in inventory.catalog.mirrors})
+        self._services.pacer.show_destinations({mirror.host for mirror in inventory.catalog.mirrors})
         self._is_up_to_date = is_whole
 
     def _start(self, resource: Resource) -> bool:

@@ -14,7 +14,7 @@ from kuik.config.schema import Config, HostSettings
 from kuik.documents.durations import format_duration
 from kuik.resources.kinds import KINDS
 
-_PROCESSES = ("webhook.command", "mirror.command")
+_PROCESSES = ("webhook.command", "mirror.command", "syncer.command")
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:

@@ -13,7 +13,7 @@ from kuik.routing.usage import pull_secrets_of
 from kuik.runtime.logs import Logger
 from kuik.workloads.pods import Pod
 from webhook.metrics import Result, RoutingCounters
-from webhook.namespaces import NamespaceLabels
+from webhook.namespaces import Namespaces
 from webhook.review import Request
 
 log = Logger("admission")
@@ -23,7 +23,7 @@ class Admission:
     def __init__(
         self,
         catalog: Callable[[], Catalog],
-        namespaces: NamespaceLabels,
+        namespaces: Namespaces,
         router: Router,
         config: LiveConfig,
         counters: RoutingCounters,
@@ -48,10 +48,11 @@ class Admission:
 
     async def _route(self, request: Request, pod: Pod, deadline: float) -> tuple[list[Operation], Result]:
         catalog, namespace = self._catalog(), request.namespace or ""
-        labels = self._namespaces.cached(namespace) if catalog.reads_namespace_labels else {}
-        if labels is None:
+        found = self._namespaces.cached(namespace)
+        if found is None and catalog.reads_namespace_labels:
             async with asyncio.timeout_at(deadline):
-                labels = await self._namespaces.fetch(namespace)
+                found = await self._namespaces.fetch(namespace)
+        labels = found.labels if found else {}
         demote_mirror = self._config.current.webhook.demote_mirror_with_pull_policy_always
         plan = Plan(pod, catalog.scope(labels, pod.labels), demote_mirror_with_pull_always=demote_mirror)
         await self._router.settle(plan, pull_secrets_of(pod, namespace), deadline)

@@ -10,16 +10,17 @@ import click
 from kuik.availability.prober import Prober
 from kuik.availability.router import Router
 from kuik.cluster.identity import wait_for_identity
+from kuik.credentials.clouds.logins import CloudLogins
 from kuik.documents.durations import Duration
 from kuik.process import Flags, Process, process_flags, run_process
-from kuik.registry.session import RegistryClient
+from kuik.resources.model import Mirror, Resource
 from kuik.routing.demotion import KnownFailures
 from kuik.runtime.endpoints import Address, serving
 from kuik.runtime.logs import Logger
 from webhook.admission import Admission
 from webhook.certificate import CertificateFolder
 from webhook.metrics import RoutingCounters
-from webhook.namespaces import NamespaceLabels
+from webhook.namespaces import Namespaces
 from webhook.server import Server
 
 log = Logger("webhook")
@@ -51,19 +52,23 @@ def command(
     run_process(Flags(**flags), partial(_serve, address, webhook_cert_path, shutdown_delay))
 
 
-async def _serve(
-    address: Address, folder: Path, shutdown_delay: float, process: Process, client: RegistryClient
-) -> None:
+async def _serve(address: Address, folder: Path, shutdown_delay: float, process: Process) -> None:
     certificate, server = CertificateFolder(folder), Server()
     failures, counters = KnownFailures(), RoutingCounters()
-    process.resources.listeners += [failures.update, counters.update]
+    process.resources.listeners += [
+        failures.update,
+        counters.update,
+        partial(_log_in_ahead, process.credentials.clouds),
+    ]
     process.readiness.require("the cluster ID has not been read", lambda: server.admission is not None)
 
     async def start_routing() -> None:
         identity = await wait_for_identity(process.api, process.namespace, create=False)
         await process.synced()
-        router = Router(Prober(client, process.credentials, process.config, identity.id), failures, process.config)
-        namespaces = NamespaceLabels(process.api, process.resources.namespaces)
+        router = Router(
+            Prober(process.client, process.credentials, process.config, identity.id), failures, process.config
+        )
+        namespaces = Namespaces(process.api, process.resources.namespaces)
         catalog = partial(process.resources.catalog, identity.id)
         server.admission = Admission(catalog, namespaces, router, process.config, counters)
         log.info("routing pods", port=address.port)
@@ -73,3 +78,11 @@ async def _serve(
         process.start("start-routing", start_routing())
         await process.stopping.wait()
         await asyncio.sleep(shutdown_delay)
+
+
+def _log_in_ahead(clouds: CloudLogins, _: str, resource: Resource | None) -> None:
+    """A mirror's credential is first needed in an outage, when no pod should wait for a token service."""
+    policy = resource.policy if resource else None
+    for path, auth in policy.credentials if policy else ():
+        if auth.provider and not (isinstance(policy, Mirror) and auth is not policy.pull_auth):
+            clouds.held(auth.provider, path.partition("/")[0])

@@ -1,4 +1,4 @@
-"""A namespace's labels, also for one so new that the cache has not seen it."""
+"""A pod's namespace, also one so new that the cache has not seen it."""
 
 import re
 
@@ -6,20 +6,18 @@ from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
 from kuik.cluster.resources import NAMESPACES
 from kuik.runtime.tasks import Flights
-from kuik.workloads.namespaces import read_namespace_labels
+from kuik.workloads.namespaces import Namespace, read_namespace
 
 _NAME = re.compile("[a-z0-9][-a-z0-9]{0,62}")
 
 
-class NamespaceLabels:
-    def __init__(self, api: Api, informer: Informer[dict[str, str]]) -> None:
+class Namespaces:
+    def __init__(self, api: Api, informer: Informer[Namespace]) -> None:
         self.cached = informer.items.get
         self._api = api
         self._flights: Flights[str, bytes] = Flights("read-namespace")
 
-    async def fetch(self, name: str) -> dict[str, str]:
+    async def fetch(self, name: str) -> Namespace:
         if not _NAME.fullmatch(name):
             raise ValueError("the request names no valid namespace")
-        return read_namespace_labels(
-            await self._flights.share(name, lambda: self._api.request("GET", f"{NAMESPACES}/{name}"))
-        )
+        return read_namespace(await self._flights.share(name, lambda: self._api.request("GET", f"{NAMESPACES}/{name}")))

@@ -15,6 +15,7 @@ from kuik.documents.text import printable
 REQUEST_TIMEOUT = 30.0
 JSON = "application/json"
 JSON_PATCH = "application/json-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 MERGE_PATCH = "application/merge-patch+json"
 
 

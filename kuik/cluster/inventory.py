@@ -11,6 +11,7 @@ from kuik.mirroring.facts import Fact, Table
 from kuik.routing.catalog import Catalog, Scope
 from kuik.routing.usage import LivePod, read_live_pod
 from kuik.runtime.tasks import Signal
+from kuik.workloads.namespaces import Namespace
 
 _SLICE_SECONDS = 0.02
 
@@ -26,7 +27,7 @@ def watch_live_pods(api: Api) -> Informer[LivePod]:
 
 class Inventory:
     def __init__(
-        self, pods: Informer[LivePod], namespaces: Informer[dict[str, str]], catalog: Catalog, facts_of: FactsOf
+        self, pods: Informer[LivePod], namespaces: Informer[Namespace], catalog: Catalog, facts_of: FactsOf
     ) -> None:
         self.catalog = catalog
         self.listeners: dict[str, list[Listener]] = {}
@@ -74,8 +75,8 @@ class Inventory:
         self._stale.discard(key)
         self._replace(key, old, new)
 
-    def _namespace_changed(self, name: str, _: object, labels: dict[str, str] | None) -> None:
-        if labels is not None and self.catalog.reads_namespace_labels and name in self._counted:
+    def _namespace_changed(self, name: str, _: object, namespace: Namespace | None) -> None:
+        if namespace is not None and self.catalog.reads_namespace_labels and name in self._counted:
             self._stale.update(self._counted[name])
             self.needs_recount.wake()
 
@@ -103,11 +104,11 @@ class Inventory:
             self.on_new_facts(key, new, (fact for fact, amount in change.items() if amount > 0), old is not new)
 
     def _scope_of(self, pod: LivePod) -> Scope:
-        labels = self._namespaces.items.get(pod.namespace)
-        if labels is None and self.catalog.reads_namespace_labels:
+        namespace = self._namespaces.items.get(pod.namespace)
+        if namespace is None and self.catalog.reads_namespace_labels:
             # Its namespace is still on the way. No labels would pass for a match of NotIn.
             return self.catalog.unlabelled
-        return self.catalog.scope(labels or {}, pod.label_map())
+        return self.catalog.scope(namespace.labels if namespace else {}, pod.label_map())
 
     def _add(self, fact: Fact, amount: int) -> bool:
         rows = self._tables.setdefault((fact.owner, fact.table), {})

@@ -9,14 +9,14 @@ from kuik.cluster.informer import Informer
 from kuik.resources.kinds import KINDS
 from kuik.resources.model import Resource, read_resource
 from kuik.routing.catalog import Catalog
-from kuik.workloads.namespaces import read_namespace_labels
+from kuik.workloads.namespaces import read_namespace
 
 NAMESPACES = "/api/v1/namespaces"
 
 
 class ResourceCache:
     def __init__(self, api: Api) -> None:
-        self.namespaces = Informer(api, NAMESPACES, read_namespace_labels, metadata_only=True)
+        self.namespaces = Informer(api, NAMESPACES, read_namespace, metadata_only=True)
         self.kinds = {kind: Informer(api, kind.api_path, partial(read_resource, kind)) for kind in KINDS}
         self.listeners: list[Callable[[str, Resource | None], None]] = []
         self._catalog: Catalog | None = None

@@ -36,6 +36,8 @@ class Secret(msgspec.Struct):
 class SecretProblem(NamedTuple):
     reason: str
     message: str
+    transient: bool = False
+    """The source could not be asked, which says nothing about it."""
 
     @classmethod
     def not_found(cls, message: str) -> "SecretProblem":
@@ -98,7 +100,7 @@ class SecretCache(Generic[T]):
                     size += len(body)
                     value = self._parse(key, msgspec.json.decode(body, type=Secret))
         except ApiError as error:
-            value = SecretProblem.not_found(f"Secret {key} cannot be read: {error}")
+            value = SecretProblem("SecretNotFound", f"Secret {key} cannot be read: {error}", transient=True)
             lifetime = POD_SECRET_TTL if error.status == 403 else RETRY_INTERVAL
             # What was read before still serves while the API server is away, but not once it refuses.
             if error.status != 403 and (before := self._entries.get(key)):

@@ -1,7 +1,6 @@
 """`kuik copy`."""
 
 import contextlib
-import logging
 from pathlib import Path
 
 import click
@@ -19,10 +18,10 @@ from kuik.documents.nodes import DocumentError
 from kuik.images.hosts import normalise_host
 from kuik.images.reference import Reference, parse_reference
 from kuik.process import cluster_flags
-from kuik.registry.connecting import registry_client
 from kuik.registry.copier import Progress
 from kuik.registry.errors import RegistryError
 from kuik.registry.manifests import Descriptor
+from kuik.runtime.logs import configure_logging
 
 
 class _Bar(Progress):
@@ -61,13 +60,12 @@ def command(
     Example:
       kuik copy quay.io/team/app:1.0 harbor.corp.example/backup/app:1.0
     """
-    logging.basicConfig(format="Warning: %(message)s")
-    logging.getLogger("kuik.tls").disabled = True  # The copy's own error names the Secret.
+    configure_logging("warning", readable=True)
 
     async def run(live: LiveConfig, progress: Progress) -> str:
         async with contextlib.AsyncExitStack() as stack:
             access = UserAccess(stack, live, cluster_resource_namespace, kubeconfig, context)
-            client = await stack.enter_async_context(registry_client(live, access.read_bundle))
+            client = await access.connect_registries()
             return await copy_by_hand(client, access, source, destination, set(insecure), progress)
 
     columns = (rich.progress.BarColumn(), rich.progress.DownloadColumn(), rich.progress.TransferSpeedColumn())

@@ -152,6 +152,10 @@ class FallbackAuth(CredentialRef, frozen=True, kw_only=True):
     RULES = (*CredentialRef.RULES, exactly_one("repository", "repositoryGroup"))
     REFUSED_KEYS: ClassVar[Mapping[str, str]] = {"auth": "there is no auth wrapper here: write secretRef or provider"}
 
+    @property
+    def host(self) -> str:
+        return (self.repository or self.repository_group or "").partition("/")[0]
+
 
 class CaSecretRef(NameRef, frozen=True, kw_only=True):
     key: Annotated[str, Meta(description="The key that holds the PEM bundle.")] = "ca.crt"

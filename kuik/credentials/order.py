@@ -1,19 +1,21 @@
 """The order in which credentials are tried: the resource's, the pods', `fallbackAuth`, anonymous."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from kuik.cluster.secrets import SecretProblem
 from kuik.config.live import LiveConfig
+from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.keyring import DOCKER_CONFIG_JSON, Keyring, matching
 from kuik.images.reference import Reference
 from kuik.registry.credential import ANONYMOUS, Credential
 from kuik.resources.auth import CredentialRef
-from kuik.routing.usage import PullSecrets
+from kuik.routing.usage import NO_PULL_SECRETS, PullSecrets
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import run_together
 
 MAX_PULL_SECRETS = 64
+STATUS_PATIENCE = 5.0
 
 log = Logger("credentials")
 _Read = Keyring | SecretProblem
@@ -25,33 +27,32 @@ class SecretReader(Protocol):
     async def read(self, namespace: str, name: str) -> _Read: ...
 
 
-class _Needs(NamedTuple):
-    declared: list[tuple[str, str]]
-    of_pod: list[tuple[str, str]]
-
-
 class CredentialOrder:
-    """A `provider` gives no credential, so its step is skipped."""
-
-    def __init__(self, secrets: SecretReader, namespace: str, config: LiveConfig) -> None:
+    def __init__(self, secrets: SecretReader, clouds: CloudLogins, namespace: str, config: LiveConfig) -> None:
+        self.clouds = clouds
         self._secrets, self._namespace, self._config = secrets, namespace, config
 
     def known_for_node(
         self, image: Reference, auth: CredentialRef | None, pod: PullSecrets
     ) -> tuple[Credential, ...] | None:
-        """As `for_node`, or None when a Secret must be read first."""
+        """As `for_node`, or None when something must be asked first."""
         if auth is None and not pod.names:
             return ()
-        needs = self._needs(auth, pod)
-        reads = [self._secrets.peek(*name) for name in needs.declared + needs.of_pod]
+        if auth and auth.provider and not self.clouds.held(auth.provider, image.host).answered.is_set():
+            return None
+        reads = [self._secrets.peek(*name) for name in self._secret_names(auth, pod)]
         known = [read for read in reads if read is not None]
-        return _node_credentials(image, needs, known) if len(known) == len(reads) else None
+        return self._node_credentials(image, auth, known) if len(known) == len(reads) else None
 
     async def for_node(self, image: Reference, auth: CredentialRef | None, pod: PullSecrets) -> tuple[Credential, ...]:
         """What the kubelet will hold for this pod, which is never a `fallbackAuth` credential."""
-        needs = self._needs(auth, pod)
-        reads = await run_together(self._read(*name) for name in needs.declared + needs.of_pod)
-        return _node_credentials(image, needs, reads)
+        if auth and auth.provider:
+            # The other half of the probe's time is for the next credential.
+            await self.clouds.answer(
+                auth.provider, image.host, self._config.current.webhook.availability_check.timeout / 2
+            )
+        reads = await run_together(self._read(*name) for name in self._secret_names(auth, pod))
+        return self._node_credentials(image, auth, reads)
 
     async def for_reconciler(
         self, image: Reference, auth: CredentialRef | None, pods: Iterable[PullSecrets] = ()
@@ -72,8 +73,26 @@ class CredentialOrder:
         for credential in untried(await self._declared(image, self._config.current.fallback_for(image.repository))):
             yield credential
 
-    async def problem_with(self, auth: CredentialRef | None, host: str | None = None) -> SecretProblem | None:
-        """Why a `secretRef` gives no credential, for the given host if there is one."""
+    async def for_injection(self, path: str, auth: CredentialRef) -> tuple[Credential | None, SecretProblem | None]:
+        """The one credential that the kubelet would pick for a path. A login whose renewal fails comes with both."""
+        host, _, below = path.partition("/")
+        if auth.provider:
+            held = self.clouds.held(auth.provider, host)
+            return held.credential, held.problem
+        if problem := await self.problem_with(auth, host):
+            return None, problem
+        keyrings = _usable(
+            [await self._read(*name) for name in self._secret_names(auth, NO_PULL_SECRETS)], declared=True
+        )
+        logins = [entry.for_kubelet for entry in matching(keyrings, host, f"{below}/") if entry.for_kubelet.basic]
+        return (
+            (logins[0], None) if logins else (None, SecretProblem.malformed(f"its Secret has no password for {path}"))
+        )
+
+    async def problem_with(self, auth: CredentialRef | None, host: str) -> SecretProblem | None:
+        """Why it gives no credential for the host."""
+        if auth and auth.provider:
+            return (await self.clouds.answer(auth.provider, host, STATUS_PATIENCE)).problem
         if auth is None or auth.secret_ref is None:
             return None
         read, name = await self._secrets.read(self._namespace, auth.secret_ref.name), auth.secret_ref.name
@@ -81,19 +100,32 @@ class CredentialOrder:
             return read
         if read.type != DOCKER_CONFIG_JSON:
             return SecretProblem.malformed(f"Secret {self._namespace}/{name} is not of type {DOCKER_CONFIG_JSON}")
-        if host and not read.covers_host(host):
+        if not read.covers_host(host):
             return SecretProblem.malformed(f"Secret {self._namespace}/{name} has no entry for {host}: add one")
         return None
 
     async def _declared(self, image: Reference, auth: CredentialRef | None) -> list[Credential]:
-        if auth is None or auth.secret_ref is None:
-            return []
-        keyrings = _usable([await self._read(self._namespace, auth.secret_ref.name)], declared=True)
+        if auth and auth.provider:
+            login = (await self.clouds.answer(auth.provider, image.host)).credential
+            return [login] if login else []
+        keyrings = _usable(
+            [await self._read(*name) for name in self._secret_names(auth, NO_PULL_SECRETS)], declared=True
+        )
         return [entry.credential for entry in matching(keyrings, image.host, image.path)]
 
-    def _needs(self, auth: CredentialRef | None, pod: PullSecrets) -> _Needs:
+    def _secret_names(self, auth: CredentialRef | None, pod: PullSecrets) -> list[tuple[str, str]]:
+        """The resource's own comes first."""
         declared = [(self._namespace, auth.secret_ref.name)] if auth and auth.secret_ref else []
-        return _Needs(declared, [(pod.namespace, name) for name in pod.names[:MAX_PULL_SECRETS]])
+        return declared + [(pod.namespace, name) for name in pod.names[:MAX_PULL_SECRETS]]
+
+    def _node_credentials(
+        self, image: Reference, auth: CredentialRef | None, reads: Sequence[_Read]
+    ) -> tuple[Credential, ...]:
+        split = 1 if auth and auth.secret_ref else 0
+        steps = (_usable(reads[:split], declared=True), _usable(reads[split:], declared=False))
+        found = [entry.for_kubelet for keyrings in steps for entry in matching(keyrings, image.host, image.path)]
+        login = self.clouds.held(auth.provider, image.host).credential if auth and auth.provider else None
+        return _distinct([login, *found] if login else found)
 
     async def _read(self, namespace: str, name: str) -> _Read:
         read = await self._secrets.read(namespace, name)
@@ -104,12 +136,6 @@ class CredentialOrder:
 
 def _usable(reads: Sequence[_Read], *, declared: bool) -> list[Keyring]:
     return [read for read in reads if isinstance(read, Keyring) and (not declared or read.type == DOCKER_CONFIG_JSON)]
-
-
-def _node_credentials(image: Reference, needs: _Needs, reads: Sequence[_Read]) -> tuple[Credential, ...]:
-    split = len(needs.declared)
-    steps = (_usable(reads[:split], declared=True), _usable(reads[split:], declared=False))
-    return _distinct(entry.for_kubelet for keyrings in steps for entry in matching(keyrings, image.host, image.path))
 
 
 def _distinct(credentials: Iterable[Credential]) -> tuple[Credential, ...]:

@@ -10,12 +10,15 @@ from kuik.cluster.secrets import SecretCache, SecretProblem
 from kuik.config.live import LiveConfig
 from kuik.config.schema import CaSecretRef
 from kuik.credentials.bundles import CaBundles
+from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.docker_config import docker_credentials
 from kuik.credentials.keyring import Keyring, parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.images.reference import Reference
+from kuik.registry.connecting import registry_client
 from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError
+from kuik.registry.session import RegistryClient
 from kuik.runtime.endpoints import StartupError
 from kuik.runtime.logs import Logger
 
@@ -33,10 +36,19 @@ class UserAccess:
         kubeconfig: str | None,
         context: str | None,
     ) -> None:
-        self.order = CredentialOrder(self, namespace, config)
-        self._stack, self._namespace, self._target = stack, namespace, (kubeconfig, context)
+        self._stack, self._config, self._namespace, self._target = stack, config, namespace, (kubeconfig, context)
         self._connecting = asyncio.Lock()
-        self._readers: tuple[SecretCache[Keyring], CaBundles] | None = None
+        self._readers: tuple[SecretCache[Keyring], CaBundles, Api] | None = None
+
+    async def connect_registries(self) -> RegistryClient:
+        async def api() -> Api:
+            return (await self._connected())[2]
+
+        client = await self._stack.enter_async_context(registry_client(self._config, self.read_bundle))
+        clouds = CloudLogins(api, self._namespace, client.transport, lambda *_: True)
+        self._stack.push_async_callback(clouds.stop)
+        self.order = CredentialOrder(self, clouds, self._namespace, self._config)
+        return client
 
     async def credentials(self, image: Reference) -> AsyncIterator[Credential]:
         for credential in await asyncio.to_thread(docker_credentials, image):
@@ -53,7 +65,7 @@ class UserAccess:
         except StartupError as error:
             read = SecretProblem.not_found(f"Secret {namespace}/{name} cannot be read: {error}")
         if isinstance(read, SecretProblem):
-            log.warning(f"going on without a credential: {read.message}")
+            log.warning("going on without a credential", error=read.message)
         return read
 
     async def read_bundle(self, reference: CaSecretRef) -> str:
@@ -62,10 +74,10 @@ class UserAccess:
         except StartupError as error:
             raise RegistryError(f"the CA Secret {reference.name} cannot be read: {error}") from error
 
-    async def _connected(self) -> tuple[SecretCache[Keyring], CaBundles]:
+    async def _connected(self) -> tuple[SecretCache[Keyring], CaBundles, Api]:
         async with self._connecting:
             if self._readers is None:
                 api: Api = await self._stack.enter_async_context(connect(*self._target))
                 secrets = SecretCache(api, parse_pull_secret, self._namespace, None)
-                self._readers = secrets, CaBundles(api, self._namespace, None)
+                self._readers = secrets, CaBundles(api, self._namespace, None), api
         return self._readers

@@ -29,6 +29,8 @@ class Table(Enum):
     """By origin, with an ImageUse."""
     RUNS = "runs"
     """By `repository_key`, with a Run."""
+    NEEDS = "needs"
+    """By namespace, with the path of an injected entry."""
 
 
 class Fact(NamedTuple):

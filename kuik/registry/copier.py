@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from kuik.registry.errors import CheckReason, RegistryError
+from kuik.registry.errors import CheckReason, RegistryError, Side
 from kuik.registry.manifests import Descriptor, Manifest, algorithm_of
 from kuik.registry.repository import Repository
 from kuik.registry.retries import with_retries
@@ -95,7 +95,13 @@ class Copier:
             if tree.missing:
                 message = f"{source.name} lacks the manifest {min(tree.missing)}, which the image's index lists"
                 raise RegistryError(message, reason=CheckReason.UNREACHABLE).on(source.side)
-            await self._copy_blobs(source, destination, tree, progress or Progress())
+            copy_blobs = partial(self._copy_blobs, source, destination, tree, progress or Progress())
+            try:
+                await copy_blobs()
+            except RegistryError as error:
+                if error.side is Side.SOURCE or error.status != 404 or not await destination.create():
+                    raise
+                await copy_blobs()
             await _put_children(destination, tree, top)
             # A push by tag is stored under its SHA-256.
             if not tag or algorithm_of(top.digest) != "sha256":

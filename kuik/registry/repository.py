@@ -71,6 +71,10 @@ class Repository:
         with self.blame():
             return await self._session.send(request, scopes, expected)
 
+    async def create(self) -> bool:
+        """False where a repository can only come from a push."""
+        return False
+
     async def head_manifest(self, identifier: str) -> ManifestHead:
         response = await self.send("HEAD", f"manifests/{identifier}", (200,), _ACCEPT)
         response.close()

@@ -60,6 +60,11 @@ class Session:
         self.endpoint = endpoint
         self._client, self._credentials, self._before_send = client, list(credentials), before_send
 
+    async def wait_turn(self) -> None:
+        """For a request that reaches the registry by another way."""
+        if self._before_send:
+            await self._before_send()
+
     async def send(self, request: Request, scopes: Sequence[str], expected: Container[int]) -> Response:
         """Raises RegistryError for any other status."""
         request = replace(request, before_send=self._before_send)

@@ -26,7 +26,9 @@ class Provider(Checked, frozen=True, kw_only=True):
 
 class CredentialRef(Checked, frozen=True, kw_only=True):
     secret_ref: Annotated[NameRef | None, Meta(description="A kubernetes.io/dockerconfigjson Secret.")] = None
-    provider: Annotated[Provider | None, Meta(description="A cloud identity. It is accepted and skipped.")] = None
+    provider: Annotated[Provider | None, Meta(description="A workload identity, for that cloud's own registries.")] = (
+        None
+    )
 
     RULES: ClassVar[tuple[Rule, ...]] = (exactly_one("secretRef", "provider"),)
 

@@ -76,6 +76,7 @@ class Mirror(Policy):
         super().__init__(kind, metadata, spec)
         self.spec = spec
         self.path = parse_group(spec.destination.path)
+        self.host = self.path.partition("/")[0]
         self.deleting = metadata.deletion_timestamp is not None
         self.retention = max(Duration.parse(spec.cleanup.retention), MIN_RETENTION)
         self.manage_auth = spec.destination.manage.auth if spec.destination.manage else None

@@ -64,10 +64,12 @@ class LineFormatter(logging.Formatter):
         return json.dumps(line | fields, default=str, separators=(",", ":"))
 
 
-def configure_logging(level: str) -> None:
+def configure_logging(level: str, *, readable: bool = False) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(LineFormatter(readable=sys.stderr.isatty()))
+    handler.setFormatter(LineFormatter(readable=readable or sys.stderr.isatty()))
     # Libraries stay at `warning`: their debug output holds headers, and so credentials.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger(_ROOT).setLevel(level.upper())
+    logging.getLogger("azure").setLevel(logging.CRITICAL)  # Its warnings repeat errors before kuik has cleaned them.
+    logging.getLogger("botocore").setLevel(logging.CRITICAL)
     logging.captureWarnings(True)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter as Tally
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from prometheus_client import Counter
@@ -127,6 +127,18 @@ class Signal:
         woken = self._event.is_set()
         self._event.clear()
         return woken
+
+
+@contextlib.contextmanager
+def listening(*subscriptions: tuple[list[Any], Callable[..., None]]) -> Iterator[None]:
+    """Keeps each listener in its list while the block runs."""
+    for listeners, listener in subscriptions:
+        listeners.append(listener)
+    try:
+        yield
+    finally:
+        for listeners, listener in subscriptions:
+            listeners.remove(listener)
 
 
 async def run_together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

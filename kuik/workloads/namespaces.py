@@ -1,15 +1,26 @@
-"""A namespace is its labels."""
+"""The fields of a namespace that kuik reads."""
+
+from typing import NamedTuple
 
 import msgspec
 
 
-class _Metadata(msgspec.Struct):
+class Namespace(NamedTuple):
+    labels: dict[str, str]
+    uid: str
+    terminating: bool
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    uid: str = ""
     labels: dict[str, str] | None = None
+    deletion_timestamp: str | None = None
 
 
 class _Namespace(msgspec.Struct):
     metadata: _Metadata
 
 
-def read_namespace_labels(body: bytes | msgspec.Raw) -> dict[str, str]:
-    return msgspec.json.decode(body, type=_Namespace).metadata.labels or {}
+def read_namespace(body: bytes | msgspec.Raw) -> Namespace:
+    metadata = msgspec.json.decode(body, type=_Namespace).metadata
+    return Namespace(metadata.labels or {}, metadata.uid, metadata.deletion_timestamp is not None)

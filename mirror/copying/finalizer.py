@@ -79,7 +79,7 @@ class Finalizer:
             or not state.ledger.repositories
         ):
             return None
-        if problem := await services.credentials.problem_with(state.mirror.manage_auth):
+        if problem := await services.credentials.problem_with(state.mirror.manage_auth, state.mirror.host):
             return _blocked("ManageCredentialUnreadable", f"{problem.message}. Restore it, {_KEEP}")
         outcomes = await self._cleanup.sweep(purge=True)
         if Outcome.FAILED in outcomes:

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from kuik.credentials.clouds.ecr import EcrRepository
+from kuik.credentials.clouds.hosts import cloud_of
 from kuik.images.reference import Reference
 from kuik.mirroring.ledger import Image, Ledger
 from kuik.registry.copier import Copier
@@ -62,10 +64,14 @@ class MirrorState:
             if not self.services.holds_lease():
                 raise RegistryError("not sent, since the Lease is in doubt")
 
-        found = self.services.credentials.for_reconciler(stored, self.mirror.manage_auth)
+        auth = self.mirror.manage_auth
+        found = self.services.credentials.for_reconciler(stored, auth)
         credentials = [*[credential async for credential in found], ANONYMOUS]
         endpoint = Endpoint(stored.host, self.mirror.spec.destination.insecure)
-        return Repository(Session(self.services.client, endpoint, credentials, fence), stored.path, Side.DESTINATION)
+        session, provider = Session(self.services.client, endpoint, credentials, fence), auth and auth.provider
+        if provider and provider.name == cloud_of(stored.host) == "aws":
+            return EcrRepository(session, stored.path, self.services.credentials.clouds, provider)
+        return Repository(session, stored.path, Side.DESTINATION)
 
     async def stored_manifest(self, destination: Repository, image: Image) -> Manifest | None:
         """What the image's tag points at, if that is a whole image and the right one."""

@@ -196,7 +196,7 @@ class MonitorController(Controller):
         """A bad `fallbackAuth` Secret concerns the monitors that track an image which it covers."""
         config = self.services.config.current
         for entry in config.fallback_auth:
-            if problem := await self.services.credentials.problem_with(entry):
+            if problem := await self.services.credentials.problem_with(entry, entry.host):
                 watched = (*self._origins.entries.values(), *self._alternatives.entries.values())
                 if any(config.fallback_for(each.reference.repository) is entry for each in watched):
                     return [Trouble(READY, problem.reason, f"fallbackAuth: {problem.message}")]

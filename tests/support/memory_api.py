@@ -92,6 +92,8 @@ class MemoryApi:
             return self._page(plural, namespace, query)
         name = name or body["metadata"]["name"]
         old = self.get(plural, name, namespace)
+        if "apply" in content_type and old is None:
+            method = "POST"
         if (old is None) != (method == "POST"):
             raise ApiError(409 if old else 404, f"{method} {path}")
         if method == "GET":

@@ -8,12 +8,14 @@ from functools import cached_property, partial
 
 import jsonpatch
 
+import syncer.term
 from kuik.availability.prober import Prober
 from kuik.availability.router import Router
 from kuik.cluster.inventory import watch_live_pods
 from kuik.cluster.resources import ResourceCache
 from kuik.cluster.secrets import SecretCache, watch_secret_versions
 from kuik.config.live import LiveConfig
+from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.keyring import parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.mirroring.cluster_id import ClusterIdentity
@@ -26,7 +28,7 @@ from tests.support.memory_api import MemoryApi
 from tests.support.memory_registry import MemoryTransport
 from webhook.admission import Admission
 from webhook.metrics import RoutingCounters
-from webhook.namespaces import NamespaceLabels
+from webhook.namespaces import Namespaces
 from webhook.review import allow, read_review
 
 PACE = "registries: {default: {copy: {interval: 10s}, check: {interval: 10s}}}\n"
@@ -55,7 +57,7 @@ class Simulation:
         self.registries = MemoryTransport() if registries is None else registries
         self.identity, self.config = ClusterIdentity(cluster_id), LiveConfig(objects.config(PACE))
         self.holds_lease = True
-        self._reconciler, self._webhook = [], []
+        self._reconciler, self._webhook, self._syncer, self._clouds = [], [], [], []
         self.namespace("default")
 
     @cached_property
@@ -88,9 +90,10 @@ class Simulation:
         resources, versions = ResourceCache(self.api), watch_secret_versions(self.api, "kuik-system")
         informers = [*resources.informers, versions, *more]
         tasks += [asyncio.create_task(informer.run()) for informer in informers]
-        order = CredentialOrder(
-            SecretCache(self.api, parse_pull_secret, "kuik-system", versions), "kuik-system", self.config
-        )
+        secrets = SecretCache(self.api, parse_pull_secret, "kuik-system", versions)
+        self.clouds = CloudLogins(None, "kuik-system", self.registries, lambda *_: True)
+        self._clouds.append(self.clouds)
+        order = CredentialOrder(secrets, self.clouds, "kuik-system", self.config)
         return resources, versions, order, asyncio.gather(*(informer.synced.wait() for informer in informers))
 
     async def start(self):
@@ -114,6 +117,17 @@ class Simulation:
     async def close(self):
         await self.stop()
         await _cancel(self._webhook)
+        await _cancel(self._syncer)
+        for clouds in self._clouds:
+            await clouds.stop()
+
+    async def start_syncer(self):
+        await _cancel(self._syncer)
+        pods = watch_live_pods(self.api)
+        resources, versions, order, synced = await self._start_caches(self._syncer, pods)
+        await synced
+        term = syncer.term.Term(self.api, self.config, order, resources, pods, versions, lambda: self.holds_lease)
+        self._syncer.append(asyncio.create_task(term.run()))
 
     async def start_webhook(self):
         resources, _, order, synced = await self._start_caches(self._webhook)
@@ -125,7 +139,7 @@ class Simulation:
         )
         catalog, namespaces = (
             partial(resources.catalog, self.identity.id),
-            NamespaceLabels(self.api, resources.namespaces),
+            Namespaces(self.api, resources.namespaces),
         )
         self.admission = Admission(catalog, namespaces, router, self.config, counters)
 

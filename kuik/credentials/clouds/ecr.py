@@ -1,0 +1,32 @@
+"""An ECR destination, where repositories are created and tags deleted through AWS's own API."""
+
+from kuik.cluster.api import ApiError
+from kuik.credentials.clouds import aws
+from kuik.credentials.clouds.identity import CloudError
+from kuik.credentials.clouds.logins import CloudLogins
+from kuik.registry.errors import RegistryError, Side
+from kuik.registry.repository import Repository
+from kuik.registry.session import Session
+from kuik.resources.auth import Provider
+
+
+class EcrRepository(Repository):
+    def __init__(self, session: Session, path: str, logins: CloudLogins, provider: Provider) -> None:
+        super().__init__(session, path, Side.DESTINATION)
+        self._logins, self._provider = logins, provider
+
+    async def create(self) -> bool:
+        try:
+            await aws.create_repository(self.host, self.path, await self._logins.account_of(self._provider))
+        except (CloudError, ApiError) as error:
+            raise RegistryError(f"CreateRepository {self.name}: {error}").on(self.side) from error
+        return True
+
+    async def delete_manifest(self, identifier: str) -> bool:
+        try:
+            account = await self._logins.account_of(self._provider)
+            await self._session.wait_turn()
+            await aws.delete_image(self.host, self.path, account, identifier)
+        except (CloudError, ApiError) as error:
+            raise RegistryError(f"BatchDeleteImage {self.name}: {error}").on(self.side) from error
+        return True

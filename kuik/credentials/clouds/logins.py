@@ -1,0 +1,111 @@
+"""Keeps a login per provider and host, renewed in the background for as long as something names it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from kuik.cluster.api import Api, ApiError
+from kuik.cluster.secrets import SecretProblem
+from kuik.credentials.clouds import aws, azure, gcp
+from kuik.credentials.clouds.hosts import cloud_of
+from kuik.credentials.clouds.identity import CloudError, Login, ServiceAccount
+from kuik.registry.credential import Credential
+from kuik.registry.errors import RegistryError
+from kuik.registry.messages import Transport
+from kuik.resources.auth import Provider
+from kuik.runtime.endpoints import StartupError
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import TaskOwner, doubling
+
+RENEW_AT = 0.8
+FETCH_TIMEOUT = 30.0
+
+log = Logger("cloud")
+
+
+@dataclass
+class Held:
+    started: float
+    login: Credential | None = None
+    valid_until: float = 0.0
+    problem: SecretProblem | None = None
+    """Of the last request. The login before it serves on while it is valid."""
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def credential(self) -> Credential | None:
+        return self.login if asyncio.get_running_loop().time() < self.valid_until else None
+
+
+class CloudLogins:
+    def __init__(
+        self,
+        api: Callable[[], Awaitable[Api]],
+        namespace: str,
+        transport: Transport,
+        is_named: Callable[[Provider, str], bool],
+    ) -> None:
+        self.listeners: list[Callable[[], None]] = []
+        self._api, self._namespace, self._transport, self._is_named = api, namespace, transport, is_named
+        self._held: dict[tuple[Provider, str], Held] = {}
+        self._tasks = TaskOwner()
+
+    async def stop(self) -> None:
+        await self._tasks.stop()
+
+    def held(self, provider: Provider, host: str) -> Held:
+        """What is known now. The first call starts the request."""
+        if (held := self._held.get((provider, host))) is None:
+            held = self._held[provider, host] = Held(asyncio.get_running_loop().time())
+            self._tasks.keep_running("cloud", lambda: self._keep(provider, host, held))
+        return held
+
+    async def answer(self, provider: Provider, host: str, patience: float = FETCH_TIMEOUT + 1) -> Held:
+        """Patience counts from the first request, so a token service that hangs delays only the first callers."""
+        held = self.held(provider, host)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(held.started + patience):
+                await held.answered.wait()
+        return held
+
+    async def account_of(self, provider: Provider) -> ServiceAccount | None:
+        reference = provider.service_account_ref
+        return await ServiceAccount.read(await self._api(), self._namespace, reference.name) if reference else None
+
+    async def _keep(self, provider: Provider, host: str, held: Held) -> None:
+        now, failures = asyncio.get_running_loop().time, 0
+        while not held.answered.is_set() or self._is_named(provider, host):
+            try:
+                async with asyncio.timeout(FETCH_TIMEOUT):
+                    login = await self._fetch(provider, host)
+            except (CloudError, ApiError, RegistryError, StartupError, TimeoutError) as error:
+                failures, cause = failures + 1, str(error) or "the token service did not answer"
+                problem = SecretProblem(
+                    "TokenRequestFailed", f"provider {provider.name} for {host}: {cause}", transient=True
+                )
+                if problem != held.problem:
+                    log.error("a cloud login failed", registry=host, reason=problem.reason, error=problem.message)
+                held.problem, wait = problem, doubling(5, failures, 300)
+            else:
+                life = max(login.expires - time.time(), 5)
+                held.login, held.valid_until = (
+                    Credential(f"provider {provider.name}", login.username, login.password),
+                    now() + life,
+                )
+                held.problem, failures, wait = None, 0, life * RENEW_AT
+                log.info("logged in to a cloud's registry", registry=host, seconds=round(life))
+            held.answered.set()
+            for listener in tuple(self.listeners):
+                listener()
+            await asyncio.sleep(wait)
+        del self._held[provider, host]
+
+    async def _fetch(self, provider: Provider, host: str) -> Login:
+        if cloud_of(host) != provider.name:
+            raise CloudError("that is not one of this cloud's registries: name the right provider, or use a secretRef")
+        account = await self.account_of(provider)
+        if provider.name == "aws":
+            return await aws.login(host, account)
+        return await (gcp.login(account) if provider.name == "gcp" else azure.login(host, account, self._transport))

@@ -1,0 +1,47 @@
+"""`kuik secret-syncer`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import click
+
+from kuik.cluster.inventory import watch_live_pods
+from kuik.cluster.leadership import lead
+from kuik.cluster.lease import Election
+from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
+from syncer.term import Term
+
+LEASE = "secret-syncer.kuik.enix.io"
+
+
+@click.command()
+@process_flags
+@leader_elect_flag
+def command(leader_elect: bool, **flags: Any) -> None:
+    """Put the pull Secrets that rewritten pods name in their namespaces."""
+    run_process(Flags(**flags), partial(_serve, leader_elect))
+
+
+async def _serve(leader_elect: bool, process: Process) -> None:
+    pods = watch_live_pods(process.api)
+    election = Election(process.api, process.namespace, LEASE) if leader_elect else None
+    process.watch([pods, *([election.informer] if election else [])])
+
+    async def term(holds_lease: Callable[[], bool]) -> None:
+        await Term(
+            process.api,
+            process.config,
+            process.credentials,
+            process.resources,
+            pods,
+            process.secret_versions,
+            holds_lease,
+        ).run()
+
+    async def sync() -> None:
+        await process.synced()
+        await lead(election, term)
+
+    process.start("sync", sync())
+    await process.stopping.wait()

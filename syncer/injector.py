@@ -1,0 +1,195 @@
+"""The injected Secrets of one resource: what each namespace should hold, and what was last written there."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kuik.cluster.api import Api, ApiError
+from kuik.cluster.events import EventRecorder, Subject
+from kuik.cluster.informer import Informer
+from kuik.cluster.inventory import Inventory
+from kuik.config.live import LiveConfig
+from kuik.credentials.injection import docker_config, injected_entries, injects_ahead
+from kuik.credentials.order import CredentialOrder
+from kuik.mirroring.facts import Table
+from kuik.resources.kinds import API_VERSION
+from kuik.resources.model import Resource
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import Signal
+from kuik.workloads.namespaces import Namespace
+from syncer.queue import Target, Urgency, WriteQueue
+from syncer.sources import Source, Sources
+from syncer.writer import APPLIES, apply_secret, empty_secret
+
+RECHECK_INTERVAL = 5.0
+
+log = Logger("syncer")
+
+
+@dataclass(frozen=True)
+class Services:
+    api: Api
+    config: LiveConfig
+    credentials: CredentialOrder
+    namespaces: Informer[Namespace]
+    inventory: Inventory
+    events: EventRecorder
+    queue: WriteQueue
+    holds_lease: Callable[[], bool]
+
+
+class _Written(NamedTuple):
+    content: bytes | None
+    """None once it has been emptied."""
+    version: str
+
+
+class Injector:
+    def __init__(self, services: Services, resource: Resource) -> None:
+        self.resource, self.changed = resource, Signal()
+        self._services, self._now = services, asyncio.get_running_loop().time
+        self._sources = Sources(services.credentials, self._source_failed)
+        self._reviewed: tuple[Any, ...] | None = None
+        self._used_until: dict[str, dict[str, float | None]] = {}
+        """By namespace and path: when its last pod went, or None while it has one."""
+        self._written: dict[str, _Written] = {}
+        self._failing: set[str] = set()
+
+    @property
+    def _grace(self) -> float:
+        return self._services.config.current.secret_syncer.on_failure_grace
+
+    async def run(self) -> None:
+        for namespace in self._services.inventory.table(self.resource.key, Table.NEEDS):
+            self.needs_changed(Table.NEEDS, namespace, True)
+        while True:
+            resource = self.resource
+            lingering = await self._sources.refresh(injected_entries(resource.policy), self._now(), self._grace)
+            state = (
+                resource.spec_version,
+                docker_config(self._sources.credentials()),
+                [self._sources.is_unknown(each) for each in self._sources.by_path],
+            )
+            if state != self._reviewed:
+                self._reviewed = state
+                for namespace in self._services.namespaces.items:
+                    self.review(namespace, Urgency.POD if namespace in self._used_until else Urgency.CHANGE)
+            ends = [lingering, self._expire()]
+            if any(map(self._sources.is_unknown, self._sources.by_path)):
+                ends.append(self._now() + RECHECK_INTERVAL)
+            soonest = min((end for end in ends if end is not None), default=None)
+            await self.changed.wait(None if soonest is None else soonest - self._now() + 0.01)
+
+    def needs_changed(self, _: Table, namespace: str, came_or_went: bool) -> None:
+        if not came_or_went:
+            return
+        live = self._services.inventory.table(self.resource.key, Table.NEEDS).get(namespace, ())
+        paths = self._used_until.setdefault(namespace, {})
+        for path in {*paths, *live}:
+            paths[path] = None if path in live else paths[path] or self._now()
+        if any(paths.values()):
+            self.changed.wake()
+        self.review(namespace, Urgency.POD)
+
+    def namespace_replaced(self, namespace: str) -> None:
+        self._written.pop(namespace, None)
+        self._failing.discard(namespace)
+
+    def review(self, namespace: str, urgency: Urgency) -> None:
+        """Queues a write if the Secret should differ from what was last written."""
+        written = self._written.get(namespace)
+        if self._may_write(namespace) and self._wanted(namespace) != (written.content if written else None):
+            self._services.queue.add(Target(self.resource.key, namespace), urgency)
+
+    def restore(self, namespace: str, urgency: Urgency) -> None:
+        """Writes a Secret again, since it may have been deleted."""
+        if self._paths(namespace):
+            self._services.queue.add(Target(self.resource.key, namespace), urgency)
+
+    async def write(self, namespace: str) -> bool:
+        if self._reviewed is None:
+            return False
+        if not self._may_write(namespace):
+            return True
+        if not self._services.holds_lease() or not self._services.inventory.is_settled:
+            return False
+        api, content, before = self._services.api, self._wanted(namespace), self._written.get(namespace)
+        try:
+            version = await (
+                apply_secret(api, self.resource, namespace, content)
+                if content
+                else empty_secret(api, self.resource, namespace)
+            )
+        except ApiError as error:
+            self._write_failed(namespace, error)
+            return False
+        self._failing.discard(namespace)
+        if version is None:
+            self._written.pop(namespace, None)
+        else:
+            self._written[namespace] = _Written(content, version)
+            changed = before is None or before.version != version
+            APPLIES.labels("Applied" if changed else "Noop").inc()
+            if changed:
+                log.info(
+                    "wrote a pull Secret" if content else "emptied a pull Secret",
+                    resource=self.resource.key,
+                    namespace=namespace,
+                )
+        self.review(namespace, Urgency.CHANGE)
+        return True
+
+    def _may_write(self, namespace: str) -> bool:
+        """An invalid spec says nothing of what is needed, so its Secrets stay as they are."""
+        found = self._services.namespaces.items.get(namespace)
+        if self._reviewed is None or self.resource.policy is None or found is None or found.terminating:
+            return False
+        paths = self._paths(namespace)
+        return not paths or namespace in self._written or not all(map(self._sources.is_unknown, paths))
+
+    def _paths(self, namespace: str) -> list[str]:
+        policy, found = self.resource.policy, self._services.namespaces.items.get(namespace)
+        if policy is None or found is None or not policy.namespace_selector.selects(found.labels):
+            return []
+        return [
+            path
+            for path in self._sources.by_path
+            if injects_ahead(policy) or path in self._used_until.get(namespace, ())
+        ]
+
+    def _wanted(self, namespace: str) -> bytes | None:
+        paths, credentials = self._paths(namespace), self._sources.credentials()
+        return docker_config({path: credentials[path] for path in paths if path in credentials}) if paths else None
+
+    def _expire(self) -> float | None:
+        """Ends the graces that are over, and returns when the next one is."""
+        ends = []
+        for namespace, paths in list(self._used_until.items()):
+            over = [path for path, left in paths.items() if left and left + self._grace <= self._now()]
+            for path in over:
+                del paths[path]
+            ends += [left + self._grace for left in paths.values() if left]
+            if not paths:
+                del self._used_until[namespace]
+            if over:
+                self.review(namespace, Urgency.CHANGE)
+        return min(ends, default=None)
+
+    def _source_failed(self, path: str, source: Source) -> None:
+        assert source.problem is not None
+        self._announce(
+            f"No credential for {path}: {source.problem.message}", f"{path} {source.problem.reason} {source.recoveries}"
+        )
+
+    def _write_failed(self, namespace: str, error: ApiError) -> None:
+        APPLIES.labels("Failed").inc()
+        if not self._failing:
+            self._announce(f"Cannot write the pull Secret in {namespace}: {error}", "")
+        self._failing.add(namespace)
+
+    def _announce(self, note: str, once: str) -> None:
+        resource = self.resource
+        log.error("a pull Secret cannot be injected", resource=resource.key, error=note)
+        subject = Subject(API_VERSION, resource.kind.name, resource.metadata.name, resource.metadata.uid)
+        self._services.events.emit(subject, "PullSecretInjectionFailed", note, warning=True, once=once)

@@ -1,0 +1,78 @@
+"""The Secrets that wait to be written, at a bounded rate. One that a pod waits for never stands behind a rotation."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from enum import IntEnum
+from typing import NamedTuple
+
+from kuik.runtime.tasks import Signal, TaskOwner, doubling
+
+WRITES_PER_SECOND = 100
+SLOW_WRITES_PER_SECOND = 20
+WRITES_AT_ONCE = 8
+# A burst of pods that name one Secret makes one write in this time.
+REST_SECONDS = 0.5
+
+
+class Urgency(IntEnum):
+    POD = 0
+    CHANGE = 1
+    SLOW = 2
+
+
+class Target(NamedTuple):
+    resource: str
+    namespace: str
+
+
+class WriteQueue:
+    def __init__(self, write: Callable[[Target], Awaitable[bool]], tasks: TaskOwner) -> None:
+        """`write` returns false when it must be tried again."""
+        self._write, self._tasks = write, tasks
+        self._lanes: list[dict[Target, None]] = [{} for _ in Urgency]
+        self._busy: dict[Target, Urgency | None] = {}
+        """Being written or resting, with the urgency of a request that came meanwhile."""
+        self._failures: dict[Target, int] = {}
+        self._added, self._slots = Signal(), asyncio.Semaphore(WRITES_AT_ONCE)
+
+    def add(self, target: Target, urgency: Urgency) -> None:
+        if target in self._busy:
+            asked = self._busy[target]
+            self._busy[target] = urgency if asked is None else min(asked, urgency)
+        else:
+            self._lanes[urgency][target] = None
+            self._added.wake()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        next_start = loop.time()
+        while True:
+            while not any(self._lanes):
+                await self._added.wait()
+            await self._slots.acquire()
+            urgency = next(each for each in Urgency if self._lanes[each])
+            target = next(iter(self._lanes[urgency]))
+            for lane in self._lanes:
+                lane.pop(target, None)
+            self._busy[target] = None
+            self._tasks.spawn("write-secret", self._serve(target, urgency))
+            rate = SLOW_WRITES_PER_SECOND if urgency is Urgency.SLOW else WRITES_PER_SECOND
+            next_start = max(next_start + 1 / rate, loop.time())
+            await asyncio.sleep(next_start - loop.time())
+
+    async def _serve(self, target: Target, urgency: Urgency) -> None:
+        done = False
+        try:
+            done = await self._write(target)
+        finally:
+            self._slots.release()
+            loop = asyncio.get_running_loop()
+            loop.call_later(REST_SECONDS, self._rested, target)
+            failures = self._failures.pop(target, 0) + 1
+            if not done:
+                self._failures[target] = failures
+                loop.call_later(doubling(1, failures, 300), self.add, target, max(urgency, Urgency.CHANGE))
+
+    def _rested(self, target: Target) -> None:
+        if (urgency := self._busy.pop(target)) is not None:
+            self.add(target, urgency)

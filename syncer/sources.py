@@ -1,0 +1,53 @@
+"""The credential behind each entry of one resource. People rotate by deleting and creating, so a good one lingers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kuik.cluster.secrets import SecretProblem
+from kuik.credentials.order import CredentialOrder
+from kuik.registry.credential import Credential
+from kuik.resources.auth import Auth
+
+
+@dataclass
+class Source:
+    auth: Auth
+    credential: Credential | None = None
+    problem: SecretProblem | None = None
+    failing_since: float = 0.0
+    recoveries: int = 0
+
+
+class Sources:
+    def __init__(self, order: CredentialOrder, on_failure: Callable[[str, Source], None]) -> None:
+        self.by_path: dict[str, Source] = {}
+        self._order, self._on_failure = order, on_failure
+
+    def credentials(self) -> dict[str, Credential]:
+        return {path: source.credential for path, source in self.by_path.items() if source.credential}
+
+    def is_unknown(self, path: str) -> bool:
+        """Its source could not be asked, so what an earlier leader wrote may well be good."""
+        source = self.by_path[path]
+        return source.credential is None and (source.problem is None or source.problem.transient)
+
+    async def refresh(self, entries: dict[str, Auth], now: float, grace: float) -> float | None:
+        """Returns when the next lingering credential ends, if there is one."""
+        found = {path: await self._order.for_injection(path, auth) for path, auth in entries.items()}
+        known, ends = self.by_path, []
+        self.by_path = {
+            path: known[path] if path in known and known[path].auth == auth else Source(auth)
+            for path, auth in entries.items()
+        }
+        for path, source in self.by_path.items():
+            credential, problem = found[path]
+            if problem and not source.problem:
+                source.problem, source.failing_since = problem, now
+                self._on_failure(path, source)
+            source.recoveries += bool(source.problem and not problem)
+            source.problem = problem
+            if credential or now >= source.failing_since + grace:
+                source.credential = credential
+            elif source.credential:
+                ends.append(source.failing_since + grace)
+        return min(ends, default=None)
