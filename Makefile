@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 4
 
-.PHONY: demo test test-fast lint format generate lock programs clean
+.PHONY: demo test test-fast e2e lint format generate lock programs clean
 
 demo: .venv/.installed
 	$(BIN)/kuik demo $(ARGS)
@@ -13,6 +13,10 @@ test: test-fast
 
 test-fast: programs
 	$(BIN)/pytest -m "not cluster" -n 2 $(ARGS)
+
+# CLUSTER is kind, one-node, or given: the cluster of KUBECONFIG. Unset, it is kind where Docker runs.
+e2e: programs
+	$(BIN)/python -m e2e $(CLUSTER) $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check
@@ -29,6 +33,7 @@ generate: .venv/.installed
 
 lock: .venv/.installed
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+	$(BIN)/uv pip compile -q pyproject.toml --extra clouds -c requirements.lock --universal --python-version 3.11 --no-header --no-annotate -o requirements-image.lock
 
 programs: .venv/.installed
 	$(BIN)/python -m tests.support.programs

@@ -3,15 +3,25 @@
 import re
 from pathlib import Path
 
+from kuik.resources.crds import render_definitions
+from scripts.dashboard import render_dashboard
 from scripts.reference_tables import TABLES
+from scripts.values_schema import render_values_schema
 
 ROOT = Path(__file__).parents[1]
+CHART = ROOT / "charts/kube-image-keeper"
+_CRDS_IF = "{{- /* From `make generate`. */}}\n{{- if .Values.crds.install }}\n"
 _MARKED = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def generated() -> dict[Path, str]:
     pages = {page: page.read_text() for page in sorted((ROOT / "docs").glob("*.md"))}
-    return {page: _MARKED.sub(lambda part: part[1] + TABLES[part[2]]() + part[3], text) for page, text in pages.items()}
+    docs = {page: _MARKED.sub(lambda part: part[1] + TABLES[part[2]]() + part[3], text) for page, text in pages.items()}
+    return docs | {
+        CHART / "templates/crds.yaml": _CRDS_IF + render_definitions() + "{{- end }}\n",
+        CHART / "values.schema.json": render_values_schema(CHART),
+        CHART / "files/dashboard.json": render_dashboard(),
+    }
 
 
 if __name__ == "__main__":

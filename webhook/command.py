@@ -18,7 +18,9 @@ from kuik.routing.demotion import KnownFailures
 from kuik.runtime.endpoints import Address, serving
 from kuik.runtime.logs import Logger
 from webhook.admission import Admission
-from webhook.certificate import CertificateFolder
+from webhook.certificates.folder import CertificateFolder
+from webhook.certificates.keeper import CertificateKeeper
+from webhook.certificates.serving import ServingCertificate
 from webhook.metrics import RoutingCounters
 from webhook.namespaces import Namespaces
 from webhook.server import Server
@@ -33,8 +35,13 @@ log = Logger("webhook")
 @click.option(
     "--webhook-cert-path",
     type=click.Path(path_type=Path),
-    required=True,
-    help="A folder with tls.crt and tls.key, reloaded when they change.",
+    help="A folder with tls.crt and tls.key, reloaded when they change. Without it, kuik keeps its own certificate.",
+)
+@click.option(
+    "--webhook-configuration",
+    default="kube-image-keeper",
+    show_default=True,
+    help="The MutatingWebhookConfiguration whose caBundle it keeps. The certificate's Secret is <this>-webhook-tls.",
 )
 @click.option(
     "--shutdown-delay",
@@ -45,15 +52,32 @@ log = Logger("webhook")
     help="On SIGTERM, stay unready but serving for this long.",
 )
 def command(
-    webhook_port: int, webhook_bind_address: str, webhook_cert_path: Path, shutdown_delay: float, **flags: Any
+    webhook_port: int,
+    webhook_bind_address: str,
+    webhook_cert_path: Path | None,
+    webhook_configuration: str,
+    shutdown_delay: float,
+    **flags: Any,
 ) -> None:
     """Point each container of a new pod at a source that has its image."""
     address = Address(webhook_bind_address.strip("[]") or None, webhook_port)
-    run_process(Flags(**flags), partial(_serve, address, webhook_cert_path, shutdown_delay))
+    run_process(Flags(**flags), partial(_serve, address, webhook_cert_path or webhook_configuration, shutdown_delay))
 
 
-async def _serve(address: Address, folder: Path, shutdown_delay: float, process: Process) -> None:
-    certificate, server = CertificateFolder(folder), Server()
+def _keep_certificate(process: Process, source: Path | str) -> ServingCertificate:
+    certificate = ServingCertificate()
+    if isinstance(source, Path):
+        process.start("reload-certificate", CertificateFolder(source, certificate).watch())
+    else:
+        keeper = CertificateKeeper(process.api, process.namespace, source, certificate, process.secret_versions)
+        process.watch([keeper.configurations])
+        process.readiness.require("the API server does not trust the certificate yet", lambda: keeper.is_trusted)
+        process.start("keep-certificate", keeper.run())
+    return certificate
+
+
+async def _serve(address: Address, certificate_source: Path | str, shutdown_delay: float, process: Process) -> None:
+    certificate, server = _keep_certificate(process, certificate_source), Server()
     failures, counters = KnownFailures(), RoutingCounters()
     process.resources.listeners += [
         failures.update,
@@ -74,9 +98,9 @@ async def _serve(address: Address, folder: Path, shutdown_delay: float, process:
         log.info("routing pods", port=address.port)
 
     async with serving(server.app, address, "--webhook-port", certificate.context):
-        process.start("reload-certificate", certificate.watch())
         process.start("start-routing", start_routing())
         await process.stopping.wait()
+        server.is_draining = True
         await asyncio.sleep(shutdown_delay)
 
 

@@ -34,6 +34,7 @@ class Server:
     def __init__(self) -> None:
         self.admission: Admission | None = None
         """Until it is set, pods pass unchanged."""
+        self.is_draining = False
         self.app = web.Application(client_max_size=MAX_BODY_BYTES)
         self.app.add_routes([web.post(PATH, self._mutate)])
 
@@ -57,4 +58,8 @@ class Server:
             deadline = started + time_allowed(request.query.get("timeout", ""))
             patch, result = await self.admission.admit(review.request, deadline)
         DURATIONS[result].observe(now() - started)
-        return web.Response(body=allow(review, patch), content_type="application/json")
+        response = web.Response(body=allow(review, patch), content_type="application/json")
+        if self.is_draining:
+            # The API server keeps using an open connection, and would lose the request that meets its end.
+            response.force_close()
+        return response

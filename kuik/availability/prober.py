@@ -20,6 +20,7 @@ from kuik.routing.usage import PullSecrets
 from kuik.runtime.tasks import Flights
 
 MAX_VERDICTS = 20_000
+_SLACK = 0.05
 _SILENT = Verdict(CheckReason.UNREACHABLE, "the host is silent")
 _NO_SECRETS = Verdict(CheckReason.UNREACHABLE, "its Secrets could not be read in time")
 
@@ -56,7 +57,12 @@ class Prober:
         key = _key(candidate, credentials)
         if (verdict := self._cached(candidate, key)) is not None:
             return verdict
-        verdict = await self._flights.share(key, lambda: self._probe(key, candidate, credentials, deadline))
+        try:
+            # Others may join the probe, so it gets its whole time even if this caller's Secrets were slow.
+            async with asyncio.timeout_at(deadline + _SLACK):
+                verdict = await self._flights.share(key, lambda: self._probe(key, candidate, credentials))
+        except TimeoutError:
+            return _NO_SECRETS
         return self._for_nodes(candidate, verdict)
 
     def _cached(self, candidate: Candidate, key: _Key) -> Verdict | None:
@@ -71,12 +77,10 @@ class Prober:
             return Verdict(credential="the node's own")
         return verdict
 
-    async def _probe(
-        self, key: _Key, candidate: Candidate, credentials: tuple[Credential, ...], deadline: float
-    ) -> Verdict:
+    async def _probe(self, key: _Key, candidate: Candidate, credentials: tuple[Credential, ...]) -> Verdict:
         image = candidate.reference
         placeholder = placeholder_for(self._cluster_id) if is_cluster_tag(image.tag, self._cluster_id) else None
-        probe = Probe(image, candidate.insecure, deadline - self._now(), placeholder)
+        probe = Probe(image, candidate.insecure, self._config.current.webhook.availability_check.timeout, placeholder)
         verdict = await run_probe(self._client, probe, each_of(credentials))
         self._verdicts[key] = (self._now(), verdict)
         endpoint = Endpoint(image.host, candidate.insecure)

@@ -17,7 +17,7 @@ log = Logger("silence")
 
 
 class SilentHosts:
-    def __init__(self, ping: Callable[[Endpoint], Awaitable[None]], timeout: Callable[[], float]) -> None:
+    def __init__(self, ping: Callable[[Endpoint], Awaitable[object]], timeout: Callable[[], float]) -> None:
         self._ping, self._timeout = ping, timeout
         self._now = asyncio.get_running_loop().time
         self._last_ping: LRUCache[Endpoint, float] = LRUCache(10_000)

@@ -129,12 +129,17 @@ class Election:
                     spec.lease_transitions = (lease.spec.lease_transitions or 0) + 1
                 body = await self._api.request("PUT", path, replace(lease, spec=spec), timeout=5)
         except ApiError as error:
-            if error.status != 409:
+            if error.status not in (404, 409):
                 log.warning("could not write the Lease", lease=self._name, error=str(error))
                 return False
             # The watch may be what is broken.
             with contextlib.suppress(ApiError):
-                self._observe(_decode(await self._api.request("GET", path, timeout=RETRY_PERIOD)))
+                current = await self._api.find(path, timeout=RETRY_PERIOD)
+                if current is None and lease is None:
+                    log.warning("could not create the Lease", lease=self._name, error=str(error))
+                else:
+                    self._lease = None  # After a restore of etcd, the truth has an older version.
+                    self._observe(None if current is None else _decode(current))
             return False
         self._observe(_decode(body))
         if self._lease and self._lease.spec.holder_identity == self.identity:

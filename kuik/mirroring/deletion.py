@@ -32,11 +32,12 @@ class RepositoryView(NamedTuple):
 
     @property
     def unanchored(self) -> set[str]:
-        return {digest for digest in self.pinned if anchor_tag(digest, self.cluster_id) not in (self.listed or ())}
+        # A crash can leave an anchor on the placeholder, so its name is not enough.
+        return {each for each in self.pinned if each not in self.contents.get(anchor_tag(each, self.cluster_id), ())}
 
     @property
     def needs_contents(self) -> bool:
-        return self.by_digest or bool(self.unanchored)
+        return self.by_digest or bool(self.pinned)
 
 
 class Deletion(NamedTuple):
@@ -60,7 +61,11 @@ def deletion_of(view: RepositoryView, tag: str) -> Deletion | None:
     if not view.by_digest or not view.contents.get(tag):
         return Deletion(tag)
     digest = view.contents[tag][0]
-    staying = (other for other in view.listed if is_cluster_tag(other, view.cluster_id) and not _may_go(view, other))
+    staying = (
+        other
+        for other in view.listed
+        if other in view.running or (is_cluster_tag(other, view.cluster_id) and not _may_go(view, other))
+    )
     is_shared = digest in view.pinned or any(digest in view.contents.get(other, (digest,)) for other in staying)
     return Deletion(tag) if is_shared else Deletion(tag, digest)
 

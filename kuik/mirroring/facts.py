@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kuik.images.naming import may_name_copy
 from kuik.images.reference import Reference
 from kuik.resources.model import Alternative, Mirror, Policy
 from kuik.routing.candidates import Candidate, sources_for
@@ -64,6 +63,10 @@ class Run(NamedTuple):
 def repository_key(image: Reference) -> str:
     """A pod that spells out the default port still runs the same tag."""
     return f"{image.host.removesuffix(':443')}/{image.path}"
+
+
+def spellings(image: Reference) -> tuple[str, str]:
+    return repository_key(image), f"{image.host.removesuffix(':443')}:443/{image.path}"
 
 
 @lru_cache(maxsize=8192)
@@ -131,6 +134,6 @@ def _runs(scope: Scope, workload: Workload) -> Iterator[Fact]:
     runs = {
         Fact(CLUSTER, Table.RUNS, repository_key(image), Run(image.tag, image.digest, by))
         for image, by in (*images, *((image, "") for image in workload.ephemeral_images))
-        if image and (image.digest or may_name_copy(image, scope.catalog.cluster_id))
+        if image and any(any(scope.catalog.destinations.covering(name)) for name in spellings(image))
     }
     yield from runs

@@ -29,6 +29,8 @@ class Image:
     failure: FailedCopy | None = None
     failed_host: str = ""
     drift: Drift | None = None
+    inherited: bool = False
+    """An earlier leader may have copied it, so a look that fails is no failure of its copy."""
     revision: int = 0
     """Goes up when its tag is written or deleted, so that an answer from before can be told."""
 
@@ -137,6 +139,9 @@ class Ledger:
                 self.record(repository)
         for entry in status.pending_deletion:
             self._restore_pending(entry, now.back_to(entry.unused_since), default_use)
+        recorded = set(status.repositories)
+        for each in self.images.values():
+            each.inherited = each.name.stored.repository in recorded
         for failure in status.failed_image_copies:
             if image := self._named(failure.ref):
                 at_destination = failure.reason in ("DestinationUnreachable", "PushRejected")

@@ -85,9 +85,12 @@ class Repository:
         )
 
     async def has_manifest(self, identifier: str) -> bool:
-        response = await self.send("HEAD", f"manifests/{identifier}", (200, 404), _ACCEPT)
-        response.close()
-        return response.status == 200
+        try:
+            await self.head_manifest(identifier)
+        except RegistryError as error:
+            await self._raise_unless_absent(identifier, error)
+            return False
+        return True
 
     async def get_manifest(self, identifier: str) -> Manifest:
         response = await self.send("GET", f"manifests/{identifier}", (200,), _ACCEPT)
@@ -99,9 +102,16 @@ class Repository:
         try:
             return await self.get_manifest(identifier)
         except RegistryError as error:
-            if error.reason is CheckReason.NOT_FOUND:
-                return None
-            raise
+            await self._raise_unless_absent(identifier, error)
+            return None
+
+    async def _raise_unless_absent(self, identifier: str, error: RegistryError) -> None:
+        # Artifactory answers 403 for a manifest that it lacks. For a digest, the push will tell.
+        may_be_absent = error.status == 403 and self.side is Side.DESTINATION
+        if error.reason is CheckReason.NOT_FOUND or (may_be_absent and is_digest(identifier)):
+            return
+        if not may_be_absent or identifier in await self.list_tags():
+            raise error
 
     async def put_manifest(self, identifier: str, manifest: Manifest) -> None:
         headers = {"Content-Type": manifest.media_type}
@@ -120,8 +130,8 @@ class Repository:
         return response.status != 404
 
     async def has_blob(self, digest: str) -> bool:
-        # Some registries refuse a HEAD in a repository that is still to be created. The upload will tell.
-        response = await self.send("HEAD", f"blobs/{digest}", (200, 403, 404, 405))
+        # ECR Public refuses this HEAD, as do others in a repository that is still to come. The upload will tell.
+        response = await self.send("HEAD", f"blobs/{digest}", (200, 401, 403, 404, 405))
         response.close()
         return response.status == 200
 
@@ -132,7 +142,9 @@ class Repository:
         with self.blame():
             response = await self.send("GET", "tags/list?n=1000", (200, 404))
             if response.status == 404:
-                await drain(response)
+                # A bare 404 is an ingress that has lost the registry, and says nothing about the repository.
+                if b'"errors"' not in await drain(response):
+                    raise RegistryError(f"{response.request_line}: 404, and not from a registry", transient=True)
                 return []
             while True:
                 tags.update(dict.fromkeys(await _read_tags(response)))

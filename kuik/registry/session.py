@@ -1,9 +1,11 @@
 """Requests to one registry under one identity: answers challenges and renews tokens."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
+from yarl import URL
 
 from kuik.registry.challenges import OPEN, Challenge, parse_challenge
 from kuik.registry.credential import ANONYMOUS, Credential
@@ -19,16 +21,29 @@ class RegistryClient:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.tokens = Tokens(transport)
-        self.challenges: LRUCache[Endpoint, Challenge] = LRUCache(1024)
+        self._challenges: LRUCache[tuple[Endpoint, str], Challenge] = LRUCache(10_000)
+        """By repository, and under "" the last one that the host gave."""
 
-    async def ping(self, endpoint: Endpoint, before_send: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Returns on any answer, and remembers how the registry wants to be asked."""
+    async def ping(self, endpoint: Endpoint, before_send: Callable[[], Awaitable[None]] | None = None) -> Challenge:
+        """Returns on any answer, with how the registry wants to be asked."""
         response = await self.transport.send(endpoint, Request("GET", "/v2/", before_send=before_send))
         await drain(response)
-        if challenge := challenge_of(response):
-            self.challenges[endpoint] = challenge
-        elif response.status < 500:
-            self.challenges.setdefault(endpoint, OPEN)
+        return challenge_of(response) or OPEN
+
+    def remember(self, endpoint: Endpoint, repository: str, challenge: Challenge) -> None:
+        self._challenges[endpoint, repository] = self._challenges[endpoint, ""] = challenge._replace(scope="")
+
+    def forget(self, endpoint: Endpoint, repository: str) -> None:
+        for key in (repository, ""):
+            self._challenges.pop((endpoint, key), None)
+
+    def expected_challenge(self, endpoint: Endpoint, repository: str, credential: Credential) -> Challenge | None:
+        """A host can have a token server per path, so a password goes to another host only once this path named it."""
+        if own := self._challenges.get((endpoint, repository)):
+            return own
+        usual = self._challenges.get((endpoint, ""))
+        is_elsewhere = usual and usual.realm and URL(usual.realm).raw_authority != endpoint.api_host
+        return None if is_elsewhere and not credential.is_anonymous else usual
 
 
 def challenge_of(response: Response) -> Challenge | None:
@@ -73,59 +88,61 @@ class Session:
             try:
                 response = await self._send_as(credential, request, list(scopes), expected)
             except RegistryError as error:
-                if error.reason is not CheckReason.UNAUTHORIZED or not request.is_replayable:
+                hidden = refusals and credential.is_anonymous and error.status == 404
+                if not hidden and (error.reason is not CheckReason.UNAUTHORIZED or not request.is_replayable):
                     raise
                 refusals.append(error)
-            else:
-                if refusals and not credential.is_anonymous:
-                    self._credentials.sort(key=lambda each: each is not credential)
-                return response
+                continue
+            if refusals and credential.is_anonymous and response.status >= 400:
+                # Registries hide private repositories from strangers, so this 404 says nothing.
+                await drain(response)
+                break
+            if refusals and not credential.is_anonymous:
+                self._credentials.sort(key=lambda each: each is not credential)
+            return response
         raise refusals[0]
 
     async def _send_as(
         self, credential: Credential, request: Request, scopes: list[str], expected: Container[int]
     ) -> Response:
-        client, endpoint = self._client, self.endpoint
-        known = client.challenges.get(endpoint)
-        login = await self._login(credential, known or OPEN, scopes)
+        client, endpoint, repository = self._client, self.endpoint, scopes[0].rpartition(":")[0]
+        known = client.expected_challenge(endpoint, repository, credential)
+        try:
+            login = await self._login(credential, known or OPEN, scopes)
+        except (RegistryError, asyncio.CancelledError) as error:
+            # The token server may have moved, and only the registry can say where to.
+            client.forget(endpoint, repository)
+            if (
+                not isinstance(error, RegistryError)
+                or error.reason is not CheckReason.UNREACHABLE
+                or not request.is_replayable
+            ):
+                raise
+            known, login = None, _Login()
         response = await client.transport.send(endpoint, replace(request, authorization=login.header))
-        challenge = challenge_of(response)
-        if not response.from_registry:
-            if challenge and challenge.scheme == "bearer" and request.is_replayable:
-                response = await self._anonymously_elsewhere(request, response, challenge)
-        elif challenge or (known is None and response.status in (401, 403, 404) and not credential.is_anonymous):
-            if challenge:
-                client.challenges[endpoint] = challenge._replace(scope="")
-            response, login = await self._answer(credential, request, scopes, response, challenge, login)
+        try:
+            challenge = challenge_of(response)
+            if not response.from_registry:
+                if challenge and challenge.scheme == "bearer" and request.is_replayable:
+                    response = await self._anonymously_elsewhere(request, response, challenge)
+            elif challenge or (known is None and response.status in (401, 403, 404) and not credential.is_anonymous):
+                # Some registries hide private repositories, and challenge only at /v2/.
+                challenge = challenge or await client.ping(endpoint, self._before_send)
+                client.remember(endpoint, repository, challenge)
+                asked_in_vain = (
+                    login.is_fresh and known == challenge._replace(scope="") and _granted(challenge.scope, scopes)
+                )
+                if not asked_in_vain:
+                    login = await self._login(credential, challenge, scopes, renew=bool(login.header))
+                if not asked_in_vain and login.header and request.is_replayable:
+                    await drain(response)
+                    response = await client.transport.send(endpoint, replace(request, authorization=login.header))
+        except BaseException:
+            response.close()
+            raise
         if response.status not in expected:
             raise await failure_of(response, [*credential.secrets, login.header.partition(" ")[2]])
         return response
-
-    async def _answer(
-        self,
-        credential: Credential,
-        request: Request,
-        scopes: list[str],
-        refusal: Response,
-        challenge: Challenge | None,
-        login: _Login,
-    ) -> tuple[Response, _Login]:
-        """Sends the request once more if there is anything new to send. Otherwise the refusal stands."""
-        try:
-            if challenge is None:
-                # Some registries hide private repositories, and challenge only at /v2/.
-                await self._client.ping(self.endpoint, self._before_send)
-                challenge = self._client.challenges.get(self.endpoint, OPEN)
-            if login.header.startswith("Bearer") and login.is_fresh and _granted(challenge.scope, scopes):
-                return refusal, login
-            renewed = await self._login(credential, challenge, scopes, renew=bool(login.header))
-        except BaseException:
-            refusal.close()
-            raise
-        if not renewed.header or not request.is_replayable or (renewed.header == login.header and login.is_fresh):
-            return refusal, login
-        await drain(refusal)
-        return await self._client.transport.send(self.endpoint, replace(request, authorization=renewed.header)), renewed
 
     async def _login(
         self, credential: Credential, challenge: Challenge, scopes: list[str], renew: bool = False

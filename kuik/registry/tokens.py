@@ -48,7 +48,7 @@ class Tokens:
         self._tokens: LRUCache[TokenKey, _Token] = LRUCache(
             CACHE_BYTES, getsizeof=lambda token: len(token.value) + 1024
         )
-        self._flights: Flights[TokenKey, str] = Flights("fetch-token")
+        self._flights: Flights[TokenKey, str] = Flights("fetch-token", patience=5)
 
     def cached(self, key: TokenKey) -> str | None:
         token = self._tokens.get(key)

@@ -9,6 +9,8 @@ import yaml
 from kuik.resources.kinds import ALTERNATIVE, GROUP, KINDS, MIRROR, MONITOR, VERSION, Kind
 
 Schema = dict[str, Any]
+# Deleting a CRD deletes every resource of its kind.
+_NEVER_PRUNED = {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false,Delete=false"}
 
 
 def _column(name: str, path: str, value_type: str = "string") -> Schema:
@@ -104,7 +106,7 @@ def definition(kind: Kind) -> Schema:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural}.{GROUP}"},
+        "metadata": {"name": f"{kind.plural}.{GROUP}", "annotations": _NEVER_PRUNED},
         "spec": {
             "group": GROUP,
             "scope": "Cluster",
@@ -129,5 +131,10 @@ def definition(kind: Kind) -> Schema:
     }
 
 
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
 def render_definitions() -> str:
-    return yaml.safe_dump_all(map(definition, KINDS), sort_keys=False, explicit_start=True, width=120)
+    return yaml.dump_all(map(definition, KINDS), Dumper=_Dumper, sort_keys=False, explicit_start=True, width=120)

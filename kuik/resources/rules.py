@@ -14,6 +14,8 @@ class Rule:
     message: str
     holds: Callable[[Any], bool] | None
     """None for a rule that compares with the stored object, which only the API server can."""
+    one_of: tuple[str, ...] = ()
+    """The fields of which exactly one is set, for a JSON schema, which has no CEL."""
 
 
 class Checked(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -36,6 +38,7 @@ def exactly_one(first: str, second: str) -> Rule:
         f"has(self.{first}) != has(self.{second})",
         f"set exactly one of {first} and {second}",
         lambda value: (getattr(value, _attribute(first)) is None) != (getattr(value, _attribute(second)) is None),
+        (first, second),
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections import Counter as Tally
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
@@ -73,13 +74,19 @@ class TaskOwner:
 class Flights(Generic[K, T]):
     """Callers with the same key share one call, which goes on when any of them gives up."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._tasks: dict[K, asyncio.Task[T]] = {}
+    def __init__(self, name: str, patience: float = math.inf) -> None:
+        """A call older than `patience` may be lost, so it is no longer joined."""
+        self._name, self._patience = name, patience
+        self._tasks: dict[K, tuple[asyncio.Task[T], float]] = {}
+        self._running: set[asyncio.Task[T]] = set()
 
     def start(self, key: K, call: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
-        if (task := self._tasks.get(key)) is None or task.done():
-            task = self._tasks[key] = asyncio.create_task(call(), name=self._name)
+        now = asyncio.get_running_loop().time()
+        task, started = self._tasks.get(key, (None, now))
+        if task is None or task.done() or now - started > self._patience:
+            task = asyncio.create_task(call(), name=self._name)
+            self._tasks[key] = task, now
+            self._running.add(task)
             task.add_done_callback(lambda ended: self._landed(key, ended))
         return task
 
@@ -87,7 +94,8 @@ class Flights(Generic[K, T]):
         return await asyncio.shield(self.start(key, call))
 
     def _landed(self, key: K, task: asyncio.Task[T]) -> None:
-        if self._tasks.get(key) is task:
+        self._running.discard(task)
+        if key in self._tasks and self._tasks[key][0] is task:
             del self._tasks[key]
         if not task.cancelled():
             task.exception()  # The callers handle it, and there may be none left.
@@ -97,6 +105,9 @@ class KeyedLocks(Generic[K]):
     def __init__(self) -> None:
         self._locks: dict[K, asyncio.Lock] = {}
         self._users: Tally[K] = Tally()
+
+    def is_busy(self, key: K) -> bool:
+        return key in self._users
 
     @contextlib.asynccontextmanager
     async def hold(self, key: K) -> AsyncIterator[None]:

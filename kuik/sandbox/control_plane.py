@@ -14,13 +14,17 @@ from kuik.cluster.api import JSON, MERGE_PATCH, ApiError
 from kuik.resources.crds import definition
 from kuik.resources.kinds import KINDS
 from kuik.runtime.pki import issue, make_ca
-from kuik.sandbox.processes import LOOPBACK, Sandbox, free_port, is_listening, wait_until
+from kuik.sandbox.processes import LOOPBACK, Child, Sandbox, free_port, is_listening, wait_until
 
 
 class ControlPlane:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox, self.port, self.token = sandbox, free_port(), secrets.token_hex(16)
-        self.url = f"https://{LOOPBACK}:{self.port}"
+    address = LOOPBACK
+    # Without nodes, nothing makes each namespace's default ServiceAccount or needs the API server's endpoints.
+    flags: tuple[str, ...] = ("--disable-admission-plugins=ServiceAccount", "--endpoint-reconciler-type=none")
+
+    def __init__(self, sandbox: Sandbox, port: int = 0) -> None:
+        self.sandbox, self.port, self.token = sandbox, port or free_port(), secrets.token_hex(16)
+        self.url = f"https://{self.address}:{self.port}"
         self.ca = make_ca("kuik sandbox")
         self.certificates = self.write_certificates("apiserver")
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
@@ -33,7 +37,7 @@ class ControlPlane:
         self.start_apiserver()
 
     def write_certificates(self, name: str) -> Path:
-        pair = issue(self.ca, [LOOPBACK, "localhost"])
+        pair = issue(self.ca, [self.address, "localhost"])
         self.sandbox.write(f"{name}/ca.crt", self.ca.certificate)
         self.sandbox.write(f"{name}/tls.key", pair.key)
         return self.sandbox.write(f"{name}/tls.crt", pair.certificate).parent
@@ -73,8 +77,8 @@ class ControlPlane:
             "kube-apiserver",
             "kube-apiserver",
             f"--etcd-servers={self._etcd}",
-            f"--bind-address={LOOPBACK}",
-            f"--advertise-address={LOOPBACK}",
+            f"--bind-address={self.address}",
+            f"--advertise-address={self.address}",
             f"--secure-port={self.port}",
             f"--tls-cert-file={self.certificates / 'tls.crt'}",
             f"--tls-private-key-file={self.certificates / 'tls.key'}",
@@ -84,12 +88,24 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--authorization-mode=RBAC",
-            "--endpoint-reconciler-type=none",
-            # No controller manager makes each namespace's default ServiceAccount.
-            "--disable-admission-plugins=ServiceAccount",
+            *self.flags,
         )
         self.apiserver.wait_until(
             "is ready", lambda: self.answers("/readyz") and self.answers("/api/v1/namespaces/default")
+        )
+
+    def start_controller_manager(self, *flags: str) -> Child:
+        return self.sandbox.start(
+            "kube-controller-manager",
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            f"--service-account-private-key-file={self.signing_key}",
+            f"--root-ca-file={self.certificates / 'ca.crt'}",
+            f"--flex-volume-plugin-dir={self.sandbox.folder / 'volume-plugins'}",
+            "--use-service-account-credentials",
+            "--leader-elect=false",
+            "--secure-port=0",
+            *flags,
         )
 
     def request(self, method: str, path: str, body: object = None, content_type: str = "") -> Any:

@@ -48,9 +48,9 @@ def wait_until(what: str, condition: Callable[[], T | None], timeout: float = 60
     return result
 
 
-def is_listening(port: int) -> bool:
+def is_listening(port: int, address: str = LOOPBACK) -> bool:
     with socket.socket() as client:
-        return client.connect_ex((LOOPBACK, port)) == 0
+        return client.connect_ex((address, port)) == 0
 
 
 def fetch(url: str) -> str | None:

@@ -3,10 +3,12 @@
 from collections.abc import Set
 from enum import Enum
 
+from msgspec.structs import replace
+
 from kuik.images.naming import is_cluster_tag
 from kuik.images.reference import Reference
 from kuik.mirroring.deletion import Deletion, RepositoryView, deletion_of, is_held
-from kuik.mirroring.facts import CLUSTER, Table, repository_key
+from kuik.mirroring.facts import CLUSTER, Table, repository_key, spellings
 from kuik.registry.copier import read_tree
 from kuik.registry.deletion import DeletionUnsupported, delete_image, delete_tag
 from kuik.registry.errors import CheckReason, RegistryError
@@ -24,7 +26,7 @@ log = Logger("cleanup")
 
 class Outcome(Enum):
     DONE = "done"
-    UNKNOWN = "the caches are not current"
+    UNKNOWN = "the caches are not current, or the repository is busy"
     FAILED = "the registry failed"
 
 
@@ -37,27 +39,47 @@ class Cleanup:
         self._state, self._services = state, state.services
         self._refusals = 0
         self._was_blocked = False
-        self._failing: set[Reference] = set()
+        self._failed_at: dict[Reference, float] = {}
+        """Tags, and their repositories. They go last, so one that can never be deleted holds up no other."""
+        self._unfinished: set[str] = set()
 
-    async def sweep(self, *, purge: bool = False) -> set[Outcome]:
-        """`purge` deletes this cluster's tags whatever their age, and does its own waiting after a refusal."""
+    async def sweep(self, *, purge: bool = False, unfinished_only: bool = False) -> set[Outcome]:
+        """`purge` deletes this cluster's tags whatever their age, and does its own waiting after a failure."""
+        state, outcomes = self._state, {Outcome.DONE}
+        names, self._unfinished = self._unfinished if unfinished_only else state.ledger.repositories, set()
         self._was_blocked = False
         if purge:
             self.retry_at = 0.0
-        outcomes = {Outcome.DONE}
-        for name in sorted(self._state.ledger.repositories):
-            host, _, path = name.partition("/")
-            async with self._state.mirrors.locks.hold(name):
-                try:
-                    outcomes.add(await self._sweep(Reference(host, path), purge))
-                except RegistryError as error:
-                    self.last_error = str(error)
-                    outcomes.add(Outcome.FAILED)
-                    log.warning("skipped a repository", image=name, resource=self._state.mirror.key, error=str(error))
+        for repository in sorted((Reference(*name.split("/", 1)) for name in names), key=self._turn):
+            outcome = await self._sweep_unless_busy(repository, purge)
+            outcomes.add(outcome)
+            if outcome is Outcome.UNKNOWN or self._was_blocked:
+                self._unfinished.add(repository.repository)
+            if purge and outcome is not Outcome.DONE:
+                break
         if not self._was_blocked and outcomes == {Outcome.DONE}:
             self.forget_refusal()
-        self._state.controller.writer.changed()
+            self._failed_at.clear()
+        state.controller.writer.changed()
         return outcomes
+
+    def _turn(self, reference: Reference) -> tuple[float, str]:
+        return self._failed_at.get(reference, 0.0), str(reference)
+
+    async def _sweep_unless_busy(self, repository: Reference, purge: bool) -> Outcome:
+        """A copy holds its repository for as long as it takes, and the pass must not wait for that."""
+        locks, key = self._state.mirrors.locks, repository_key(repository)
+        if locks.is_busy(key):
+            return Outcome.UNKNOWN
+        async with locks.hold(key):
+            try:
+                return await self._sweep(repository, purge)
+            except RegistryError as error:
+                self.last_error = str(error)
+                log.warning(
+                    "skipped a repository", image=str(repository), resource=self._state.mirror.key, error=str(error)
+                )
+                return Outcome.FAILED
 
     def forget_refusal(self) -> None:
         self.refusal, self._refusals, self.retry_at = None, 0, 0.0
@@ -68,11 +90,12 @@ class Cleanup:
             return Outcome.DONE
         destination = await self._state.destination(repository)
         listed = set(await destination.list_tags())
-        ours = sorted(tag for tag in listed if is_cluster_tag(tag, ledger.cluster_id))
+        ours = [tag for tag in listed if is_cluster_tag(tag, ledger.cluster_id)]
+        ours.sort(key=lambda tag: self._turn(replace(repository, tag=tag)))
         contents: dict[str, tuple[str, ...]] = {}
         view = self._view(repository, listed, contents, purge)
         if view.needs_contents and any(tag not in view.wanted for tag in ours):
-            contents.update([(tag, await _contents_of(destination, tag)) for tag in ours])
+            contents.update([(tag, await _contents_of(destination, tag)) for tag in {*ours, *(listed & view.running)}])
         if not (view := self._view(repository, listed, contents, purge)).knows_all:
             return Outcome.UNKNOWN
         self._take_stock(repository, view, ours)
@@ -83,9 +106,7 @@ class Cleanup:
                 return Outcome.FAILED if purge else Outcome.DONE
             if not await self._services.knowledge.confirm():
                 return Outcome.UNKNOWN
-            if not await self._delete(
-                destination, Reference(repository.host, repository.path, tag), listed, contents, purge
-            ):
+            if not await self._delete(destination, replace(repository, tag=tag), listed, contents, purge):
                 outcome = Outcome.FAILED
         if listed.isdisjoint(ours) and not ledger.images_in(repository.repository):
             ledger.forget(repository.repository)
@@ -96,14 +117,18 @@ class Cleanup:
     ) -> RepositoryView:
         state, services, name = self._state, self._services, repository.repository
         now, cleanup = services.clock.monotonic(), state.mirror.spec.cleanup
+        names = spellings(repository)
+        staying = [other for other in state.mirrors.states.values() if not other.mirror.deleting]
         wanted = [
-            image
-            for other in state.mirrors.states.values()
-            if not other.mirror.deleting
-            for image in other.ledger.images_in(name)
-            if other.ledger.is_wanted(image, now)
+            image for other in staying for each in names for image in other.ledger.images_in(each) if other.wants(image)
         ]
-        unknown_wants = any(name in status.repositories for status in state.mirrors.unusable.values())
+        unknown_wants = any(each in status.repositories for status in state.mirrors.unusable.values() for each in names)
+        # Without cleanup a mirror stores no retained images, so after a restart only its retention protects them.
+        forgetful = [
+            other.mirror
+            for other in staying
+            if not other.mirror.spec.cleanup.enabled and not other.ledger.repositories.isdisjoint(names)
+        ]
         allowed = cleanup.enabled and (cleanup.on_delete == "Delete" if purge else not state.mirror.deleting)
         runs = services.inventory.table(CLUSTER, Table.RUNS).get(repository_key(repository), ())
         pending = state.ledger.pending
@@ -126,7 +151,7 @@ class Cleanup:
             },
             contents=contents,
             waited=waited,
-            retention=state.mirror.retention,
+            retention=max(each.retention for each in (state.mirror, *forgetful)),
             by_digest=cleanup.delete_by_digest,
             purge=purge,
         )
@@ -137,7 +162,7 @@ class Cleanup:
         retained = {image.name.stored.tag for image in state.ledger.images_in(name) if state.wants(image)}
         for tag in list(state.ledger.pending.get(name, ())):
             if tag not in retained and (tag not in (view.listed or ()) or is_held(view, tag)):
-                state.ledger.unschedule(Reference(repository.host, repository.path, tag))
+                state.ledger.unschedule(replace(repository, tag=tag))
         for tag in () if view.purge else ours:
             if not is_held(view, tag) and state.ledger.note_orphan(name, tag, self._services.clock.now()):
                 log.info("found an orphan tag", image=f"{name}:{tag}", resource=state.mirror.key)
@@ -160,6 +185,8 @@ class Cleanup:
         if (deletion := decide()) is None:
             return True
         try:
+            if manifest := await destination.find_manifest(stored.tag):
+                self._state.mirrors.note_deletion(stored, manifest.digest)
             if deletion.digest:
                 gone = await delete_image(destination, deletion.digest, lambda: decide() == deletion)
             else:
@@ -184,7 +211,7 @@ class Cleanup:
         entry = state.ledger.unschedule(stored)
         reason = "Unused" if (entry and entry.origin) or state.ledger.images_at(stored) else "Orphan"
         self.forget_refusal()
-        self._failing.discard(stored)
+        self._failed_at.pop(stored, None)
         state.controller.writer.series.count(metrics.TAGS_DELETED, reason)
         state.controller.writer.changed()
         state.controller.emit("ImageDeleted", f"Deleted {stored} ({reason.lower()})")
@@ -192,7 +219,7 @@ class Cleanup:
 
     def _failed(self, stored: Reference, error: RegistryError) -> None:
         self.last_error = str(error)
-        is_news = stored not in self._failing
+        is_news = stored not in self._failed_at
         if isinstance(error, DeletionUnsupported) or error.reason is CheckReason.UNAUTHORIZED:
             unsupported = isinstance(error, DeletionUnsupported)
             advice = (
@@ -206,7 +233,7 @@ class Cleanup:
             )
             self._refusals += 1
             self.retry_at = self._services.clock.monotonic() + doubling(10, self._refusals, 3600)
-        self._failing.add(stored)
+        self._failed_at[stored] = self._failed_at[replace(stored, tag="")] = self._services.clock.monotonic()
         log.warning("could not delete a tag", image=str(stored), resource=self._state.mirror.key, error=str(error))
         if is_news:
             self._state.controller.emit("ImageDeletionFailed", f"{stored}: {error}", warning=True)
@@ -214,4 +241,7 @@ class Cleanup:
 
 async def _contents_of(destination: Repository, tag: str) -> tuple[str, ...]:
     top = await destination.find_manifest(tag)
-    return tuple((await read_tree(destination, top)).manifests) if top else ()
+    if top is None:
+        return ()
+    tree = await read_tree(destination, top)
+    return (*tree.manifests, *tree.missing)

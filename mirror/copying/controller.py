@@ -5,7 +5,7 @@ import contextlib
 from typing import Any
 
 from kuik.images.reference import Reference
-from kuik.mirroring.facts import CLUSTER, Table
+from kuik.mirroring.facts import CLUSTER, Table, spellings
 from kuik.mirroring.ledger import Image
 from kuik.resources.conditions import READY, Trouble
 from kuik.resources.model import Mirror, Resource
@@ -89,6 +89,7 @@ class MirrorController(Controller):
                 state.drop(image)
             else:
                 self._drift.follow(image)
+        self._finalizer.spec_changed()
         self.surroundings_changed()
 
     def surroundings_changed(self) -> None:
@@ -125,6 +126,10 @@ class MirrorController(Controller):
     def _runs_changed(self, _: Table, repository: str, came_or_went: bool) -> None:
         if came_or_went:
             self._finalizer.pods_changed(repository)
+            for name in spellings(Reference(*repository.split("/", 1))):
+                for image in self._state.ledger.images_in(name):
+                    if image.present and self._state.pinned_through(image) - {image.digest}:
+                        self._self_check.request(image)
 
     def _mind_finalizer(self) -> None:
         async def add() -> None:
@@ -157,7 +162,7 @@ class MirrorController(Controller):
             ) > 0.01:
                 wait = min(rest, self._until_next_sweep(outcomes))
                 if not await self._schedule_changed.wait(wait) and wait < rest:
-                    outcomes = await self._sweep()
+                    outcomes = await self._sweep(unfinished_only=True)
         self._first_check_ended.set()
 
     def _until_next_sweep(self, last: set[Outcome]) -> float:
@@ -167,10 +172,14 @@ class MirrorController(Controller):
             return refused + 0.01
         return SWEEP_RETRY if Outcome.UNKNOWN in last else float("inf")
 
-    async def _sweep(self) -> set[Outcome]:
+    async def _sweep(self, *, unfinished_only: bool = False) -> set[Outcome]:
         state = self._state
         self._expire()
-        return await self._cleanup.sweep() if state.mirror.spec.cleanup.enabled and state.may_copy else set()
+        return (
+            await self._cleanup.sweep(unfinished_only=unfinished_only)
+            if state.mirror.spec.cleanup.enabled and state.may_copy
+            else set()
+        )
 
     def _expire(self) -> None:
         state = self._state

@@ -28,21 +28,29 @@ class Job:
     errors: dict[Route, RegistryError] = field(default_factory=dict)
     """Of the sources tried in this round."""
 
-    def next_route(self) -> Route | None:
+    def next_route(self, is_paused: Callable[[str], bool] = lambda _: False) -> Route | None:
+        """The first source not yet tried, or a later one while that one has asked for a pause."""
         routes = copy_routes(self.image.uses)
         # Drift was seen on the first source. Another one may still have the old image.
         usable = routes[:1] if self.image.present else routes
         tried = {route[:3] for route in self.errors}
-        return next((route for route in usable if route[:3] not in tried), None)
+        untried = (route for route in usable if route[:3] not in tried)
+        return min(untried, key=lambda route: is_paused(route.reference.host), default=None)
 
 
 class _Queue:
-    def __init__(self, start: Callable[["_Queue", Lane], asyncio.Task[None] | None]) -> None:
+    def __init__(
+        self, start: Callable[["_Queue", Lane], asyncio.Task[None] | None], reroute: Callable[[Image], None]
+    ) -> None:
         self.lanes: dict[Lane, dict[Job, None]] = {lane: {} for lane in Lane}
-        self._start = start
+        self._start, self._reroute = start, reroute
 
     def take(self, lane: Lane) -> asyncio.Task[None] | None:
         return self._start(self, lane)
+
+    def paused(self) -> None:
+        for job in [job for jobs in self.lanes.values() for job in jobs]:
+            self._reroute(job.image)
 
 
 class Copies:
@@ -77,20 +85,24 @@ class Copies:
             self.cancel(image)
 
     def reroute(self, image: Image) -> None:
-        """Its pods changed, and its sources may have."""
+        """Its pods changed, and its sources may have; or its source has asked for a pause."""
         job = self._jobs.get(image)
-        if job and job.host and ((route := job.next_route()) is None or route.reference.host != job.host):
+        if (
+            job
+            and job.host
+            and ((route := job.next_route(self._services.pacer.is_paused)) is None or route.reference.host != job.host)
+        ):
             self._dequeue(job)
             self._enqueue(job)
 
     def _enqueue(self, job: Job) -> None:
         if job.next_route() is None:
             job.errors.clear()
-        route = job.next_route()
+        route = job.next_route(self._services.pacer.is_paused)
         assert route is not None, "the origin is always a source"
         job.host = route.reference.host
         if job.host not in self._queues:
-            self._queues[job.host] = _Queue(self._start)
+            self._queues[job.host] = _Queue(self._start, self.reroute)
             self._services.pacer.join(job.host, Operation.COPY, self._queues[job.host])
         self._queues[job.host].lanes[job.lane][job] = None
 
@@ -104,7 +116,7 @@ class Copies:
     def _start(self, queue: _Queue, lane: Lane) -> asyncio.Task[None] | None:
         now = self._services.clock.monotonic()
         while job := next((job for job in queue.lanes[lane] if job.not_before <= now), None):
-            route = job.next_route()
+            route = job.next_route(job.host.__ne__)
             if route and self._state.wants(job.image):
                 self._dequeue(job)
                 return self._state.controller.tasks.spawn("copy", self._attempt(job, route))

@@ -1,11 +1,14 @@
 """Holds a mirror that is being deleted until nothing depends on it."""
 
 import asyncio
+import itertools
 
 from kuik.cluster.api import MERGE_PATCH, ApiError
+from kuik.images.naming import is_cluster_tag
 from kuik.images.reference import Reference
 from kuik.mirroring.facts import CLUSTER, Table, repository_key
 from kuik.resources.conditions import Trouble
+from kuik.resources.model import read_resource
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal, doubling
 from mirror.controller import Controller
@@ -19,26 +22,22 @@ log = Logger("mirror")
 
 
 async def set_finalizer(controller: Controller, *, present: bool) -> None:
-    failures = 0
-    while (FINALIZER in (metadata := controller.writer.stored.metadata).finalizers) != present:
-        if present and metadata.deletion_timestamp:
-            return
-        others = [name for name in metadata.finalizers if name != FINALIZER]
-        change = {
-            "resourceVersion": metadata.resource_version,
-            "finalizers": [*others, FINALIZER] if present else others,
-        }
+    services, resource = controller.services, controller.resource
+    for failures in itertools.count(1):
         try:
-            await controller.services.write("PATCH", controller.resource.api_path, {"metadata": change}, MERGE_PATCH)
+            metadata = read_resource(resource.kind, await services.api.request("GET", resource.api_path)).metadata
+            is_done = (FINALIZER in metadata.finalizers) == present or (present and metadata.deletion_timestamp)
+            if not is_done and metadata.uid == resource.metadata.uid:
+                names = [name for name in metadata.finalizers if name != FINALIZER] + ([FINALIZER] if present else [])
+                change = {"resourceVersion": metadata.resource_version, "finalizers": names}
+                await services.write("PATCH", resource.api_path, {"metadata": change}, MERGE_PATCH)
+            return
         except ApiError as error:
             if error.status == 404:
                 return
             if error.status != 409:
-                log.warning("could not change the finalizer", resource=controller.resource.key, error=str(error))
-            failures += 1
-            await asyncio.sleep(doubling(0.2, failures, 30))
-        else:
-            return
+                log.warning("could not change the finalizer", resource=resource.key, error=str(error))
+        await asyncio.sleep(doubling(0.2, failures, 30))
 
 
 class Finalizer:
@@ -46,6 +45,7 @@ class Finalizer:
         self.blocked: Trouble | None = None
         self.retry = Signal()
         self._state, self._cleanup = state, cleanup
+        self._purge: asyncio.Task[set[Outcome]] | None = None
 
     async def run(self) -> None:
         state, attempts = self._state, 0
@@ -57,6 +57,12 @@ class Finalizer:
         self.blocked = None
         await set_finalizer(state.controller, present=False)
         log.info("let a deleted mirror go", resource=state.mirror.key)
+
+    def spec_changed(self) -> None:
+        """Going back to `Keep` must not wait for a destination that hangs."""
+        cleanup = self._state.mirror.spec.cleanup
+        if self._purge and not (cleanup.enabled and cleanup.on_delete == "Delete"):
+            self._purge.cancel()
 
     def pods_changed(self, repository: str) -> None:
         if self.blocked and self.blocked.reason == "PodsRunningCopies" and repository in self._repositories():
@@ -81,7 +87,9 @@ class Finalizer:
             return None
         if problem := await services.credentials.problem_with(state.mirror.manage_auth, state.mirror.host):
             return _blocked("ManageCredentialUnreadable", f"{problem.message}. Restore it, {_KEEP}")
-        outcomes = await self._cleanup.sweep(purge=True)
+        self._purge = purge = state.controller.tasks.spawn("finalizer", self._cleanup.sweep(purge=True))
+        await asyncio.wait([purge])
+        outcomes = {Outcome.UNKNOWN} if purge.cancelled() else purge.result()
         if Outcome.FAILED in outcomes:
             return _blocked("DestinationRefusedDeletion", f"{self._cleanup.last_error}. Fix the registry, {_KEEP}")
         return Outcome.UNKNOWN if Outcome.UNKNOWN in outcomes else None
@@ -98,6 +106,7 @@ class Finalizer:
                 name + (f":{run.tag}" if run.tag else f"@{run.digest}")
                 for key, name in self._repositories().items()
                 for run in runs.get(key, ())
+                if not run.tag or is_cluster_tag(run.tag, state.ledger.cluster_id)
                 if run.by == state.mirror.key or not any(name in other.ledger.repositories for other in staying)
             }
         )

@@ -1,8 +1,10 @@
 """Looks wanted images up at the destination, which is not paced, and repairs what needs no source."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
 
 from kuik.cluster.api import ApiError
+from kuik.mirroring.facts import repository_key
 from kuik.mirroring.ledger import Image
 from kuik.registry.errors import RegistryError, copy_reason
 from kuik.registry.manifests import Manifest
@@ -15,6 +17,10 @@ from mirror.copying.state import MirrorState
 LOOKUPS_AT_ONCE = 8
 
 log = Logger("mirror")
+
+
+class _Busy(Exception):
+    pass
 
 
 class SelfCheck:
@@ -66,12 +72,30 @@ class SelfCheck:
         except (RegistryError, ApiError) as error:
             log.debug("could not look an image up", error=str(error), **state.log_fields(image))
             if not image.present and not self._copies.has(image) and state.ledger.holds(image):
-                if isinstance(error, RegistryError):
+                if isinstance(error, RegistryError) and not (
+                    image.inherited and image.present is None and not image.failure
+                ):
                     state.failed(image, copy_reason(error), str(error), image.name.stored.host)
-                self._unanswered[image] = None
-                self._failures.wake()
+                self._ask_again(image)
             return False
+        except _Busy:
+            self._ask_again(image)
         return True
+
+    def _ask_again(self, image: Image) -> None:
+        self._unanswered[image] = None
+        self._failures.wake()
+
+    def _lock(self, image: Image) -> AbstractAsyncContextManager[None]:
+        """A copy holds its repository for as long as it takes, and the pass must not wait for that."""
+        locks, key = self._state.mirrors.locks, repository_key(image.name.stored)
+        if locks.is_busy(key) and any(
+            each.name.stored.path == image.name.stored.path
+            for state in self._state.mirrors.states.values()
+            for each in state.writing
+        ):
+            raise _Busy
+        return locks.hold(key)
 
     async def _settle(self, image: Image) -> None:
         state, revision = self._state, image.revision
@@ -83,6 +107,10 @@ class SelfCheck:
             return
         if manifest:
             self._copies.found(image, manifest.digest)
+            adrift = state.pinned_through(image) - {manifest.digest, *(child.digest for child in manifest.children)}
+            if adrift and not state.services.identity.is_foreign:
+                async with self._lock(image):
+                    await state.anchor(destination, adrift)
             return
         if image.present:
             log.warning("a copy has gone missing", **state.log_fields(image))
@@ -99,11 +127,12 @@ class SelfCheck:
             self._copies.want(image)
 
     async def _put_tag_back(self, destination: Repository, image: Image) -> Manifest | None:
-        state, digest = self._state, image.origin.digest or image.digest
-        if not digest or not await destination.has_manifest(digest):
+        state = self._state
+        digest = image.origin.digest or image.digest or state.mirrors.digest_before_deletion(image.name.stored)
+        if digest in ("", state.placeholder.digest) or not await destination.has_manifest(digest):
             return None
         revision = image.revision
-        async with state.mirrors.locks.hold(destination.name):
+        async with self._lock(image):
             manifest = await state.copier.find_whole(destination, digest)
             if manifest is None or image.revision != revision or not state.wants(image) or not state.may_copy:
                 return None

@@ -1,11 +1,16 @@
 """What the loops of one mirror share: its ledger, its destination, and the record of each outcome."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 
+from cachetools import TTLCache
+
 from kuik.credentials.clouds.ecr import EcrRepository
 from kuik.credentials.clouds.hosts import cloud_of
+from kuik.images.naming import anchor_tag
 from kuik.images.reference import Reference
+from kuik.mirroring.facts import CLUSTER, Table, repository_key
 from kuik.mirroring.ledger import Image, Ledger
 from kuik.registry.copier import Copier
 from kuik.registry.credential import ANONYMOUS
@@ -33,7 +38,15 @@ class Mirrors:
         self.unusable: dict[str, MirrorStatus] = {}
         """The status of those whose spec is invalid. What they want is unknown."""
         self.locks: KeyedLocks[str] = KeyedLocks()
-        """By repository: held for every write and every deletion."""
+        """By `repository_key`: held for every write and every deletion."""
+        self._just_deleted: TTLCache[Reference, str] = TTLCache(10_000, 600, timer=asyncio.get_running_loop().time)
+
+    def note_deletion(self, stored: Reference, digest: str) -> None:
+        """A pod admitted on a cached verdict can still come for the tag, which can then be put back."""
+        self._just_deleted[stored] = digest
+
+    def digest_before_deletion(self, stored: Reference) -> str:
+        return self._just_deleted.get(stored, "")
 
 
 class MirrorState:
@@ -80,6 +93,21 @@ class MirrorState:
             return None
         pinned = image.origin.digest
         return manifest if not pinned or digest_of(manifest.body, algorithm_of(pinned)) == pinned else None
+
+    def pinned_through(self, image: Image) -> set[str]:
+        """The digests that a signature verifier has appended to this copy's tag, in live pods."""
+        stored = image.name.stored
+        runs = self.services.inventory.table(CLUSTER, Table.RUNS).get(repository_key(stored), ())
+        return {run.digest for run in runs if run.digest and run.tag == stored.tag}
+
+    async def anchor(self, destination: Repository, digests: set[str]) -> None:
+        """Keeps manifests that no tag leads to any more from the registry's garbage collection."""
+        for digest in digests:
+            tag = anchor_tag(digest, self.ledger.cluster_id)
+            if not await destination.has_manifest(tag) and (
+                manifest := await self.copier.find_whole(destination, digest)
+            ):
+                await destination.put_manifest(tag, manifest)
 
     @contextlib.contextmanager
     def writes(self, image: Image) -> Iterator[None]:

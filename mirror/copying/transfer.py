@@ -5,11 +5,9 @@ from functools import partial
 
 from kuik.availability.attempts import first_success
 from kuik.documents.durations import format_duration
-from kuik.images.naming import anchor_tag
-from kuik.mirroring.facts import CLUSTER, Table, repository_key
+from kuik.mirroring.facts import repository_key
 from kuik.mirroring.ledger import Image
 from kuik.mirroring.routes import Route
-from kuik.registry.copier import read_tree
 from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError, Side
 from kuik.registry.manifests import Manifest
@@ -25,7 +23,7 @@ async def transfer(state: MirrorState, image: Image, route: Route) -> None:
     """Raises RegistryError, or ApiError when the repository cannot be recorded."""
     timeout = state.services.config.current.host(route.reference.host).copy_timeout
     with state.writes(image):
-        async with state.mirrors.locks.hold(image.name.stored.repository):
+        async with state.mirrors.locks.hold(repository_key(image.name.stored)):
             await state.record_repository(image)
             try:
                 async with asyncio.timeout(timeout or None):
@@ -46,15 +44,18 @@ async def _copy(state: MirrorState, image: Image, route: Route) -> None:
     ):
         state.found(image, old.digest)
         return
-    source, manifest = await _open_source(state, route)
+    # A repair is no reason for the tag to move, as long as the source still has what was copied.
+    same_again = (
+        image.digest if not old and state.mirror.spec.drift_policy != "Sync" and not image.origin.digest else ""
+    )
+    source, manifest = await _open_source(state, route, same_again)
     if old and old.digest == manifest.digest:
         image.drift = None
         state.found(image, old.digest)
         state.changed(image)
         return
-    if old:
-        await state.copier.copy(source, manifest, destination, "")
-        await _anchor_pinned(state, destination, image, old)
+    if pinned := state.pinned_through(image) - {manifest.digest}:
+        await state.anchor(destination, pinned)
     await state.copier.copy(source, manifest, destination, image.name.stored.tag)
     state.copied(
         image, manifest.digest, "Resync" if old else "Recopy" if image.digest else "Initial", str(route.reference)
@@ -64,22 +65,15 @@ async def _copy(state: MirrorState, image: Image, route: Route) -> None:
         metrics.COPY_DURATION.labels(*labels).observe(services.clock.monotonic() - started)
 
 
-async def _open_source(state: MirrorState, route: Route) -> tuple[Repository, Manifest]:
+async def _open_source(state: MirrorState, route: Route, preferred: str) -> tuple[Repository, Manifest]:
     services, reference = state.services, route.reference
     endpoint, spacing = Endpoint(reference.host, route.insecure), partial(services.spacing.wait_turn, reference.host)
 
     async def attempt(credential: Credential) -> tuple[Repository, Manifest]:
         source = Repository(Session(services.client, endpoint, [credential], spacing), reference.path, Side.SOURCE)
-        return source, await with_retries(lambda: source.get_manifest(reference.identifier))
+        found = await with_retries(lambda: source.find_manifest(preferred)) if preferred else None
+        return source, found or await with_retries(lambda: source.get_manifest(reference.identifier))
 
     credentials = services.credentials.for_reconciler(reference, route.auth, route.pods)
     opened, _ = await first_success(credentials, attempt, reference.host, "Copy")
     return opened
-
-
-async def _anchor_pinned(state: MirrorState, destination: Repository, image: Image, old: Manifest) -> None:
-    """A signature verifier pins pods to the digest that the tag has now. It must outlive the tag's move."""
-    manifests = (await read_tree(destination, old)).manifests
-    runs = state.services.inventory.table(CLUSTER, Table.RUNS).get(repository_key(image.name.stored), ())
-    for digest in {run.digest for run in runs} & manifests.keys():
-        await destination.put_manifest(anchor_tag(digest, state.ledger.cluster_id), manifests[digest])

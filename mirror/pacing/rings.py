@@ -103,3 +103,6 @@ class _Turn:
 
     def take(self, lane: Lane) -> asyncio.Task[None] | None:
         return self._take(self.ring) if lane is Lane.FIRST else None
+
+    def paused(self) -> None:
+        pass

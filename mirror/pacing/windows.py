@@ -34,6 +34,9 @@ class Claimant(Protocol):
     def take(self, lane: Lane) -> asyncio.Task[None] | None:
         """Starts work on one image, if it has any in that lane."""
 
+    def paused(self) -> None:
+        """The host's windows have been closed for a while."""
+
 
 class _Series:
     def __init__(self) -> None:
@@ -90,6 +93,14 @@ class Pacer:
             until = self._now() + min(seconds, MAX_RETRY_AFTER)
             self._closed_until[host] = max(until, self._closed_until.get(host, 0.0))
             log.info("a registry asked for a pause", registry=host, seconds=round(seconds))
+            for operation in Operation:
+                for claimant in (
+                    list(self._series[host, operation].claimants) if (host, operation) in self._series else ()
+                ):
+                    claimant.paused()
+
+    def is_paused(self, host: str) -> bool:
+        return self._now() < self._closed_until.get(host, 0.0)
 
     def show_destinations(self, hosts: set[str]) -> None:
         if hosts != self._scanned:

@@ -92,7 +92,9 @@ class StatusWriter:
         ]
         body = await self._services.write("PATCH", f"{resource.api_path}/status", patch, JSON_PATCH)
         written = read_resource(resource.kind, body)
-        if not is_older(written.metadata.resource_version, self.stored.metadata.resource_version):
+        if self.stored is resource or not is_older(
+            written.metadata.resource_version, self.stored.metadata.resource_version
+        ):
             self.stored = written
 
     def _export(self, report: Report, status: Status, before: Status) -> None:

@@ -121,7 +121,7 @@ async def test_missing_copies_go_first_and_retries_get_one_window_in_four(sim, p
     sim.apply(pod_of(*fresh, name="q"))
     await sleep(130)
     tags = [tag for _, tag in reads(sim, "GET")]
-    assert tags[6] == "lost"
+    assert tags[6].startswith("sha256:")
     retries = [index for index, tag in enumerate(tags) if tag.startswith("bad") and tag in tags[:index]]
     assert retries == [3, 7, 11, 15]
 

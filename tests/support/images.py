@@ -59,11 +59,11 @@ def manifest(document, blobs=(), children=(), algorithm="sha256"):
     return Built(body, document["mediaType"], {digest(blob, algorithm): blob for blob in blobs}, list(children))
 
 
-def image(*layers, architecture="amd64", docker=False, algorithm="sha256", extra_layers=()):
+def image(*layers, architecture="amd64", docker=False, algorithm="sha256", extra_layers=(), entrypoint=None):
     layers = layers or (layer(),)
     platform = {"architecture": architecture, "os": "unknown" if architecture == "unknown" else "linux"}
     rootfs = {"type": "layers", "diff_ids": [digest(gzip.decompress(each)) for each in layers]}
-    config = json.dumps(platform | {"rootfs": rootfs, "config": {}}).encode()
+    config = json.dumps(platform | {"rootfs": rootfs, "config": {"Entrypoint": entrypoint}}).encode()
     types = (OCI_MANIFEST, "application/vnd.oci.image.config.v1+json", "application/vnd.oci.image.layer.v1.tar+gzip")
     if docker:
         types = (

@@ -48,9 +48,10 @@ def logs(process):
 
 
 class Lab(ControlPlane):
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, crds=True):
         super().__init__(sandbox)
-        self.install_crds()
+        if crds:
+            self.install_crds()
         self.namespace("kuik-system")
         self.config = sandbox.write(f"config-{self.port}.yaml", FAST)
         self.processes = []

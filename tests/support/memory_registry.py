@@ -49,14 +49,14 @@ class MemoryRegistry:
         return [call.time for call in self.calls if call.method == method and fragment in call.path]
 
     def handle(self, method, url, headers, body):
-        if url.path == "/v2/":
-            return 200, {}, b""
+        if url.path in ("/v2/", "/token"):
+            return 200, {}, b'{"token": "t"}'
         path, kind, name = re.fullmatch(r"/v2/(.+)/(manifests|blobs|tags)/(.*)", url.path).groups()
         if kind == "tags":
             return (
                 (200, {}, json.dumps({"tags": list(self.tags[path])}).encode())
                 if self.manifests[path] or self.blobs[path]
-                else (404, {}, b"")
+                else (404, {}, b'{"errors":[{"code":"NAME_UNKNOWN"}]}')
             )
         if kind == "blobs":
             return self._blob(method, path, name, url.query, body)

@@ -12,11 +12,21 @@ import pytest
 from kuik.sandbox import programs
 
 CONDA = {
-    programs.KUBERNETES: ("kube-apiserver", "kube-controller-manager", "kubectl", "etcd", "crane"),
+    programs.KUBERNETES: ("kube-apiserver", "kube-controller-manager", "kubelet", "kubectl", "etcd", "crane"),
+    ("kubernetes-server 1.30.*", "etcd 3.*"): ("kube-apiserver@1.30",),
+    ("kubernetes-helm 4.*",): ("helm@4",),
+    ("kubernetes-helm 3.*",): ("helm@3",),
+    ("prometheus", "actionlint"): ("prometheus", "actionlint"),
     ("skopeo",): ("skopeo",),
 }
-# conda-forge has neither. They are unpacked into the cache, so no service is installed.
-DEBIAN = {"docker-registry": "docker-registry", "tinyproxy": "tinyproxy-bin"}
+# conda-forge has none of these. They are unpacked into the cache, so no service is installed.
+DEBIAN = {"docker-registry": "docker-registry", "tinyproxy": "tinyproxy-bin", "promtool": "prometheus"}
+NODE = {
+    "containerd": "containerd",
+    "runc": "runc",
+    "bridge": "containernetworking-plugins",
+    "busybox": "busybox-static",
+}
 UNPACKED = programs.cache_folder() / "debian"
 
 
@@ -24,8 +34,9 @@ def find(name):
     for packages, names in CONDA.items():
         if name in names:
             folder = programs.installed(packages)
-            return folder / name if folder else None
-    found = shutil.which(name, path=f"{UNPACKED}/usr/bin{os.pathsep}{os.environ['PATH']}")
+            return folder / name.partition("@")[0] if folder else None
+    folders = [f"{UNPACKED}/{each}" for each in ("usr/bin", "usr/sbin", "bin", "usr/lib/cni")]
+    found = shutil.which(name, path=os.pathsep.join(folders if name in NODE else [*folders, os.environ["PATH"]]))
     return Path(found) if found else None
 
 

@@ -30,9 +30,10 @@ class Crane(Registry):
 
 
 class Distribution:
-    def __init__(self, sandbox, *, htpasswd=False, tokens=None, ca=None, delete=True):
+    def __init__(self, sandbox, *, htpasswd=False, tokens=None, ca=None, delete=True, address="127.0.0.1"):
         self.sandbox, self.port = sandbox, free_port()
-        self.host, folder = f"127.0.0.1:{self.port}", f"distribution-{self.port}"
+        self.address = address
+        self.host, folder = f"{address}:{self.port}", f"distribution-{self.port}"
         self.url = f"{'https' if ca else 'http'}://{self.host}"
         config = {
             "version": 0.1,
@@ -52,7 +53,7 @@ class Distribution:
             }
             auth = tokens.as_owner
         if ca:
-            pair = issue(ca, ["127.0.0.1", "localhost", "registry.test", "index.docker.io"])
+            pair = issue(ca, [address, "localhost", "registry.test", "index.docker.io"])
             config["http"]["tls"] = {
                 "certificate": str(sandbox.write(f"{folder}/tls.crt", pair.certificate)),
                 "key": str(sandbox.write(f"{folder}/tls.key", pair.key)),
@@ -64,7 +65,7 @@ class Distribution:
 
     def start(self):
         self.child = self.sandbox.start("distribution", program("docker-registry"), "serve", self.config)
-        self.child.wait_until("listens", lambda: is_listening(self.port))
+        self.child.wait_until("listens", lambda: is_listening(self.port, self.address))
 
     def collect_garbage(self):
         self.sandbox.run(program("docker-registry"), "garbage-collect", "--delete-untagged", self.config)

@@ -256,3 +256,23 @@ async def test_a_candidate_that_answers_only_anonymously_is_a_last_resort(sim):
     sim.registries["b.io"].fault = lambda _, path: None if path == "/v2/" else next(refusals)
     assert await sim.image_for(APP, secrets=["s"]) == "c.io/app:1"
     assert await sim.image_for("a.io/app:2", secrets=["s"]) == "b.io/app:2"
+
+
+async def test_a_lost_token_request_costs_one_verdict_and_not_a_minute(sim):
+    sim.apply(mirror())
+    publish(sim, APP, COPY)
+    faults = iter([(401, {"WWW-Authenticate": 'Bearer realm="/token"'}), "hang"])
+    sim.registries["a.io"].fault = lambda *_: next(faults, None)
+    assert await sim.image_for(APP) == COPY
+    await asyncio.sleep(11)
+    assert await sim.image_for(APP) == APP
+
+
+async def test_one_tenants_slow_secret_does_not_spoil_the_verdict_of_another(sim, monkeypatch):
+    sim.apply(mirror())
+    publish(sim, APP, COPY)
+    sim.registries["a.io"].latency = 0.3
+    await sim.start_webhook()
+    monkeypatch.setattr(sim.api, "find", lambda *_, **__: asyncio.sleep(1.9))
+    await sim.image_for(APP, secrets=["absent"])
+    assert await sim.image_for(APP) == APP

@@ -16,7 +16,7 @@ class Replica:
 
     def __init__(self, api):
         self.api, self.is_cut, self.writes = api, False, []
-        self.watch = api.watch
+        self.watch, self.find = api.watch, api.find
         election = Election(self, "kuik-system", "test")
         self.tasks = [asyncio.create_task(work) for work in (election.informer.run(), lead(election, self.work))]
 
@@ -81,3 +81,11 @@ async def test_a_deleted_lease_never_makes_two_leaders(pair):
     api.delete("leases", "test", "kuik-system")
     await sleep(60)
     assert (len(leader.writes) > 1200, standby.writes) == (True, [])
+
+
+async def test_a_leader_is_found_again_after_etcd_went_back_in_time(pair):
+    api, leader, standby, restored = await pair()
+    api.get("leases", "test", "kuik-system")["metadata"]["resourceVersion"] = "1"
+    api.version, api.log = 1, api.log[:1]
+    await sleep(60)
+    assert max(leader.writes + standby.writes) > restored + 59

@@ -172,3 +172,35 @@ async def test_only_a_kept_alive_connection_that_turns_out_closed_is_tried_again
     server.on("HEAD", "", reset, times=1)
     assert await repository.has_manifest("1")
     assert len(server.seen) == 4
+
+
+async def test_a_token_server_that_moved_is_found_again(kuik, front):
+    server, old, new = await front(), await front(), await front()
+    for tokens in (old, new):
+        tokens.on("GET", "", answer(200, b'{"token": "t", "expires_in": 0.0001}'))
+        server.on("HEAD", "", answer(200))
+        server.on("HEAD", "", answer(401, WWW_Authenticate=f'Bearer realm="{tokens.url}"'), times=1)
+        assert await kuik.repository(server.host).has_manifest("1")
+        tokens.on("GET", "", answer(503))
+    assert len(new.seen) == 1
+
+
+async def test_a_password_goes_only_to_the_token_server_of_its_own_path(kuik, front):
+    server, realms = await front(), {"one": await front(), "two": await front()}
+
+    async def by_path(request):
+        name = request.path.split("/")[2]
+        accepted = request.headers.get("Authorization") == f"Bearer {name}"
+        return web.Response(
+            status=200 if accepted else 401, headers={"WWW-Authenticate": f'Bearer realm="{realms[name].url}"'}
+        )
+
+    server.on("HEAD", "", by_path)
+    for name, realm in realms.items():
+        realm.on("GET", "", answer(200, f'{{"token": "{name}"}}'))
+        assert await kuik.repository(server.host, name, Credential(name, USER, name)).has_manifest("1")
+    assert [[seen.headers["Authorization"] for seen in realm.seen] for realm in realms.values()] == [
+        [basic("one")],
+        [basic("two")],
+    ]
+    assert await kuik.repository(server.host, "one/anonymous").has_manifest("1")

@@ -1,0 +1,51 @@
+{{/* Short enough for the longest suffix, -secret-syncer-metrics, within 63 characters. */}}
+{{- define "kuik.fullname" -}}
+{{- $name := .Values.nameOverride | default .Chart.Name -}}
+{{- $full := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) -}}
+{{- .Values.fullnameOverride | default $full | trunc 41 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "kuik.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Values.nameOverride | default .Chart.Name | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "kuik.labels" -}}
+{{ include "kuik.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* The processes by name, as JSON, each with the root's pod settings under its own. */}}
+{{- define "kuik.processes" -}}
+{{- $shared := pick .Values "image" "imagePullSecrets" "replicas" "verbosity" "resources" "env" "podAnnotations" "podLabels" "podSecurityContext" "securityContext" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "serviceAccount" -}}
+{{- $processes := dict -}}
+{{- range $name, $own := dict "webhook" .Values.webhook "reconciler" .Values.reconciler "secret-syncer" .Values.secretSyncer -}}
+{{- $process := mustMergeOverwrite (dict "metricsPort" 8080 "healthPort" 8081) (deepCopy $shared) (deepCopy ($own | default dict)) -}}
+{{- if kindIs "invalid" $process.replicas -}}
+{{- $_ := set $process "replicas" (ternary 1 2 (eq $.Values.availability "none")) -}}
+{{- end -}}
+{{- $_ := set $process "fullname" (printf "%s-%s" (include "kuik.fullname" $) $name) -}}
+{{- $_ := set $process "account" ($process.serviceAccount.name | default $process.fullname) -}}
+{{- $_ := set $process "selector" (set (include "kuik.selectorLabels" $ | fromYaml) "app.kubernetes.io/component" $name) -}}
+{{- $_ := set $process "labels" (merge (include "kuik.labels" $ | fromYaml) $process.selector) -}}
+{{- $_ := set $processes $name $process -}}
+{{- end -}}
+{{- toJson $processes -}}
+{{- end -}}
+
+{{/* Binds the role `name` of `kind`, in the namespace `in` if there is one, to a process. */}}
+{{- define "kuik.binding" -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .in }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- toYaml .process.labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ quote .process.account }}, namespace: {{ quote .namespace }}}
+{{- end -}}

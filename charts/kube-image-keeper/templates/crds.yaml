@@ -1,0 +1,1307 @@
+{{- /* From `make generate`. */}}
+{{- if .Values.crds.install }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: imagealternatives.kuik.enix.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: kuik.enix.io
+  scope: Cluster
+  names:
+    kind: ImageAlternative
+    listKind: ImageAlternativeList
+    plural: imagealternatives
+    singular: imagealternative
+    categories:
+    - kuik
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Policy
+      type: string
+      jsonPath: .spec.rewritePolicy
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Fallback
+      type: string
+      jsonPath: .status.conditions[?(@.type=="FallbackActive")].status
+    - name: Rewritten
+      type: integer
+      jsonPath: .status.pods.rewritten
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Repositories that hold the same images.
+        type: object
+        properties:
+          spec:
+            description: What it should do.
+            type: object
+            properties:
+              podSelector:
+                description: The pods it applies to. Empty selects all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels that must all have these values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          description: The values, for In and NotIn.
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                    maxItems: 100
+              namespaceSelector:
+                description: The namespaces it applies to. Empty selects all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels that must all have these values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          description: The values, for In and NotIn.
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                    maxItems: 100
+              rewritePolicy:
+                description: Try the other entries after the pod's own image (OnFailure) or before it (Always).
+                type: string
+                enum:
+                - Always
+                - OnFailure
+                default: OnFailure
+              alternatives:
+                description: Places that hold the same images, in order of preference.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    repository:
+                      description: One repository, with its host.
+                      type: string
+                      maxLength: 255
+                    repositoryGroup:
+                      description: Every repository below this path, at any depth.
+                      type: string
+                      maxLength: 255
+                    insecure:
+                      description: Reach it over plain HTTP.
+                      type: boolean
+                      default: false
+                    unavailable:
+                      description: 'It is gone: it still matches images, but is never offered.'
+                      type: boolean
+                      default: false
+                    auth:
+                      description: The credential that reads it.
+                      type: object
+                      properties:
+                        secretRef:
+                          description: A kubernetes.io/dockerconfigjson Secret.
+                          type: object
+                          properties:
+                            name:
+                              description: Its name, in the cluster resource namespace.
+                              type: string
+                              maxLength: 253
+                          required:
+                          - name
+                          x-kubernetes-validations:
+                          - rule: '!has(self.name) || self.name.matches(r''^[a-z0-9]+(?:-+[a-z0-9]+)*(?:\.[a-z0-9]+(?:-+[a-z0-9]+)*)*$'')'
+                            message: name must be a Kubernetes name, without a namespace
+                        provider:
+                          description: A workload identity, for that cloud's own registries.
+                          type: object
+                          properties:
+                            name:
+                              description: The cloud.
+                              type: string
+                              enum:
+                              - aws
+                              - azure
+                              - gcp
+                            serviceAccountRef:
+                              description: The ServiceAccount whose identity is used, in place of the process's own.
+                              type: object
+                              properties:
+                                name:
+                                  description: Its name, in the cluster resource namespace.
+                                  type: string
+                                  maxLength: 253
+                              required:
+                              - name
+                              x-kubernetes-validations:
+                              - rule: '!has(self.name) || self.name.matches(r''^[a-z0-9]+(?:-+[a-z0-9]+)*(?:\.[a-z0-9]+(?:-+[a-z0-9]+)*)*$'')'
+                                message: name must be a Kubernetes name, without a namespace
+                          required:
+                          - name
+                        injectPullSecret:
+                          description: Name a pull Secret in rewritten pods. True by default with secretRef, false with provider.
+                          type: boolean
+                      x-kubernetes-validations:
+                      - rule: has(self.secretRef) != has(self.provider)
+                        message: set exactly one of secretRef and provider
+                  x-kubernetes-validations:
+                  - rule: has(self.repository) != has(self.repositoryGroup)
+                    message: set exactly one of repository and repositoryGroup
+                  - rule: '!has(self.repository) || self.repository.matches(r''^(?:(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*(?:\.[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*)+|\[[a-fA-F0-9:]+\]|localhost)(?::[0-9]+)?|[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*:[0-9]+)(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)+$'')'
+                    message: repository must be a registry host (with a dot or a port, or localhost), then at least one lower-case
+                      path segment, without scheme, tag or digest
+                  - rule: '!has(self.repositoryGroup) || self.repositoryGroup.matches(r''^(?:(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*(?:\.[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*)+|\[[a-fA-F0-9:]+\]|localhost)(?::[0-9]+)?|[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*:[0-9]+)(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*/?$'')'
+                    message: repositoryGroup must be a registry host (with a dot or a port, or localhost), then any lower-case
+                      path segments, without scheme, tag or digest
+                minItems: 1
+                maxItems: 100
+            required:
+            - alternatives
+            x-kubernetes-validations:
+            - rule: self.alternatives.all(a, has(a.repository)) || self.alternatives.all(a, !has(a.repository))
+              message: alternatives must all be repository, or all repositoryGroup
+          status:
+            description: What the reconciler sees.
+            type: object
+            properties:
+              conditions:
+                description: Ready, and one for each present trouble.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      description: What it is about.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+              truncated:
+                description: The number of entries left out of each list.
+                type: object
+                additionalProperties:
+                  type: integer
+              pods:
+                description: The live pods that it applies to.
+                type: object
+                properties:
+                  tracked:
+                    description: Live pods with a tracked container.
+                    type: integer
+                  rewritten:
+                    description: Those with a rewrite by this resource that stands.
+                    type: integer
+              containers:
+                description: Their containers, by what happened.
+                type: object
+                properties:
+                  tracked:
+                    description: 'Containers whose image it covers: the sum of the other counts.'
+                    type: integer
+                  untouched:
+                    description: Not changed by this resource.
+                    type: integer
+                  rewritten:
+                    description: Running the image that this resource offered.
+                    type: integer
+                  conceded:
+                    description: Another webhook replaced kuik's image.
+                    type: integer
+                  stale:
+                    description: The image was changed after admission.
+                    type: integer
+                  noAlternatives:
+                    description: No candidate was available at admission.
+                    type: integer
+              activeFallbacks:
+                description: Rewrites made because an origin failed.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    rewrittenTo:
+                      description: The image that kuik chose.
+                      type: string
+                  required:
+                  - image
+              noAlternatives:
+                description: Images with no available candidate.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                  required:
+                  - image
+              concededRewrites:
+                description: Rewrites that another webhook replaced.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    rewrittenTo:
+                      description: The image that kuik chose.
+                      type: string
+                    replacedBy:
+                      description: The image that the container has now.
+                      type: string
+                  required:
+                  - image
+              staleRewrites:
+                description: Rewrites changed after admission.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    rewrittenTo:
+                      description: The image that kuik chose.
+                      type: string
+                    replacedBy:
+                      description: The image that the container has now.
+                      type: string
+                  required:
+                  - image
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: imagemirrors.kuik.enix.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: kuik.enix.io
+  scope: Cluster
+  names:
+    kind: ImageMirror
+    listKind: ImageMirrorList
+    plural: imagemirrors
+    singular: imagemirror
+    categories:
+    - kuik
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Destination
+      type: string
+      jsonPath: .spec.destination.path
+    - name: Policy
+      type: string
+      jsonPath: .spec.rewritePolicy
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: OutOfSync
+      type: string
+      jsonPath: .status.conditions[?(@.type=="DestinationOutOfSync")].status
+    - name: Tracked
+      type: integer
+      jsonPath: .status.images.copy.tracked
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Copies the images that run to a registry of your own.
+        type: object
+        properties:
+          spec:
+            description: What it should do.
+            type: object
+            properties:
+              podSelector:
+                description: The pods it applies to. Empty selects all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels that must all have these values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          description: The values, for In and NotIn.
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                    maxItems: 100
+              namespaceSelector:
+                description: The namespaces it applies to. Empty selects all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels that must all have these values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          description: The values, for In and NotIn.
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                    maxItems: 100
+              rewritePolicy:
+                description: Try the copy after the pod's own image (OnFailure), before it (Always), or never (None).
+                type: string
+                enum:
+                - Always
+                - None
+                - OnFailure
+                default: OnFailure
+              excludeImages:
+                description: Globs of normalised references that are neither copied nor routed.
+                type: array
+                items:
+                  type: string
+                  minLength: 1
+                  maxLength: 512
+                maxItems: 1000
+              destination:
+                description: The registry that holds the copies.
+                type: object
+                properties:
+                  path:
+                    description: The host and path that copies go below. Immutable.
+                    type: string
+                    maxLength: 255
+                  insecure:
+                    description: Reach it over plain HTTP.
+                    type: boolean
+                    default: false
+                  manage:
+                    description: For pushing, listing and deleting. Never injected.
+                    type: object
+                    properties:
+                      auth:
+                        description: The credential.
+                        type: object
+                        properties:
+                          secretRef:
+                            description: A kubernetes.io/dockerconfigjson Secret.
+                            type: object
+                            properties:
+                              name:
+                                description: Its name, in the cluster resource namespace.
+                                type: string
+                                maxLength: 253
+                            required:
+                            - name
+                            x-kubernetes-validations:
+                            - rule: '!has(self.name) || self.name.matches(r''^[a-z0-9]+(?:-+[a-z0-9]+)*(?:\.[a-z0-9]+(?:-+[a-z0-9]+)*)*$'')'
+                              message: name must be a Kubernetes name, without a namespace
+                          provider:
+                            description: A workload identity, for that cloud's own registries.
+                            type: object
+                            properties:
+                              name:
+                                description: The cloud.
+                                type: string
+                                enum:
+                                - aws
+                                - azure
+                                - gcp
+                              serviceAccountRef:
+                                description: The ServiceAccount whose identity is used, in place of the process's own.
+                                type: object
+                                properties:
+                                  name:
+                                    description: Its name, in the cluster resource namespace.
+                                    type: string
+                                    maxLength: 253
+                                required:
+                                - name
+                                x-kubernetes-validations:
+                                - rule: '!has(self.name) || self.name.matches(r''^[a-z0-9]+(?:-+[a-z0-9]+)*(?:\.[a-z0-9]+(?:-+[a-z0-9]+)*)*$'')'
+                                  message: name must be a Kubernetes name, without a namespace
+                            required:
+                            - name
+                          injectPullSecret:
+                            description: Name a pull Secret in rewritten pods. True by default with secretRef, false with
+                              provider.
+                            type: boolean
+                        x-kubernetes-validations:
+                        - rule: has(self.secretRef) != has(self.provider)
+                          message: set exactly one of secretRef and provider
+                  pull:
+                    description: For the webhook's probes and for the kubelet.
+                    type: object
+                    properties:
+                      auth:
+                        description: The credential.
+                        type: object
+                        properties:
+                          secretRef:
+                            description: A kubernetes.io/dockerconfigjson Secret.
+                            type: object
+                            properties:
+                              name:
+                                description: Its name, in the cluster resource namespace.
+                                type: string
+                                maxLength: 253
+                            required:
+                            - name
+                            x-kubernetes-validations:
+                            - rule: '!has(self.name) || self.name.matches(r''^[a-z0-9]+(?:-+[a-z0-9]+)*(?:\.[a-z0-9]+(?:-+[a-z0-9]+)*)*$'')'
+                              message: name must be a Kubernetes name, without a namespace
+                          provider:
+                            description: A workload identity, for that cloud's own registries.
+                            type: object
+                            properties:
+                              name:
+                                description: The cloud.
+                                type: string
+                                enum:
+                                - aws
+                                - azure
+                                - gcp
+                              serviceAccountRef:
+                                description: The ServiceAccount whose identity is used, in place of the process's own.
+                                type: object
+                                properties:
+                                  name:
+                                    description: Its name, in the cluster resource namespace.
+                                    type: string
+                                    maxLength: 253
+                                required:
+                                - name
+                                x-kubernetes-validations:
+                                - rule: '!has(self.name) || self.name.matches(r''^[a-z0-9]+(?:-+[a-z0-9]+)*(?:\.[a-z0-9]+(?:-+[a-z0-9]+)*)*$'')'
+                                  message: name must be a Kubernetes name, without a namespace
+                            required:
+                            - name
+                          injectPullSecret:
+                            description: Name a pull Secret in rewritten pods. True by default with secretRef, false with
+                              provider.
+                            type: boolean
+                        x-kubernetes-validations:
+                        - rule: has(self.secretRef) != has(self.provider)
+                          message: set exactly one of secretRef and provider
+                required:
+                - path
+                x-kubernetes-validations:
+                - rule: '!has(self.path) || self.path.matches(r''^(?:(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*(?:\.[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*)+|\[[a-fA-F0-9:]+\]|localhost)(?::[0-9]+)?|[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*:[0-9]+)(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*/?$'')'
+                  message: path must be a registry host (with a dot or a port, or localhost), then any lower-case path segments,
+                    without scheme, tag or digest
+                - rule: self.path == oldSelf.path
+                  message: 'path is immutable: create another ImageMirror for another path'
+              cleanup:
+                description: When copies are deleted.
+                type: object
+                properties:
+                  enabled:
+                    description: Delete this cluster's tags once nothing wants them.
+                    type: boolean
+                    default: true
+                  retention:
+                    description: How long an image stays after its last pod.
+                    type: string
+                    maxLength: 64
+                    default: 168h
+                  deleteByDigest:
+                    description: Delete the manifest with every tag on it. Unsafe on a shared destination.
+                    type: boolean
+                    default: false
+                  onDelete:
+                    description: What happens to this cluster's tags when the mirror is deleted.
+                    type: string
+                    enum:
+                    - Delete
+                    - Keep
+                    default: Keep
+                x-kubernetes-validations:
+                - rule: "!has(self.retention) || self.retention.matches(r'^(?:0|(?:(?:[0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(?:ns|us|\xB5\
+                    s|ms|s|m|h))+)$')"
+                  message: retention must be a duration in h, m or s, such as 168h
+                default:
+                  enabled: true
+                  retention: 168h
+                  deleteByDigest: false
+                  onDelete: Keep
+              driftPolicy:
+                description: 'When a copied tag moves upstream: do nothing, report it, or copy it again.'
+                type: string
+                enum:
+                - Ignore
+                - Sync
+                - Warn
+                default: Ignore
+            required:
+            - destination
+          status:
+            description: What the reconciler sees.
+            type: object
+            properties:
+              conditions:
+                description: Ready, and one for each present trouble.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      description: What it is about.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+              truncated:
+                description: The number of entries left out of each list.
+                type: object
+                additionalProperties:
+                  type: integer
+              pods:
+                description: The live pods that it applies to.
+                type: object
+                properties:
+                  tracked:
+                    description: Live pods with a tracked container.
+                    type: integer
+                  rewritten:
+                    description: Those with a rewrite by this resource that stands.
+                    type: integer
+              containers:
+                description: Their containers, by what happened.
+                type: object
+                properties:
+                  tracked:
+                    description: 'Containers whose image it covers: the sum of the other counts.'
+                    type: integer
+                  untouched:
+                    description: Not changed by this resource.
+                    type: integer
+                  rewritten:
+                    description: Running the image that this resource offered.
+                    type: integer
+                  conceded:
+                    description: Another webhook replaced kuik's image.
+                    type: integer
+                  stale:
+                    description: The image was changed after admission.
+                    type: integer
+                  noAlternatives:
+                    description: No candidate was available at admission.
+                    type: integer
+              activeFallbacks:
+                description: Rewrites made because an origin failed.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    rewrittenTo:
+                      description: The image that kuik chose.
+                      type: string
+                  required:
+                  - image
+              noAlternatives:
+                description: Images with no available candidate.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                  required:
+                  - image
+              concededRewrites:
+                description: Rewrites that another webhook replaced.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    rewrittenTo:
+                      description: The image that kuik chose.
+                      type: string
+                    replacedBy:
+                      description: The image that the container has now.
+                      type: string
+                  required:
+                  - image
+              staleRewrites:
+                description: Rewrites changed after admission.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    image:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    rewrittenTo:
+                      description: The image that kuik chose.
+                      type: string
+                    replacedBy:
+                      description: The image that the container has now.
+                      type: string
+                  required:
+                  - image
+              images:
+                description: Counts of images.
+                type: object
+                properties:
+                  copy:
+                    description: The copies that are wanted.
+                    type: object
+                    properties:
+                      tracked:
+                        description: The sum of running, standby and retained.
+                        type: integer
+                      running:
+                        description: A live container has exactly this reference.
+                        type: integer
+                      standby:
+                        description: Declared, but all its containers run something else.
+                        type: integer
+                      retained:
+                        description: No longer declared, and within its retention.
+                        type: integer
+                      available:
+                        description: Found at the last look.
+                        type: integer
+                      unavailable:
+                        description: Not found at the last look, or not copied yet.
+                        type: integer
+                      drifted:
+                        description: Copies whose tag has moved upstream.
+                        type: integer
+                      missingSource:
+                        description: Images that no source has.
+                        type: integer
+                      orphanTags:
+                        description: Tags of this cluster that wait for deletion without an origin.
+                        type: integer
+              failedImageCopies:
+                description: Images that could not be copied.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    ref:
+                      description: The image that failed, normalised.
+                      type: string
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    lastAttempt:
+                      description: When it was last tried.
+                      format: date-time
+                      type: string
+                  required:
+                  - ref
+              driftedImages:
+                description: Copies whose tag has moved upstream.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    ref:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    upstreamDigest:
+                      description: Where the tag points upstream.
+                      type: string
+                    copiedDigest:
+                      description: Where the copy's tag points.
+                      type: string
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                  required:
+                  - ref
+              pendingDeletion:
+                description: Tags that wait out the retention.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    ref:
+                      description: The tag at the destination.
+                      type: string
+                    origin:
+                      description: The image that it is a copy of. Absent for an orphan.
+                      type: string
+                    unusedSince:
+                      description: When its last pod went.
+                      format: date-time
+                      type: string
+                  required:
+                  - ref
+              repositories:
+                description: The destination repositories in use.
+                type: array
+                items:
+                  type: string
+              selfChecked:
+                description: When the last whole pass over the destination ended.
+                format: date-time
+                type: string
+              checks:
+                description: Progress of the drift checks.
+                type: object
+                properties:
+                  registries:
+                    description: One ring per host.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        registry:
+                          description: The host.
+                          type: string
+                        images:
+                          description: The number of images that take turns.
+                          type: integer
+                        cursor:
+                          description: The last reference checked.
+                          type: string
+                        cycleStarted:
+                          description: When this lap began.
+                          format: date-time
+                          type: string
+                        cycleDuration:
+                          description: How long the last whole lap took.
+                          type: string
+                      required:
+                      - registry
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: imagemonitors.kuik.enix.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: kuik.enix.io
+  scope: Cluster
+  names:
+    kind: ImageMonitor
+    listKind: ImageMonitorList
+    plural: imagemonitors
+    singular: imagemonitor
+    categories:
+    - kuik
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Tracked
+      type: integer
+      jsonPath: .status.images.origin.tracked
+    - name: Unavailable
+      type: integer
+      jsonPath: .status.images.origin.unavailable
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Reports running images that can no longer be pulled.
+        type: object
+        properties:
+          spec:
+            description: What it should do.
+            type: object
+            properties:
+              podSelector:
+                description: The pods it applies to. Empty selects all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels that must all have these values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          description: The values, for In and NotIn.
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                    maxItems: 100
+              namespaceSelector:
+                description: The namespaces it applies to. Empty selects all.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels that must all have these values.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          description: The values, for In and NotIn.
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                    maxItems: 100
+              unusedImageRetention:
+                description: How long an image is still checked after its last pod.
+                type: string
+                maxLength: 64
+                default: 168h
+              monitorAlternatives:
+                description: Also check what ImageAlternatives would offer these containers.
+                type: boolean
+                default: false
+            x-kubernetes-validations:
+            - rule: "!has(self.unusedImageRetention) || self.unusedImageRetention.matches(r'^(?:0|(?:(?:[0-9]+(?:\\.[0-9]*)?|\\\
+                .[0-9]+)(?:ns|us|\xB5s|ms|s|m|h))+)$')"
+              message: unusedImageRetention must be a duration in h, m or s, such as 168h
+            default: {}
+          status:
+            description: What the reconciler sees.
+            type: object
+            properties:
+              conditions:
+                description: Ready, and one for each present trouble.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      description: What it is about.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+              truncated:
+                description: The number of entries left out of each list.
+                type: object
+                additionalProperties:
+                  type: integer
+              images:
+                description: Counts of images.
+                type: object
+                properties:
+                  origin:
+                    description: The images that pods declare.
+                    type: object
+                    properties:
+                      tracked:
+                        description: The sum of running, standby and retained.
+                        type: integer
+                      running:
+                        description: A live container has exactly this reference.
+                        type: integer
+                      standby:
+                        description: Declared, but all its containers run something else.
+                        type: integer
+                      retained:
+                        description: No longer declared, and within its retention.
+                        type: integer
+                      available:
+                        description: Found at the last look.
+                        type: integer
+                      unavailable:
+                        description: Not found at the last look, or not copied yet.
+                        type: integer
+                  alternatives:
+                    description: What ImageAlternatives offer for them.
+                    type: object
+                    properties:
+                      tracked:
+                        description: The sum of running, standby and retained.
+                        type: integer
+                      running:
+                        description: A live container has exactly this reference.
+                        type: integer
+                      standby:
+                        description: Declared, but all its containers run something else.
+                        type: integer
+                      retained:
+                        description: No longer declared, and within its retention.
+                        type: integer
+                      available:
+                        description: Found at the last look.
+                        type: integer
+                      unavailable:
+                        description: Not found at the last look, or not copied yet.
+                        type: integer
+              retainedImages:
+                description: Images checked without a pod.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    ref:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    unusedSince:
+                      description: When its last pod went.
+                      format: date-time
+                      type: string
+                    digest:
+                      description: Its digest at the last check.
+                      type: string
+                  required:
+                  - ref
+              unavailableImages:
+                description: Origins that fail.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    ref:
+                      description: The image that failed, normalised.
+                      type: string
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    pods:
+                      description: The number of live pods concerned.
+                      type: integer
+                  required:
+                  - ref
+              unavailableAlternatives:
+                description: Alternatives that fail.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    ref:
+                      description: The image that failed, normalised.
+                      type: string
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    derivedFrom:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    via:
+                      description: The resource that offers it.
+                      type: string
+                  required:
+                  - ref
+              checks:
+                description: Progress of the checks.
+                type: object
+                properties:
+                  registries:
+                    description: One ring per host.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        registry:
+                          description: The host.
+                          type: string
+                        images:
+                          description: The number of images that take turns.
+                          type: integer
+                        cursor:
+                          description: The last reference checked.
+                          type: string
+                        cycleStarted:
+                          description: When this lap began.
+                          format: date-time
+                          type: string
+                        cycleDuration:
+                          description: How long the last whole lap took.
+                          type: string
+                      required:
+                      - registry
+{{- end }}

@@ -1,0 +1,133 @@
+{{- $fullname := include "kuik.fullname" . }}
+{{- range $name, $process := include "kuik.processes" . | fromJson }}
+{{- $isWebhook := eq $name "webhook" }}
+{{- $mountsCertificate := and $isWebhook (eq $.Values.webhook.certificate.provider "cert-manager") }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .fullname }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- toYaml .labels | nindent 4 }}
+spec:
+  replicas: {{ int .replicas }}
+  selector:
+    matchLabels: {{- toYaml .selector | nindent 6 }}
+  strategy:
+    type: RollingUpdate
+    {{- /* On the host's network, a new pod cannot start beside an old one. */}}
+    rollingUpdate: {{ ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" (.hostNetwork | default false) }}
+  template:
+    metadata:
+      {{- $noSidecars := dict "sidecar.istio.io/inject" "false" "kuma.io/sidecar-injection" "disabled" }}
+      labels: {{- merge (deepCopy .selector) (.podLabels | default dict) .labels $noSidecars | toYaml | nindent 8 }}
+      annotations: {{- merge (.podAnnotations | default dict) (dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false") | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .account | quote }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add 30 (int .shutdownDelaySeconds) }}
+      {{- if .hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- range $key, $value := pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- with $value }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- if and (not .topologySpreadConstraints) (ne $.Values.availability "none") }}
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: {{ ternary "topology.kubernetes.io/zone" "kubernetes.io/hostname" (eq $.Values.availability "zone") }}
+        {{- if eq $.Values.availability "pod" }}
+        whenUnsatisfiable: ScheduleAnyway
+        {{- else }}
+        whenUnsatisfiable: DoNotSchedule
+        minDomains: 2
+        nodeTaintsPolicy: Honor
+        {{- end }}
+        labelSelector:
+          matchLabels: {{- toYaml .selector | nindent 12 }}
+        matchLabelKeys: [pod-template-hash]
+      {{- end }}
+      securityContext: {{- toYaml .podSecurityContext | nindent 8 }}
+      containers:
+      - name: {{ $name }}
+        image: {{ printf "%s:%v" .image.repository (.image.tag | default $.Chart.AppVersion) | quote }}
+        imagePullPolicy: {{ .image.pullPolicy }}
+        args:
+        - {{ $name }}
+        - --config=/etc/kuik/config.yaml
+        - --cluster-resource-namespace={{ $.Release.Namespace }}
+        - --log-level={{ .verbosity }}
+        - --metrics-bind-address=:{{ int .metricsPort }}
+        - --health-probe-bind-address=:{{ int .healthPort }}
+        {{- if $isWebhook }}
+        - --webhook-port={{ int .port }}
+        - --shutdown-delay={{ int .shutdownDelaySeconds }}s
+        - {{ ternary "--webhook-cert-path=/etc/kuik-tls" (printf "--webhook-configuration=%s" $fullname) $mountsCertificate }}
+        {{- else }}
+        - --leader-elect
+        {{- end }}
+        {{- with .env }}
+        env: {{- toYaml . | nindent 8 }}
+        {{- end }}
+        ports:
+        - {name: metrics, containerPort: {{ int .metricsPort }}}
+        - {name: health, containerPort: {{ int .healthPort }}}
+        {{- if $isWebhook }}
+        - {name: webhook, containerPort: {{ int .port }}}
+        {{- end }}
+        startupProbe:
+          httpGet: {path: /healthz, port: health}
+          periodSeconds: 2
+          timeoutSeconds: 2
+          failureThreshold: 90
+        livenessProbe:
+          httpGet: {path: /healthz, port: health}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {path: /readyz, port: health}
+          periodSeconds: 3
+          timeoutSeconds: 3
+        resources: {{- toYaml .resources | nindent 10 }}
+        securityContext: {{- toYaml .securityContext | nindent 10 }}
+        volumeMounts:
+        - {name: config, mountPath: /etc/kuik, readOnly: true}
+        {{- if $mountsCertificate }}
+        - {name: certificate, mountPath: /etc/kuik-tls, readOnly: true}
+        {{- end }}
+      volumes:
+      - name: config
+        configMap: {name: {{ $fullname }}-config}
+      {{- if $mountsCertificate }}
+      - name: certificate
+        secret: {secretName: {{ .fullname }}-cert}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .fullname }}-metrics
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- toYaml .labels | nindent 4 }}
+spec:
+  selector: {{- toYaml .selector | nindent 4 }}
+  ports:
+  - {name: metrics, port: 8080, targetPort: metrics}
+{{- if and (ne $.Values.availability "none") (gt (int .replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .fullname }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- toYaml .labels | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- toYaml .selector | nindent 6 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,95 @@
+{{- $fullname := include "kuik.fullname" . }}
+{{- $processes := include "kuik.processes" . | fromJson }}
+{{- $syncer := get $processes "secret-syncer" }}
+{{- if ne 3 (list $processes.webhook.account $processes.reconciler.account $syncer.account | uniq | len) }}
+{{- fail "each process needs a ServiceAccount of its own: set serviceAccount.name under webhook, reconciler and secretSyncer, not at the root" }}
+{{- end }}
+{{- $keepsCertificate := eq .Values.webhook.certificate.provider "kuik" }}
+{{- range $name, $process := $processes }}
+{{- if .serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .account | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- merge (deepCopy .labels) (.serviceAccount.extraLabels | default dict) | toYaml | nindent 4 }}
+  {{- with .serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if $.Values.rbac.create }}
+{{- $readsPullSecrets := ne $name "secret-syncer" }}
+{{- $binding := dict "process" $process "namespace" $.Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .fullname }}
+  labels: {{- toYaml .labels | nindent 4 }}
+rules:
+- {apiGroups: [kuik.enix.io], resources: [imagealternatives, imagemirrors, imagemonitors], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+{{- if ne $name "webhook" }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- else if $keepsCertificate }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ $fullname | quote }}]
+  verbs: [list, watch, patch]
+{{- end }}
+{{- if eq $name "reconciler" }}
+- apiGroups: [kuik.enix.io]
+  resources: [imagealternatives/status, imagemirrors/status, imagemonitors/status, imagemirrors]
+  verbs: [patch]
+{{- end }}
+{{- if not $readsPullSecrets }}
+# The ValidatingAdmissionPolicy of this chart narrows this to the injected Secrets.
+- {apiGroups: [""], resources: [secrets], verbs: [create, patch]}
+{{- else if eq $.Values.secretAccess.mode "permissive" }}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
+{{ include "kuik.binding" (merge (dict "name" .fullname "kind" "ClusterRole") $binding) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ .fullname }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- toYaml .labels | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+{{- if eq $name "webhook" }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kuik-cluster-id], verbs: [get]}
+{{- if $keepsCertificate }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ .fullname }}-tls], verbs: [create, patch]}
+{{- end }}
+{{- else }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}.kuik.enix.io], verbs: [get, list, watch, update]}
+{{- end }}
+{{- if eq $name "reconciler" }}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, create]}
+{{- end }}
+{{- with $.Values.cloudIdentity.serviceAccounts }}
+- {apiGroups: [""], resources: [serviceaccounts], resourceNames: {{ toJson . }}, verbs: [get]}
+- {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: {{ toJson . }}, verbs: [create]}
+{{- end }}
+{{ include "kuik.binding" (merge (dict "name" .fullname "kind" "Role" "in" $.Release.Namespace) $binding) }}
+{{- if and $readsPullSecrets (eq $.Values.secretAccess.mode "restricted") }}
+{{- range $namespace := uniq $.Values.secretAccess.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $process.fullname }}-pull-secrets
+  namespace: {{ $namespace | quote }}
+  labels: {{- toYaml $process.labels | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{ include "kuik.binding" (merge (dict "name" (printf "%s-pull-secrets" $process.fullname) "kind" "Role" "in" $namespace) $binding) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,171 @@
+# The global config file. A change is reloaded in place and restarts no pod. See docs/configuration.md.
+config: {}
+#   registries:
+#     docker.io:
+#       check: {interval: 5m}
+#       copy: {interval: 10m}
+#     public.ecr.aws:
+#       requestInterval: 1s
+
+# The failure that kuik itself survives.
+#   none: one replica of each process
+#   pod:  two replicas, a PodDisruptionBudget, spread across hosts where possible
+#   node: the same, always on different hosts
+#   zone: the same, always in different zones
+availability: pod
+
+secretAccess:
+  # permissive: the webhook and the reconciler may get the pull Secrets of any namespace.
+  # restricted: only those of the namespaces below. Declare other credentials in config.fallbackAuth.
+  mode: permissive
+  namespaces: []
+
+cloudIdentity:
+  # The ServiceAccounts of the release's namespace that a provider's serviceAccountRef may name.
+  serviceAccounts: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+# Pod settings. Each can be set again under webhook, reconciler or secretSyncer: maps are merged, lists replaced.
+image:
+  # kuik has no published image. docs/install.md says how to build and push one.
+  repository: localhost/kuik
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+# Set by availability, unless you give a number:
+# replicas: 2
+# debug, info, warning or error.
+verbosity: info
+resources:
+  requests: {cpu: 50m, memory: 160Mi}
+# For instance HTTPS_PROXY and NO_PROXY.
+env: []
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Replaces the spread that availability sets.
+topologySpreadConstraints: []
+priorityClassName: ""
+serviceAccount:
+  create: true
+  # <fullname>-<process> when empty. Each process needs its own, so set this under the process.
+  name: ""
+  # For a cloud's workload identity, such as eks.amazonaws.com/role-arn.
+  annotations: {}
+  extraLabels: {}
+
+webhook:
+  # For control planes that cannot reach pod ports: private GKE lets 10250 through, and EKS with an overlay needs
+  # hostNetwork, which the `restricted` Pod Security level forbids.
+  port: 9443
+  hostNetwork: false
+  # With hostNetwork, these must be free on the node too.
+  metricsPort: 8080
+  healthPort: 8081
+  # The pods that the API server sends. The release's namespace is always left out.
+  namespaceSelector: {}
+  objectSelector: {}
+  # How long the API server waits before it admits a pod unchanged.
+  timeoutSeconds: 10
+  # A stopping replica serves on for this long, until the API server has stopped calling it.
+  shutdownDelaySeconds: 10
+  certificate:
+    # kuik: the webhook keeps and renews its own. cert-manager: the chart asks cert-manager for one.
+    provider: kuik
+    # With cert-manager: make a self-signed Issuer, or name yours.
+    createIssuer: true
+    issuerRef: {}
+
+reconciler: {}
+
+secretSyncer: {}
+
+crds:
+  # They stay when the release goes.
+  install: true
+
+rbac:
+  create: true
+
+networkPolicy:
+  enabled: false
+  # Egress is allowed to DNS and to these TCP ports. The syncer gets the API server's ports only.
+  apiServerPorts: [443, 6443]
+  registryPorts: [443]
+  # Who may scrape the metrics, as NetworkPolicy peers. Empty allows anyone.
+  metricsFrom: []
+  # More egress rules for every process, such as for a proxy or a cloud's metadata server.
+  extraEgress: []
+
+monitoring:
+  # For the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    namespace: ""
+    labels: {}
+    interval: 30s
+    scrapeTimeout: 10s
+    relabelings: []
+    metricRelabelings: []
+  # The rules of files/alerts.yaml, as a PrometheusRule.
+  alerts:
+    enabled: false
+    namespace: ""
+    labels: {}
+    # Set a group to false to leave it out.
+    groups:
+      process: true
+      routing: true
+      availability: true
+      mirror: true
+      pacing: true
+      registry: true
+      status: true
+      secrets: true
+      controller: true
+    # KuikRewriteStale: true
+    disabled: {}
+    # KuikNoLeader: {severity: critical, for: 10m}
+    customRules: {}
+    additionalRuleLabels: {}
+    # Where your copy of docs/troubleshooting.md is served. Each alert links to its section.
+    runbookUrl: docs/troubleshooting.md
+    thresholds:
+      certificateDaysLeft: 14
+      # The share of a monitor's checked images that fail.
+      unavailableOriginsRatio: 0.2
+      recopiesPerDay: 5
+      # Scan intervals without a whole pass.
+      selfCheckIntervals: 3
+      orphanGrowthPerDay: 20
+      orphanDeletionsPerHour: 20
+      # Times the length that a ring's lap should have.
+      lapOverrunFactor: 3
+      lapStalledFactor: 10
+      # The share of a host's copy windows in use.
+      copyBudgetRatio: 0.9
+      # The share of a host's requests that fail.
+      registryFailureRatio: 0.5
+      listFullRatio: 0.8
+      secretAppliesPer10Minutes: 20
+      webhookLatencySeconds: 5
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
+    annotations: {}

@@ -1,0 +1,68 @@
+"""A cluster from kind, with the image from the Dockerfile."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+REPOSITORY = "localhost/kuik"
+
+
+def call(*command, **options):
+    return subprocess.run(command, check=True, text=True, **options).stdout
+
+
+def run(suite):
+    name = f"kuik-e2e-{os.getpid()}"
+    call("docker", "build", "-t", f"{REPOSITORY}:1", "-t", f"{REPOSITORY}:2", ".")
+    with tempfile.TemporaryDirectory() as folder:
+        certs, kubeconfig = Path(folder, "certs.d"), f"{folder}/kubeconfig"
+        certs.mkdir()
+        cluster = {
+            "kind": "Cluster",
+            "apiVersion": "kind.x-k8s.io/v1alpha4",
+            "containerdConfigPatches": [
+                '[plugins."io.containerd.grpc.v1.cri".registry]\nconfig_path = "/etc/containerd/certs.d"'
+            ],
+            "kubeadmConfigPatches": ["kind: KubeletConfiguration\nsyncFrequency: 5s"],
+            "nodes": [
+                {
+                    "role": "control-plane",
+                    "extraMounts": [{"hostPath": str(certs), "containerPath": "/etc/containerd/certs.d"}],
+                }
+            ],
+        }
+        try:
+            call(
+                "kind",
+                "create",
+                "cluster",
+                "--name",
+                name,
+                "--kubeconfig",
+                kubeconfig,
+                "--wait",
+                "5m",
+                "--config",
+                "-",
+                input=json.dumps(cluster),
+            )
+            call("kind", "load", "docker-image", "--name", name, f"{REPOSITORY}:1", f"{REPOSITORY}:2")
+            gateway = call(
+                "docker",
+                "inspect",
+                "-f",
+                "{{.NetworkSettings.Networks.kind.Gateway}}",
+                f"{name}-control-plane",
+                stdout=subprocess.PIPE,
+            )
+            settings = {
+                "KUBECONFIG": kubeconfig,
+                "E2E_IMAGE": REPOSITORY,
+                "E2E_ADDRESS": gateway.strip(),
+                "E2E_CERTS_DIR": str(certs),
+            }
+            return subprocess.call(suite, env=os.environ | settings)
+        finally:
+            call("kind", "delete", "cluster", "--name", name, "--kubeconfig", kubeconfig)

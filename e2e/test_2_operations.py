@@ -1,0 +1,117 @@
+"""Upgrades, restarts and renewals under load."""
+
+import json
+import re
+
+from e2e import layers
+from e2e.cluster import CHART, NAMESPACE, PACE, RELEASE, until
+from kuik.sandbox.processes import fetch, free_port
+from tests.support.programs import program
+
+CONFIG_MAP = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{RELEASE}-config"
+
+
+def metrics_path(pod):
+    return f"/api/v1/namespaces/{NAMESPACE}/pods/{pod['metadata']['name']}:8080/proxy/metrics"
+
+
+def metrics_of(cluster, component):
+    return [fetch(f"http://127.0.0.1:{cluster.port}{metrics_path(pod)}") or "" for pod in cluster.own_pods(component)]
+
+
+def start_prometheus(cluster):
+    """It scrapes each pod through the API server, with the chart's rule file. Returns a way to ask for its alerts."""
+    port = free_port()
+    targets = [
+        {
+            "targets": [f"127.0.0.1:{cluster.port}"],
+            "labels": {"__metrics_path__": metrics_path(pod), "instance": pod["metadata"]["name"]},
+        }
+        for pod in cluster.own_pods()
+    ]
+    settings = {
+        "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
+        "rule_files": [str(CHART / "files/alerts.yaml")],
+        "scrape_configs": [{"job_name": "kuik", "static_configs": targets}],
+    }
+    file = cluster.sandbox.write("prometheus.yaml", json.dumps(settings))
+    child = cluster.sandbox.start(
+        "prometheus", program("prometheus"), f"--config.file={file}", f"--web.listen-address=127.0.0.1:{port}"
+    )
+    child.wait_until("is ready", lambda: fetch(f"http://127.0.0.1:{port}/-/ready"))
+
+    def active(name):
+        return [
+            each
+            for each in json.loads(fetch(f"http://127.0.0.1:{port}/api/v1/alerts"))["data"]["alerts"]
+            if each["labels"]["alertname"] == name
+        ]
+
+    return child, active
+
+
+def test_config_changes_restart_nothing_and_a_bad_one_raises_an_alert(cluster):
+    def containers():
+        return {
+            (pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["restartCount"])
+            for pod in cluster.own_pods()
+        }
+
+    cluster.await_rollout()
+    before = containers()
+    cluster.install(config=PACE | {"registries": PACE["registries"] | {"example.test": {"copy": {"interval": "7m"}}}})
+    until(lambda: 'operation="Copy",registry="example.test"} 420' in "".join(metrics_of(cluster, "reconciler")))
+    prometheus, active = start_prometheus(cluster)
+    good = cluster.request("GET", CONFIG_MAP)["data"]
+    cluster.request("PATCH", f"{CONFIG_MAP}?fieldManager=helm", {"data": {"config.yaml": "regisries: {}"}})
+    until(lambda: len(active("KuikConfigReloadFailed")) == len(before))
+    cluster.request("PATCH", f"{CONFIG_MAP}?fieldManager=helm", {"data": good})
+    until(lambda: not active("KuikConfigReloadFailed"))
+    prometheus.stop()
+    cluster.request("PATCH", CONFIG_MAP, {"metadata": {"managedFields": [{}]}})
+    assert containers() == before
+
+
+def test_a_rolling_restart_and_a_new_ca_let_no_pod_through_unrouted(cluster, outage):
+    def certificate():
+        stored = cluster.request("GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/{RELEASE}-webhook-tls")
+        return stored and stored["data"]["tls.crt"]
+
+    def expiries():
+        return {
+            re.search("\nkuik_webhook_certificate_expiry.* (.*)", text)[1] for text in metrics_of(cluster, "webhook")
+        }
+
+    image, rerouted = outage
+    old, old_expiries = certificate(), expiries()
+    with cluster.stream_of_pods(image) as got:
+        cluster.kubectl("-n", NAMESPACE, "delete", "secret", f"{RELEASE}-webhook-tls")
+        until(lambda: certificate() not in (None, old) and expiries().isdisjoint(old_expiries))
+        cluster.kubectl("-n", NAMESPACE, "rollout", "restart", f"deployment/{RELEASE}-webhook")
+        cluster.await_rollout()
+    assert (set(got), len(got) > 100) == ({rerouted}, True)
+    assert cluster.run(cluster.pod(image)) == rerouted
+
+
+def test_an_upgrade_and_a_rollback_let_no_pod_through_unrouted(cluster, outage):
+    def revisions():
+        return {pod["spec"]["containers"][0]["image"][-1] for pod in cluster.own_pods()}
+
+    image, rerouted = outage
+    with cluster.stream_of_pods(image) as got:
+        cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set-string", "image.tag=2")
+        cluster.await_rollout()
+        assert revisions() == {"2"}
+        cluster.helm("rollback", RELEASE)
+        cluster.await_rollout()
+    assert (revisions(), set(got), len(got) > 100) == ({"1"}, {rerouted}, True)
+    assert cluster.run(cluster.pod(image)) == rerouted
+
+
+def test_pods_still_start_with_the_webhook_scaled_to_zero(cluster):
+    registry = cluster.registry()
+    registry.remote.push("app:1", layers.sleeper())
+    cluster.install(webhook={"replicas": 0, "shutdownDelaySeconds": 5})
+    assert cluster.own_pods("webhook") == []
+    assert cluster.run(cluster.pod(f"{registry.host}/app:1")) == f"{registry.host}/app:1"
+    cluster.install()

@@ -1,0 +1,128 @@
+"""The Grafana dashboard, in the classic JSON model."""
+
+import itertools
+import json
+from typing import Any, NamedTuple
+
+
+class Panel(NamedTuple):
+    title: str
+    query: str
+    legend: str = ""
+    unit: str = "short"
+    type: str = "timeseries"
+
+
+def _stat(title: str, query: str) -> Panel:
+    return Panel(title, query, type="stat")
+
+
+def _table(title: str, query: str) -> Panel:
+    return Panel(title, query, type="table")
+
+
+ROWS = {
+    "Overview": [
+        _stat("Pods on a fallback", "sum(kuik_fallback_active_pods) or vector(0)"),
+        _stat("Pods without any source", "sum(kuik_alternatives_exhausted_pods) or vector(0)"),
+        _stat("Images not copied", 'sum(kuik_images_checked{reference="copy", state="unavailable"}) or vector(0)'),
+        _stat("Origins that fail", 'sum(kuik_images_checked{reference="origin", state="unavailable"}) or vector(0)'),
+        _stat("Resources not ready", "sum(kuik_resource_not_ready) or vector(0)"),
+        _stat("Processes on an old config", "count(kuik_config_last_reload_successful == 0) or vector(0)"),
+    ],
+    "Routing": [
+        Panel(
+            "Admissions",
+            "sum by (result) (rate(kuik_admission_duration_seconds_count[$__rate_interval]))",
+            "{{result}}",
+            "reqps",
+        ),
+        Panel(
+            "Admission time, p99",
+            "histogram_quantile(0.99, sum by (le) (rate(kuik_admission_duration_seconds_bucket[$__rate_interval])))",
+            "p99",
+            "s",
+        ),
+        Panel(
+            "Rewrites",
+            "sum by (name, policy) (rate(kuik_routing_rewrites_total[$__rate_interval]))",
+            "{{name}} {{policy}}",
+            "ops",
+        ),
+        Panel("Containers", "sum by (state) (kuik_routing_containers)", "{{state}}"),
+    ],
+    "Mirror": [
+        Panel(
+            "Copies at the destination",
+            'sum by (name, state) (kuik_images_checked{reference="copy"})',
+            "{{name}} {{state}}",
+        ),
+        Panel("Images copied per hour", "sum by (reason) (increase(kuik_mirror_copies_total[1h]))", "{{reason}}"),
+        Panel("Tags deleted per hour", "sum by (reason) (increase(kuik_mirror_tags_deleted_total[1h]))", "{{reason}}"),
+        _table("Failed copies", "max by (name, image, registry, reason) (kuik_image_copy_failed)"),
+    ],
+    "Monitor": [
+        Panel("Origins", 'sum by (name, state) (kuik_images_checked{reference="origin"})', "{{name}} {{state}}"),
+        Panel(
+            "Alternatives", 'sum by (name, state) (kuik_images_checked{reference="alternatives"})', "{{name}} {{state}}"
+        ),
+        _table("Origins that fail", "max by (image, reason) (kuik_image_origin_unavailable)"),
+        _table("Alternatives that fail", "max by (image, via, reason) (kuik_image_alternative_unavailable)"),
+    ],
+    "Pacing": [
+        Panel(
+            "Requests",
+            "sum by (registry, result) (rate(kuik_registry_requests_total[$__rate_interval]))",
+            "{{registry}} {{result}}",
+            "reqps",
+        ),
+        Panel(
+            "Intervals",
+            "max by (registry, operation) (kuik_registry_interval_seconds)",
+            "{{registry}} {{operation}}",
+            "s",
+        ),
+        Panel("Last lap", "max by (name, registry) (kuik_check_cycle_duration_seconds)", "{{name}} {{registry}}", "s"),
+        Panel("Images in a ring", "max by (name, registry) (kuik_check_ring_images)", "{{name}} {{registry}}"),
+    ],
+}
+
+
+def _panel(panel: Panel, position: dict[str, int]) -> dict[str, Any]:
+    target: dict[str, Any] = {"refId": "A", "expr": panel.query, "legendFormat": panel.legend}
+    if panel.type == "table":
+        target |= {"format": "table", "instant": True}
+    return {
+        "type": panel.type,
+        "title": panel.title,
+        "datasource": {"type": "prometheus", "uid": "${datasource}"},
+        "gridPos": position,
+        "fieldConfig": {"defaults": {"unit": panel.unit}, "overrides": []},
+        "targets": [target],
+    }
+
+
+def render_dashboard() -> str:
+    panels: list[dict[str, Any]] = []
+    top = 0
+    for title, row in ROWS.items():
+        panels.append(
+            {"type": "row", "title": title, "collapsed": False, "gridPos": {"x": 0, "y": top, "w": 24, "h": 1}}
+        )
+        width, height = (4, 4) if row[0].type == "stat" else (12, 8)
+        for index, panel in enumerate(row):
+            line, left = divmod(index * width, 24)
+            panels.append(_panel(panel, {"x": left, "y": top + 1 + line * height, "w": width, "h": height}))
+        top = panels[-1]["gridPos"]["y"] + height
+    dashboard = {
+        "uid": "kuik",
+        "title": "kuik",
+        "schemaVersion": 39,
+        "time": {"from": "now-6h", "to": "now"},
+        "refresh": "1m",
+        "templating": {
+            "list": [{"name": "datasource", "label": "Data source", "type": "datasource", "query": "prometheus"}]
+        },
+        "panels": [panel | {"id": number} for number, panel in zip(itertools.count(1), panels, strict=False)],
+    }
+    return json.dumps(dashboard, indent=1) + "\n"

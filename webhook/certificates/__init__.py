@@ -1,0 +1,1 @@
+"""The serving certificate: from a folder, or kept by the webhook itself."""

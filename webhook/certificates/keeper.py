@@ -1,0 +1,186 @@
+"""Keeps the certificate's Secret and the webhook's `caBundle` right. Every replica runs it, and none leads."""
+
+import asyncio
+import uuid
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+import msgspec
+
+from kuik.cluster.api import APPLY_PATCH, JSON_PATCH, Api, ApiError
+from kuik.cluster.informer import Informer, resource_version_of
+from kuik.cluster.secrets import Secret
+from kuik.runtime.logs import Logger
+from kuik.runtime.pki import KeyPair
+from kuik.runtime.tasks import Signal
+from webhook.certificates.renewal import Certificates, next_step, trusts, with_staged
+from webhook.certificates.serving import ServingCertificate, context_for
+
+CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+# Time for every API server to see a new caBundle.
+SETTLE_SECONDS = 10.0
+REVIEW_INTERVAL = 600.0
+RETRY_INTERVAL = 2.0
+
+log = Logger("certificate")
+
+
+class _Service(msgspec.Struct):
+    name: str
+    namespace: str
+
+
+class _ClientConfig(msgspec.Struct, rename="camel"):
+    ca_bundle: bytes = b""
+    service: _Service | None = None
+    url: str = ""
+
+    @property
+    def server_name(self) -> str:
+        return (
+            f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname or ""
+        )
+
+
+class _Webhook(msgspec.Struct, rename="camel"):
+    client_config: _ClientConfig
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    uid: str
+    resource_version: str
+
+
+class _Configuration(msgspec.Struct):
+    metadata: _Metadata
+    webhooks: list[_Webhook] = []
+
+
+class CertificateKeeper:
+    def __init__(
+        self, api: Api, namespace: str, name: str, serving: ServingCertificate, secret_versions: Informer[str]
+    ) -> None:
+        self.is_trusted = False
+        self.configurations = Informer(
+            api,
+            CONFIGURATIONS,
+            msgspec.json.Decoder(_Configuration).decode,
+            query={"fieldSelector": f"metadata.name={name}"},
+        )
+        self._api, self._name, self._serving, self._secret_name = api, name, serving, f"{name}-webhook-tls"
+        self._secret_path = f"/api/v1/namespaces/{namespace}/secrets/{self._secret_name}"
+        self._known: Certificates | None = None
+        self._published_at: tuple[str, float] | None = None
+        self._changed = Signal()
+        self.configurations.listeners.append(lambda *_: self._changed.wake())
+        secret_key = f"{namespace}/{self._secret_name}"
+        secret_versions.listeners.append(lambda key, *_: self._changed.wake() if key == secret_key else None)
+
+    async def run(self) -> None:
+        await self.configurations.synced.wait()
+        reported = ""
+        while True:
+            try:
+                wait, reported = await self._review(), ""
+            except ApiError as error:
+                wait = RETRY_INTERVAL
+                # A conflict means that another replica got there first.
+                if error.status not in (409, 422) and str(error) != reported:
+                    log.warning("could not keep the certificate", error=(reported := str(error)))
+            await self._changed.wait(wait)
+
+    async def _review(self) -> float:
+        configuration = self.configurations.items.get(self._name)
+        if configuration is None or not configuration.webhooks:
+            raise ApiError(
+                404, f"MutatingWebhookConfiguration {self._name} does not exist: see --webhook-configuration"
+            )
+        names = {webhook.client_config.server_name for webhook in configuration.webhooks}
+        body, now = await self._api.find(self._secret_path), datetime.now(UTC)
+        stored = _certificates_in(msgspec.json.decode(body, type=Secret)) if body else None
+        if stored is None and self._known:
+            # Somebody deleted the Secret to get a new CA. The old one serves until the new one is trusted.
+            wanted = with_staged(self._known, names, now)
+        else:
+            wanted = next_step(stored, names, now, self._is_settled(stored, configuration))
+        if wanted != stored:
+            await self._store(wanted, resource_version_of(body) if body else "", configuration.metadata.uid)
+            log.info(
+                "staged a new certificate" if wanted.staged else "stored the certificate", secret=self._secret_name
+            )
+        self._known = wanted
+        self._serving.use(wanted.served)
+        if any(webhook.client_config.ca_bundle != wanted.bundle.encode() for webhook in configuration.webhooks):
+            await self._publish(wanted.bundle, configuration)
+        self.is_trusted = True
+        return 1.0 if wanted.staged else REVIEW_INTERVAL
+
+    def _is_settled(self, stored: Certificates | None, configuration: _Configuration) -> bool:
+        now = asyncio.get_running_loop().time()
+        if stored is None or any(
+            each.client_config.ca_bundle != stored.bundle.encode() for each in configuration.webhooks
+        ):
+            self._published_at = None
+            return False
+        if self._published_at is None or self._published_at[0] != stored.bundle:
+            self._published_at = stored.bundle, now
+        return now - self._published_at[1] >= SETTLE_SECONDS
+
+    async def _store(self, certificates: Certificates, version: str, owner_uid: str) -> None:
+        """An apply, since RBAC can limit that to one name even when it creates.
+
+        An update is refused if the version has moved. A creation is refused if another manager's data is there.
+        """
+        served, staged = certificates.served, certificates.staged or KeyPair("", "")
+        data = {
+            "ca.crt": certificates.bundle,
+            "tls.crt": served.certificate,
+            "tls.key": served.key,
+            "next.crt": staged.certificate,
+            "next.key": staged.key,
+        }
+        owner = {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "MutatingWebhookConfiguration",
+            "name": self._name,
+            "uid": owner_uid,
+        }
+        secret = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": self._secret_name, "resourceVersion": version, "ownerReferences": [owner]},
+            "data": {key: value.encode() for key, value in data.items()},
+        }
+        query = (
+            {"fieldManager": "kuik-webhook", "force": "true"}
+            if version
+            else {"fieldManager": f"kuik-webhook-{uuid.uuid4()}"}
+        )
+        await self._api.request("PATCH", self._secret_path, secret, query=query, content_type=APPLY_PATCH)
+
+    async def _publish(self, bundle: str, configuration: _Configuration) -> None:
+        patch: list[dict[str, object]] = [
+            {"op": "test", "path": "/metadata/resourceVersion", "value": configuration.metadata.resource_version}
+        ]
+        patch += [
+            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle.encode()}
+            for index in range(len(configuration.webhooks))
+        ]
+        await self._api.request("PATCH", f"{CONFIGURATIONS}/{self._name}", patch, content_type=JSON_PATCH)
+
+
+def _certificates_in(secret: Secret) -> Certificates | None:
+    """None unless it can serve."""
+    data = {key: value.decode(errors="replace") for key, value in (secret.data or {}).items()}
+    bundle = data.get("ca.crt", "")
+
+    def usable(name: str) -> KeyPair | None:
+        pair = KeyPair(data.get(f"{name}.crt", ""), data.get(f"{name}.key", ""))
+        try:
+            context_for(pair)
+        except (OSError, ValueError):
+            return None
+        return pair if trusts(bundle, pair) else None
+
+    served = usable("tls")
+    return Certificates(bundle, served, usable("next")) if served else None
