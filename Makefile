@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 4
 
-.PHONY: demo test test-fast e2e lint format generate lock programs clean
+.PHONY: demo test test-fast e2e bench lint format generate lock programs clean
 
 demo: .venv/.installed
 	$(BIN)/kuik demo $(ARGS)
@@ -17,6 +17,9 @@ test-fast: programs
 # CLUSTER is kind, one-node, or given: the cluster of KUBECONFIG. Unset, it is kind where Docker runs.
 e2e: programs
 	$(BIN)/python -m e2e $(CLUSTER) $(ARGS)
+
+bench: programs
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check

@@ -132,7 +132,8 @@ class Cluster:
         """Returns its image, once the kubelet has pulled that and the container runs."""
         image = self.create(pod)["spec"]["containers"][0]["image"]
         until(lambda: self.status(pod).get("phase") == "Running")
-        events = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector=reason=Pulled,involvedObject.name={pod['metadata']['name']}"
+        about = f"reason=Pulled,involvedObject.name={pod['metadata']['name']}"
+        events = f"/api/v1/namespaces/{self.namespace}/events?fieldSelector={about}"
         assert (
             f'Successfully pulled image "{image}"' in until(lambda: self.request("GET", events)["items"])[0]["message"]
         )

@@ -1,12 +1,15 @@
 """The reference tables of the docs, drawn from the types and the metrics themselves."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import msgspec.inspect as types
+import yaml
 from prometheus_client import REGISTRY
 from prometheus_client.metrics import MetricWrapperBase
 
@@ -95,7 +98,22 @@ def _metrics() -> str:
     return _table(("Series", "Type", "Labels", "Meaning"), rows)
 
 
+def _alerts() -> str:
+    groups = yaml.safe_load((Path(__file__).parents[1] / "charts/kube-image-keeper/files/alerts.yaml").read_text())[
+        "groups"
+    ]
+    sections = (
+        f"### {rule['alert']}\n\n{rule['annotations']['summary']} "
+        f"({rule['labels']['severity']}, after {rule['for']}).\n"
+        f"{rule['annotations']['description']}\n\n"
+        for group in groups
+        for rule in group["rules"]
+    )
+    return "\n" + re.sub(r"\{\{ \$labels\.(\w+) \}\}", r"*\1*", "".join(sections))
+
+
 TABLES: dict[str, Callable[[], str]] = {
+    "alerts": _alerts,
     "config": partial(_fields, Config),
     "metrics": _metrics,
     **{f"{kind.name} spec": partial(_fields, kind.spec) for kind in KINDS},

@@ -3,6 +3,7 @@ import logging
 import pytest
 
 from kuik.sandbox.processes import Sandbox
+from tests.support.chart import as_list, render
 from tests.support.front import Front
 from tests.support.lab import Lab, logs
 from tests.support.programs import program
@@ -86,3 +87,17 @@ async def sim(caplog):
     records = caplog.get_records("call")
     assert [record.exc_info[1] for record in records if record.exc_info] == []
     assert "s3cret" not in repr([vars(record) for record in records])
+
+
+@pytest.fixture
+def chart_parts(lab):
+    """Applies some kinds of the chart's objects, and deletes them afterwards."""
+    applied = []
+
+    def apply(*kinds, **values):
+        applied.append(as_list(render(*kinds, **values)))
+        lab.kubectl("apply", "-f", "-", stdin=applied[-1])
+
+    yield apply
+    for items in applied:
+        lab.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", "-", stdin=items)

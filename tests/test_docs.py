@@ -58,4 +58,4 @@ def test_each_example_routes_as_it_says(example, image, labels, hosts):
 
 
 def test_the_lock_file_holds_no_url():
-    assert "://" not in (ROOT / "requirements.lock").read_text()
+    assert ["://" in lock.read_text() for lock in ROOT.glob("*.lock")] == [False, False]

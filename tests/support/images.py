@@ -40,13 +40,13 @@ class Built:
         yield self
 
 
-def layer(size=200):
+def layer(size=200, compression=1):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         member = tarfile.TarInfo(os.urandom(4).hex())
         member.size = size
         tar.addfile(member, io.BytesIO(os.urandom(size)))
-    return gzip.compress(archive.getvalue(), 1)
+    return gzip.compress(archive.getvalue(), compression)
 
 
 def descriptor(media_type, content, algorithm="sha256"):

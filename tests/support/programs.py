@@ -17,7 +17,7 @@ CONDA = {
     ("kubernetes-helm 4.*",): ("helm@4",),
     ("kubernetes-helm 3.*",): ("helm@3",),
     ("prometheus", "actionlint"): ("prometheus", "actionlint"),
-    ("skopeo",): ("skopeo",),
+    ("skopeo", "oras"): ("skopeo", "oras"),
 }
 # conda-forge has none of these. They are unpacked into the cache, so no service is installed.
 DEBIAN = {"docker-registry": "docker-registry", "tinyproxy": "tinyproxy-bin", "promtool": "prometheus"}

@@ -1,7 +1,9 @@
 """The certificate that each new connection gets."""
 
+import contextlib
 import os
 import ssl
+from collections.abc import Iterator
 
 from kuik.runtime.pki import KeyPair
 from webhook.metrics import CERTIFICATE_EXPIRY
@@ -26,9 +28,19 @@ class ServingCertificate:
 
 def context_for(pair: KeyPair) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    # OpenSSL wants a path, and the key must not reach a disk.
-    with os.fdopen(os.memfd_create("certificate"), "w") as file:
-        file.write(f"{pair.certificate}\n{pair.key}")
-        file.flush()
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
+    with _as_path(pair.certificate) as certificate, _as_path(pair.key) as key:
+        context.load_cert_chain(certificate, key, password="")
     return context
+
+
+@contextlib.contextmanager
+def _as_path(text: str) -> Iterator[str]:
+    """OpenSSL wants a path, and the root filesystem is read-only. Not every build of Python has memfd_create."""
+    reading, writing = os.pipe()
+    try:
+        os.set_blocking(writing, False)
+        with os.fdopen(writing, "w") as pipe:
+            pipe.write(text)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)

@@ -1,0 +1,26 @@
+"""`python -m benchmarks [--tiny] [NAME...]` runs each piece of work beside its peers, in turns."""
+
+import argparse
+
+from benchmarks import copying, election, secrets
+from benchmarks.measuring import show
+from kuik.sandbox.processes import Sandbox
+from tests.support.programs import program
+
+BENCHMARKS = {
+    "copy": copying.large_image,
+    "layer": copying.large_layer,
+    "secrets": secrets.injection,
+    "election": election.takeover,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+parser.add_argument("--tiny", action="store_true", help="only show that it still works")
+options = parser.parse_args()
+if unknown := set(options.names) - BENCHMARKS.keys():
+    parser.error(f"no benchmark is called {unknown.pop()}")
+for name in options.names or BENCHMARKS:
+    with Sandbox(program("crane").parent) as sandbox:
+        for title, samples in BENCHMARKS[name](sandbox, options.tiny):
+            show(title, samples)

@@ -1,0 +1,204 @@
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from scripts.generate import CHART, ROOT
+from scripts.reference_tables import exported_metrics
+from tests.support.chart import render
+from tests.support.programs import program
+
+RULE_FILE = CHART / "files/alerts.yaml"
+RULES = {rule["alert"]: rule for group in yaml.safe_load(RULE_FILE.read_text())["groups"] for rule in group["rules"]}
+QUERIES = [
+    target["expr"].replace("$__rate_interval", "5m")
+    for panel in json.loads((CHART / "files/dashboard.json").read_text())["panels"]
+    for target in panel.get("targets", ())
+]
+MINUTES = 480
+REQUESTS = 'kuik_registry_requests_total{{registry="r", operation="{}", result="{}"}}'
+RING = {
+    'kuik_check_ring_images{registry="r"}': "10",
+    'kuik_registry_interval_seconds{registry="r", operation="Check"}': "60",
+}
+
+
+def varies(series, firing, quiet, **others):
+    """`5` is a constant and `0+5` grows by 5 a minute."""
+    return others | {series: firing}, others | {series: quiet}
+
+
+def lap(firing, quiet):
+    return varies('kuik_check_cycle_started_timestamp_seconds{registry="r"}', f"-{firing}+60", f"-{quiet}+60", **RING)
+
+
+def failing(result):
+    return varies(REQUESTS.format("Check", result), "0+9", "0+1", **{REQUESTS.format("Check", "Ok"): "0+3"})
+
+
+def identities(*pairs):
+    return {
+        f'kuik_cluster_info{{cluster_id="{name}", cluster_uid="{uid}", pod="{n}"}}': "1"
+        for n, (name, uid) in enumerate(pairs)
+    }
+
+
+CASES = {
+    "ConfigReloadFailed": varies("kuik_config_last_reload_successful", "0", "1"),
+    "ResourceNotReady": varies("kuik_resource_not_ready", "1", "1 1 stale"),
+    "NoLeader": varies(
+        'kuik_leader{job="a", pod="1"}',
+        "1 1 stale",
+        "1",
+        **{'kuik_leader{job="a", pod="2"}': "0", 'kuik_leader{job="b"}': "1"},
+    ),
+    "WebhookCertificateExpiring": varies("kuik_webhook_certificate_expiry_timestamp_seconds", "900000", "2000000"),
+    "ClusterIDChanged": (identities("ax", "bx"), identities("ax", "ax", "by")),
+    "ClusterIDShared": (identities("ax", "ay"), identities("ax", "ax", "by")),
+    "AlternativesExhausted": varies("kuik_alternatives_exhausted_pods", "2", "2 2 stale"),
+    "RewriteConceded": varies("kuik_rewrite_conceded_pods", "2", "2 2 stale"),
+    "RewriteStale": varies("kuik_rewrite_stale_pods", "2", "2 2 stale"),
+    "WebhookFailingOpen": varies('apiserver_admission_webhook_fail_open_count{name="pods.kuik.enix.io"}', "0+1", "7"),
+    "ManyOriginsUnavailable": varies(
+        'kuik_images_checked{reference="origin", state="unavailable"}',
+        "5",
+        "1",
+        **{'kuik_images_checked{reference="origin", state="available"}': "10"},
+    ),
+    "AlternativeUnauthorized": (
+        {'kuik_image_alternative_unavailable{reason="Unauthorized"}': "1"},
+        {'kuik_image_alternative_unavailable{reason="Unreachable"}': "1"},
+    ),
+    "ImageUnrecoverable": varies(
+        'kuik_image_drifted{image="i"}',
+        "1 stale",
+        "1",
+        **{'kuik_image_copy_failed{image="i", reason="SourceNotFound"}': "1"},
+    ),
+    "ImageCopyFailing": (
+        {'kuik_image_copy_failed{reason="PushRejected"}': "1"},
+        {'kuik_image_copy_failed{reason="SourceNotFound"}': "1"},
+    ),
+    "MirrorRecopying": varies('kuik_mirror_copies_total{reason="Recopy"}', "0+0.1", "0+0.001"),
+    "MirrorSelfCheckStale": varies(
+        "kuik_mirror_self_checked_timestamp_seconds",
+        "0",
+        "-3600+60",
+        **{'kuik_registry_interval_seconds{operation="Scan"}': "3600"},
+    ),
+    "MirrorOrphanTagsGrowing": varies("kuik_mirror_tags_orphan", "0+0.1", "100"),
+    "MirrorManyOrphanDeletions": varies('kuik_mirror_tags_deleted_total{reason="Orphan"}', "0+1", "0+0.1"),
+    "MirrorReadOnly": (
+        {'kuik_resource_condition{type="ReadOnly"}': "1"},
+        {'kuik_resource_condition{type="FallbackActive"}': "1"},
+    ),
+    "MirrorDeletionBlocked": varies('kuik_resource_condition{type="DeletionBlocked"}', "1", "1 1 stale"),
+    "CheckLapOverrunning": lap(2000, 700),
+    "CheckLapStalled": lap(7000, 2000),
+    "CopyBudgetSaturated": varies(
+        REQUESTS.format("Copy", "Ok"),
+        "0+0.333",
+        "0+0.1",
+        **{'kuik_registry_interval_seconds{registry="r", operation="Copy"}': "180"},
+    ),
+    "RegistryQuotaExceeded": varies(REQUESTS.format("Check", "QuotaExceeded"), "0+1", "9"),
+    "RegistryUnreachable": failing("Unreachable"),
+    "RegistryUnauthorized": failing("Unauthorized"),
+    "StatusListNearCapacity": varies("kuik_status_list_entries", "400", "399", kuik_status_list_capacity="500"),
+    "StatusListDropping": varies("kuik_status_list_dropped_total", "0+1", "9"),
+    "SecretApplyFailing": varies('kuik_secret_applies_total{result="Failed"}', "0+1", "9"),
+    "SecretApplyFlapping": varies('kuik_secret_applies_total{result="Applied"}', "0+5", "0+1"),
+    "WebhookLatencyHigh": varies(
+        'kuik_admission_duration_seconds_bucket{le="5.0"}',
+        "0+90",
+        "0+100",
+        **{f'kuik_admission_duration_seconds_bucket{{le="{le}"}}': "0+100" for le in ("10.0", "+Inf")},
+    ),
+    "ReconcileErrors": varies('kuik_reconcile_errors_total{loop="status"}', "0+1", "9"),
+}
+
+
+def promtool(*arguments):
+    result = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("alert", RULES)
+def test_an_alert_has_a_case_that_fires_and_one_that_does_not(alert, tmp_path):
+    def case(series, firing):
+        inputs = [
+            {
+                "series": name,
+                "values": values if " " in values else f"{values if '+' in values else values + '+0'}x{MINUTES}",
+            }
+            for name, values in series.items()
+        ]
+        expression = {
+            "expr": 'count(ALERTS{alertstate="firing"})',
+            "eval_time": f"{MINUTES}m",
+            "exp_samples": [{"labels": "{}", "value": 1}] * firing,
+        }
+        return {"interval": "1m", "input_series": inputs, "promql_expr_test": [expression]}
+
+    (tmp_path / "rule.json").write_text(json.dumps({"groups": [{"name": "one", "rules": [RULES[alert]]}]}))
+    tests = [case(series, firing) for series, firing in zip(CASES[alert.removeprefix("Kuik")], (1, 0), strict=True)]
+    (tmp_path / "test.json").write_text(
+        json.dumps({"rule_files": ["rule.json"], "evaluation_interval": "5m", "tests": tests})
+    )
+    promtool("test", "rules", tmp_path / "test.json")
+
+
+def test_promtool_parses_the_rule_file_and_the_dashboards_queries(tmp_path):
+    rules = [{"record": f"panel:{number}", "expr": query} for number, query in enumerate(QUERIES)]
+    (tmp_path / "dashboard.json").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", RULE_FILE, tmp_path / "dashboard.json")
+
+
+def test_every_series_and_label_in_use_is_exported():
+    exported = exported_metrics()
+    for query in (*QUERIES, *(rule["expr"] for rule in RULES.values())):
+        for name, matchers in re.findall(r"(kuik_\w+)(\{.*?\})?", query):
+            metric = exported.get(name) or exported[re.sub("_(bucket|count)$", "", name)]
+            assert set(re.findall(r"(\w+)!?=", matchers)) <= set(metric._labelnames)
+
+
+def test_each_alert_links_to_its_own_section():
+    sections = re.findall("^### (.*)", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert [rule["annotations"]["runbook_url"] for rule in RULES.values()] == [
+        f"docs/troubleshooting.md#{name.lower()}" for name in sections
+    ]
+
+
+def rendered_rules(**alerts):
+    (resource,) = render("PrometheusRule", monitoring={"alerts": {"enabled": True} | alerts})
+    return {rule["alert"]: rule for group in resource["spec"]["groups"] for rule in group["rules"]}
+
+
+def test_by_default_the_chart_renders_the_plain_file():
+    assert rendered_rules() == {
+        name: rule | {"expr": re.sub(r" # \w+", "", rule["expr"])} for name, rule in RULES.items()
+    }
+    assert "#" not in "".join(rule["expr"] for rule in rendered_rules().values())
+
+
+def test_values_tune_the_rules():
+    rules = rendered_rules(
+        groups={"pacing": False},
+        disabled={"KuikRewriteStale": True},
+        customRules={"KuikNoLeader": {"severity": "critical", "for": "1m"}},
+        additionalRuleLabels={"team": "platform"},
+        thresholds={"webhookLatencySeconds": 0.5},
+    )
+    assert RULES.keys() - rules.keys() == {
+        "KuikRewriteStale",
+        "KuikCheckLapOverrunning",
+        "KuikCheckLapStalled",
+        "KuikCopyBudgetSaturated",
+    }
+    assert (rules["KuikNoLeader"]["for"], rules["KuikNoLeader"]["labels"]) == (
+        "1m",
+        {"severity": "critical", "team": "platform"},
+    )
+    assert rules["KuikWebhookLatencyHigh"]["expr"].endswith("> 0.5\n")

@@ -1,0 +1,134 @@
+"""The syncer as its own ServiceAccount, with only the chart's RBAC and with its admission policy in force."""
+
+import base64
+import json
+
+import pytest
+import requests
+
+from kuik.sandbox.programs import SandboxError
+from tests.support.chart import ACCESS_KINDS, kubeconfig_of
+from tests.support.lab import metric, until
+from tests.support.objects import auth, b64, mirror, pull_secret, rewritten_pod, secret, selector
+
+NAME, LABEL = "kuik-inject-imagemirror-prod", {"app.kubernetes.io/managed-by": "kuik-secret-syncer"}
+COLLECTOR = "--as=system:serviceaccount:kube-system:generic-garbage-collector"
+SYNCER = "--as=system:serviceaccount:kuik-system:kube-image-keeper-secret-syncer"
+
+
+def injected(name=NAME, namespace="default", labels=LABEL, **changes):
+    item = pull_secret(name, {"a.io": "x"}, namespace) | changes
+    item["metadata"]["labels"] = labels
+    return item
+
+
+def outcome(lab, *arguments, item=None):
+    try:
+        lab.kubectl(*arguments, stdin=json.dumps(item))
+    except SandboxError as error:
+        return "refused" if "ValidatingAdmissionPolicy" in str(error) else str(error)
+    return "passed"
+
+
+def create(lab, item, *flags):
+    return outcome(lab, "create", "-f", "-", *flags, item=item)
+
+
+@pytest.fixture
+def guarded(lab, chart_parts):
+    chart_parts(*ACCESS_KINDS, "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+    until(lambda: create(lab, injected(), "--dry-run=server") == "refused")
+    return lab
+
+
+def held(lab, namespace):
+    stored = lab.get(injected(namespace=namespace))
+    return stored and json.loads(base64.b64decode(stored["data"][".dockerconfigjson"]))["auths"]
+
+
+def test_each_refusal_and_each_exception_of_the_policy(guarded):
+    lab = guarded
+
+    def patch(name, change, user="", dry=False):
+        # kubectl would get the Secret first, which the syncer may not.
+        headers = {"Authorization": f"Bearer {lab.token}", "Content-Type": "application/merge-patch+json"}
+        headers |= {"Impersonate-User": user.removeprefix("--as=")} if user else {}
+        query = "?dryRun=All" if dry else ""
+        with requests.Session() as http:
+            http.trust_env = False
+            answer = http.patch(
+                f"{lab.url}/api/v1/namespaces/default/secrets/{name}{query}",
+                json=change,
+                headers=headers,
+                verify=lab.certificates / "ca.crt",
+            )
+        assert answer.ok or b64("s3cret") not in answer.text
+        return "passed" if answer.ok else "refused" if "ValidatingAdmissionPolicy" in answer.text else answer.text
+
+    generated = injected() | {"metadata": {"generateName": "kuik-inject-", "namespace": "default"}}
+    passing = [
+        create(lab, secret("database", {"password": "s3cret"}, "default")),
+        create(lab, injected("kuik-provider-x")),
+        create(lab, injected(), SYNCER),
+        create(lab, injected("kuik-provider-x", "kuik-system"), SYNCER),
+        patch(NAME, {"data": {".dockerconfigjson": b64("{}")}}, SYNCER),
+        patch(NAME, {}),
+        patch(NAME, {"metadata": {"finalizers": ["orphan"]}}, COLLECTOR),
+        patch(NAME, {"metadata": {"finalizers": None}}, COLLECTOR),
+    ]
+    refused = [
+        create(lab, injected("other"), SYNCER),
+        create(lab, injected("kuik-provider-y"), SYNCER),
+        create(lab, injected("kuik-inject-opaque", type="Opaque"), SYNCER),
+        create(lab, injected("kuik-inject-unlabelled", labels={}), SYNCER),
+        patch(NAME, {"metadata": {"labels": None}}, SYNCER),
+        patch("database", {}, SYNCER),
+        patch("database", {}, SYNCER, dry=True),
+        create(lab, injected("kuik-inject-forged")),
+        create(lab, generated),
+        create(lab, injected("kuik-provider-y", "kuik-system")),
+        patch(NAME, {"data": {".dockerconfigjson": b64('{"auths": {}}')}}),
+        patch(NAME, {"metadata": {"annotations": {"a": "b"}}}),
+        patch(NAME, {"immutable": True}),
+    ]
+    assert (passing, refused) == (["passed"] * len(passing), ["refused"] * len(refused))
+    assert outcome(lab, "delete", "secret", NAME) == "passed"
+
+
+def test_injects_rotates_empties_and_is_collected_with_its_resource(guarded):
+    lab = guarded
+    collector = lab.start_controller_manager("--controllers=garbage-collector-controller")
+    inside, outside = lab.namespace(team="a"), lab.namespace()
+    resource = mirror(
+        destination={"pull": auth("reader"), "manage": auth("writer")}, namespaceSelector=selector(team="a")
+    )
+    for item in (
+        resource,
+        pull_secret("reader", {"mirror.test": "s3cret", "other.io": "other"}),
+        pull_secret("writer", {"mirror.test": "w"}),
+    ):
+        lab.create(item)
+    syncer = lab.spawn(
+        "secret-syncer", "--leader-elect", kubeconfig=kubeconfig_of(lab, "secret-syncer")
+    ).wait_until_ready()
+    try:
+        for namespace in (outside, inside):
+            lab.create(rewritten_pod("a.io/app:1", "mirror.test/m/a.io/app:1_x", namespace=namespace, secrets=[NAME]))
+        assert until(lambda: held(lab, inside)) == {
+            "mirror.test/m": {"username": "reader", "password": "s3cret", "auth": b64("reader:s3cret")}
+        }
+        stored = lab.get(injected(namespace=inside))
+        assert (stored["type"], stored["metadata"]["labels"]) == ("kubernetes.io/dockerconfigjson", LABEL)
+        lab.replace(pull_secret("reader", {"mirror.test": "rotated-s3cret"}))
+        until(lambda: held(lab, inside)["mirror.test/m"]["password"] == "rotated-s3cret")
+        lab.create(
+            rewritten_pod("a.io/app:1", "mirror.test/m/a.io/app:1_x", name="next", namespace=inside, secrets=[NAME])
+        )
+        until(lambda: metric(syncer, "kuik_secret_applies_total", result="Noop"))
+        lab.request("PATCH", f"/api/v1/namespaces/{inside}", {"metadata": {"labels": {"team": None}}})
+        until(lambda: held(lab, inside) == {})
+        lab.delete(resource)
+        until(lambda: held(lab, inside) is None)
+    finally:
+        collector.stop()
+    assert (held(lab, outside), metric(syncer, "kuik_secret_applies_total", result="Failed")) == (None, 0)

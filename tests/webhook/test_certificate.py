@@ -1,0 +1,76 @@
+import base64
+import socket
+import ssl
+from datetime import UTC, datetime, timedelta
+
+from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS
+from kuik.sandbox.processes import free_port
+from tests.support.chart import ACCESS_KINDS, RELEASE, kubeconfig_of
+from tests.support.lab import until
+from webhook.certificates.renewal import next_step, trusts
+
+NAMES, START = {"kuik.kuik-system.svc"}, datetime(2030, 1, 1, tzinfo=UTC)
+SERVICE = f"{RELEASE}-webhook.kuik-system.svc"
+SECRET = f"/api/v1/namespaces/kuik-system/secrets/{RELEASE}-webhook-tls"
+
+
+def test_a_renewal_overlaps_and_comes_ahead_of_time():
+    first = next_step(None, NAMES, START, False)
+    assert next_step(first, NAMES, START + timedelta(days=240), True) == first
+    due = START + timedelta(days=245)
+    staged = next_step(first, NAMES, due, True)
+    assert (staged.served, trusts(staged.bundle, first.served), trusts(staged.bundle, staged.staged)) == (
+        first.served,
+        True,
+        True,
+    )
+    assert next_step(staged, NAMES, due, False) == staged
+    promoted = next_step(staged, NAMES, due, True)
+    assert (promoted.served, trusts(promoted.bundle, first.served), next_step(promoted, NAMES, due, True)) == (
+        staged.staged,
+        True,
+        promoted,
+    )
+    pruned = next_step(promoted, NAMES, due + timedelta(hours=2), True)
+    assert (trusts(pruned.bundle, first.served), trusts(pruned.bundle, pruned.served)) == (False, True)
+
+
+def test_a_new_name_starts_a_renewal():
+    assert next_step(next_step(None, NAMES, START, False), {"other.svc"}, START, True).staged
+
+
+def test_replicas_agree_keep_the_ca_bundle_right_and_are_trusted_throughout_a_renewal(lab, chart_parts):
+    def bundle():
+        webhook = lab.request("GET", f"{WEBHOOK_CONFIGURATIONS}/{RELEASE}")["webhooks"][0]
+        return base64.b64decode(webhook["clientConfig"].get("caBundle", "")).decode()
+
+    def served():
+        """Raises unless the API server would trust each replica."""
+        context, found = ssl.create_default_context(cadata=bundle()), set()
+        for port in ports:
+            with context.wrap_socket(
+                socket.create_connection(("127.0.0.1", port)), server_hostname=SERVICE
+            ) as connection:
+                found.add(connection.getpeercert(binary_form=True))
+        return found
+
+    lab.choose_id()
+    chart_parts(*ACCESS_KINDS, "MutatingWebhookConfiguration")
+    ports, kubeconfig = [free_port(), free_port()], kubeconfig_of(lab, "webhook")
+    for replica in [
+        lab.spawn("webhook", f"--webhook-port={port}", "--webhook-bind-address=127.0.0.1", kubeconfig=kubeconfig)
+        for port in ports
+    ]:
+        replica.wait_until_ready()
+    first = served()
+    assert len(first) == 1
+    lab.request(
+        "PATCH",
+        f"{WEBHOOK_CONFIGURATIONS}/{RELEASE}",
+        [{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}],
+        "application/json-patch+json",
+    )
+    until(bundle)
+    lab.request("DELETE", SECRET)
+    until(lambda: served().isdisjoint(first))
+    assert (len(served()), bundle().count("BEGIN CERTIFICATE")) == (1, 2)
