@@ -15,6 +15,7 @@ import uvloop
 from kuik.cluster.api import Api
 from kuik.cluster.connection import connect
 from kuik.cluster.informer import Informer
+from kuik.cluster.lease import Election
 from kuik.cluster.resources import ResourceCache
 from kuik.cluster.secrets import SecretCache, watch_secret_versions
 from kuik.config.live import ConfigFile
@@ -135,6 +136,11 @@ class Process:
             self._informers.append(informer)
             self.readiness.require(f"the cache of {informer.name} has not synced", informer.synced.is_set)
             self.start(f"watch-{informer.name}", informer.run())
+
+    def election(self, lease: str) -> Election:
+        election = Election(self.api, self.namespace, lease)
+        self.watch([election.informer])
+        return election
 
     async def synced(self) -> None:
         for informer in self._informers:

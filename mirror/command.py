@@ -9,7 +9,6 @@ import click
 from kuik.cluster.identity import wait_for_identity
 from kuik.cluster.inventory import watch_live_pods
 from kuik.cluster.leadership import lead
-from kuik.cluster.lease import Election
 from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
@@ -30,9 +29,9 @@ def command(leader_elect: bool, **flags: Any) -> None:
 
 async def _serve(leader_elect: bool, process: Process) -> None:
     pods = watch_live_pods(process.api)
-    election = Election(process.api, process.namespace, LEASE) if leader_elect else None
+    election = process.election(LEASE) if leader_elect else None
     has_identity = False
-    process.watch([pods, *([election.informer] if election else [])])
+    process.watch([pods])
     process.readiness.require("the cluster ID has not been read", lambda: has_identity)
 
     async def reconcile() -> None:

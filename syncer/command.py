@@ -8,7 +8,6 @@ import click
 
 from kuik.cluster.inventory import watch_live_pods
 from kuik.cluster.leadership import lead
-from kuik.cluster.lease import Election
 from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
 from syncer.term import Term
 
@@ -25,8 +24,8 @@ def command(leader_elect: bool, **flags: Any) -> None:
 
 async def _serve(leader_elect: bool, process: Process) -> None:
     pods = watch_live_pods(process.api)
-    election = Election(process.api, process.namespace, LEASE) if leader_elect else None
-    process.watch([pods, *([election.informer] if election else [])])
+    election = process.election(LEASE) if leader_elect else None
+    process.watch([pods])
 
     async def term(holds_lease: Callable[[], bool]) -> None:
         await Term(

@@ -13,3 +13,8 @@ def publish(sim):
         return built
 
     return push
+
+
+@pytest.fixture
+def destination(sim):
+    return sim.registries["mirror.test"]

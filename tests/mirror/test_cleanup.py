@@ -19,11 +19,6 @@ def cleaning(name="prod", cleanup=None, **spec):
 
 
 @pytest.fixture
-def destination(sim):
-    return sim.registries["mirror.test"]
-
-
-@pytest.fixture
 def copied(sim, publish):
     """Starts with one pod, whose image has been copied."""
 

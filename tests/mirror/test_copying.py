@@ -28,17 +28,6 @@ APP, COPY, REPOSITORY, TAG = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1", "m
 OWN = {"kind": "ImageMirror", "name": "prod"}
 
 
-@pytest.fixture
-def destination(sim):
-    return sim.registries["mirror.test"]
-
-
-async def run(sim, *items, seconds=15):
-    sim.apply(*items)
-    await sim.start()
-    await sleep(seconds)
-
-
 def failures(sim):
     return [(each["ref"], each["reason"]) for each in sim.status().get("failedImageCopies", ())]
 
@@ -46,7 +35,7 @@ def failures(sim):
 async def test_copies_on_the_first_window_and_reports_it(sim, publish, destination):
     sim.configure(PACE + "metrics: {copyDuration: true}")
     built = publish(APP, built=images.multi_arch())
-    await run(sim, mirror(), pod(APP), seconds=9)
+    await sim.run(mirror(), pod(APP), seconds=9)
     assert sim.registries["a.io"].calls == []
     assert (sim.status()["repositories"], conditions(sim.status())["DestinationOutOfSync"]) == (
         [f"mirror.test/{REPOSITORY}"],
@@ -81,8 +70,7 @@ async def test_copies_on_the_first_window_and_reports_it(sim, publish, destinati
 async def test_wants_only_the_origins_of_the_live_pods_that_it_selects(sim, publish, destination):
     publish(*(f"a.io/app:{tag}" for tag in ("init", "volume", "rewritten", "done", "other", "excluded", "debug")))
     labels = {"labels": {"app": "x"}}
-    await run(
-        sim,
+    await sim.run(
         mirror(podSelector=selector(app="x"), excludeImages=["**:excluded"], rewritePolicy="None"),
         pod(
             "a.io/app:excluded",
@@ -105,7 +93,7 @@ async def test_wants_only_the_origins_of_the_live_pods_that_it_selects(sim, publ
 
 async def test_no_record_no_push(sim, publish, destination):
     publish(APP)
-    await run(sim, mirror(), seconds=3)
+    await sim.run(mirror(), seconds=3)
     sim.api.forbidden.add(("imagemirrors", None))
     sim.apply(pod(APP))
     await sleep(100)
@@ -118,14 +106,14 @@ async def test_no_record_no_push(sim, publish, destination):
 async def test_a_repository_that_cannot_be_recorded_says_to_split_the_mirror(sim, publish, destination, monkeypatch):
     monkeypatch.setattr(ledger, "MAX_REPOSITORY_BYTES", 10)
     publish(APP)
-    await run(sim, mirror(), pod(APP))
+    await sim.run(mirror(), pod(APP))
     assert "split the mirror" in sim.status()["failedImageCopies"][0]["message"]
     assert destination.all_tags() == set()
 
 
 async def test_a_short_job_is_still_copied_across_a_restart(sim, publish, destination):
     publish(APP)
-    await run(sim, mirror(), pod(APP), pod("a.io/absent:1", name="typo"), seconds=2)
+    await sim.run(mirror(), pod(APP), pod("a.io/absent:1", name="typo"), seconds=2)
     sim.delete_pod()
     sim.delete_pod("typo")
     await sleep(3)
@@ -138,7 +126,7 @@ async def test_a_short_job_is_still_copied_across_a_restart(sim, publish, destin
 
 async def test_a_pin_writes_only_its_anchor_and_needs_no_source_when_the_digest_is_there(sim, publish, destination):
     old, new = publish("a.io/app"), publish(APP)
-    await run(sim, mirror(), pod(f"{APP}@{old.digest}"), pod(APP, name="floating"), seconds=22)
+    await sim.run(mirror(), pod(f"{APP}@{old.digest}"), pod(APP, name="floating"), seconds=22)
     assert destination.tags[REPOSITORY] == {TAG: new.digest, f"sha256-{old.digest[7:]}_test-1": old.digest}
     reads = len(sim.registries["a.io"].calls)
     sim.apply(pod(f"a.io/app@{new.digest}", name="pinned"))
@@ -156,7 +144,7 @@ async def test_reads_the_alternatives_after_the_origin_on_their_own_windows(sim,
         "b.io",
         {"repositoryGroup": "c.io"} | auth("s"),
     )
-    await run(sim, mirror(), alternative(*entries), pull_secret("s", {"c.io": "s3cret"}), pod(APP), seconds=35)
+    await sim.run(mirror(), alternative(*entries), pull_secret("s", {"c.io": "s3cret"}), pod(APP), seconds=35)
     assert [round(sim.registries[host].calls[0].time - sim.started) for host in ("a.io", "b.io", "c.io")] == [
         10,
         20,
@@ -182,7 +170,7 @@ async def test_reads_the_alternatives_after_the_origin_on_their_own_windows(sim,
 )
 async def test_a_failure_names_its_reason_and_side_and_survives_a_restart(sim, host, fault, reason):
     sim.registries[host].fault = lambda *_: fault
-    await run(sim, mirror(), alternative("a.io", "b.io"), pod(APP), seconds=30)
+    await sim.run(mirror(), alternative("a.io", "b.io"), pod(APP), seconds=30)
     (before,) = sim.status()["failedImageCopies"]
     assert (before["ref"], before["reason"], host in before["message"]) == (APP, reason, True)
     assert sample("kuik_image_copy_failed", **OWN, image=APP, registry=host, reason=reason) == 1
@@ -208,8 +196,7 @@ async def test_credentials_are_tried_in_order_also_when_every_pod_is_rewritten(s
     publish(APP)
     sim.registries["a.io"].login, destination.login = basic("fallback-s3cret"), basic("manage-s3cret")
     sim.api.forbidden.add(("secrets", "locked"))
-    await run(
-        sim,
+    await sim.run(
         mirror(destination={"manage": auth("manage")}),
         *(
             pull_secret(name, {host: f"{name}-s3cret"})
@@ -234,7 +221,7 @@ async def test_a_copy_timeout_bounds_a_copy(sim, publish):
     sim.configure("registries: {default: {copy: {interval: 10s, timeout: 3s}}}")
     publish(APP)
     sim.registries["a.io"].fault = lambda _, path: "hang" if "blobs" in path else None
-    await run(sim, mirror(), pod(APP))
+    await sim.run(mirror(), pod(APP))
     assert "copy.timeout (3s)" in sim.status()["failedImageCopies"][0]["message"]
 
 
@@ -250,7 +237,7 @@ async def test_a_copy_timeout_bounds_a_copy(sim, publish):
 )
 async def test_the_next_pass_repairs_a_loss(sim, publish, destination, lose, recopies):
     built = publish(APP, built=images.multi_arch())
-    await run(sim, mirror(), pod(APP))
+    await sim.run(mirror(), pod(APP))
     checked, reads = sim.status()["selfChecked"], len(sim.registries["a.io"].calls)
     lose(destination, built)
     await sleep(60)
@@ -264,7 +251,7 @@ async def test_the_next_pass_repairs_a_loss(sim, publish, destination, lose, rec
 
 async def test_a_destination_outage_changes_nothing_and_costs_no_window(sim, publish, destination):
     built = publish(APP)
-    await run(sim, mirror(), pod(APP))
+    await sim.run(mirror(), pod(APP))
     publish(APP)
     before, reads = sim.status(), len(sim.registries["a.io"].calls)
     destination.fault = lambda *_: 503
@@ -284,7 +271,7 @@ async def test_a_destination_outage_changes_nothing_and_costs_no_window(sim, pub
 async def test_a_quiet_cluster_and_a_restart_write_nothing(sim, publish):
     sim.configure("registries: {default: {copy: {interval: 10s}}}")
     publish(APP)
-    await run(sim, mirror(), alternative("a.io", "b.io"), rewritten_pod(APP, COPY))
+    await sim.run(mirror(), alternative("a.io", "b.io"), rewritten_pod(APP, COPY))
     before, sim.api.calls = sim.status(), []
     await sleep(1000)
     assert sim.api.writes("") == []
@@ -299,7 +286,7 @@ async def test_a_quiet_cluster_and_a_restart_write_nothing(sim, publish):
 @pytest.mark.parametrize("policy", ["Ignore", "Warn", "Sync"])
 async def test_drift(sim, publish, destination, policy):
     old = publish(APP)
-    await run(sim, mirror(driftPolicy=policy), pod(APP, f"{APP}@{old.digest}"), seconds=35)
+    await sim.run(mirror(driftPolicy=policy), pod(APP, f"{APP}@{old.digest}"), seconds=35)
     new = publish(APP)
     await sleep(30)
     await sim.restart()
@@ -320,7 +307,7 @@ async def test_drift(sim, publish, destination, policy):
 
 async def test_a_failed_resync_keeps_the_old_copy_in_service(sim, publish, destination):
     old = publish(APP)
-    await run(sim, mirror(driftPolicy="Sync", rewritePolicy="Always"), pod(APP))
+    await sim.run(mirror(driftPolicy="Sync", rewritePolicy="Always"), pod(APP))
     publish(APP)
     sim.registries["a.io"].fault = lambda _, path: 500 if "blobs" in path else None
     await sleep(40)
@@ -332,7 +319,7 @@ async def test_sync_anchors_the_digest_that_a_verifier_appended(sim, publish, de
     old = publish(APP)
     verified = rewritten_pod(APP, COPY)
     verified["spec"]["containers"][0]["image"] += f"@{old.digest}"
-    await run(sim, mirror(driftPolicy="Sync", cleanup={"retention": "0"}), verified)
+    await sim.run(mirror(driftPolicy="Sync", cleanup={"retention": "0"}), verified)
     new = publish(APP)
     await sleep(200)
     assert destination.tags[REPOSITORY] == {TAG: new.digest, f"sha256-{old.digest[7:]}_test-1": old.digest}
@@ -341,7 +328,7 @@ async def test_sync_anchors_the_digest_that_a_verifier_appended(sim, publish, de
 async def test_a_copied_cluster_id_makes_mirrors_read_only(sim, publish, destination):
     sim.identity = ClusterIdentity("test-1", "the other cluster", "this cluster")
     publish(APP, "mirror.test/m/a.io/app:unused_test-1", "mirror.test/m/a.io/app:2_test-1")
-    await run(sim, mirror(cleanup={"retention": "0"}), pod(APP), seconds=300)
+    await sim.run(mirror(cleanup={"retention": "0"}), pod(APP), seconds=300)
     assert {call.method for call in destination.calls} == {"GET"}
     assert "set the key clusterUID to this cluster" in str(sim.status()["conditions"])
     assert conditions(sim.status())["ReadOnly"] == "ClusterIDFromAnotherCluster"
@@ -349,7 +336,7 @@ async def test_a_copied_cluster_id_makes_mirrors_read_only(sim, publish, destina
 
 
 async def test_ready_follows_the_secrets(sim):
-    await run(sim, mirror(destination={"manage": auth("s")}), seconds=3)
+    await sim.run(mirror(destination={"manage": auth("s")}), seconds=3)
     assert (conditions(sim.status()), sample("kuik_resource_not_ready", **OWN, reason="SecretNotFound")) == (
         {"Ready": "SecretNotFound"},
         1,
@@ -373,6 +360,6 @@ async def test_a_malformed_resource_or_status_stops_no_other(sim, publish, desti
         "conditions": "x",
         "checks": [],
     }
-    await run(sim, mirror("broken", "no-host"), mirror() | {"status": junk}, pod(APP))
+    await sim.run(mirror("broken", "no-host"), mirror() | {"status": junk}, pod(APP))
     assert conditions(sim.status(name="broken")) == {"Ready": "InvalidConfig"}
     assert (destination.all_tags(), "elsewhere.io" in sim.registries) == ({f"{REPOSITORY}:{TAG}"}, False)

@@ -23,17 +23,6 @@ APP, COPY, REPOSITORY, TAG = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1", "m
 SHORT = {"retention": "100s"}
 
 
-@pytest.fixture
-def destination(sim):
-    return sim.registries["mirror.test"]
-
-
-async def run(sim, *items, seconds=15):
-    sim.apply(*items)
-    await sim.start()
-    await sleep(seconds)
-
-
 def anchor(built):
     return f"sha256-{built.digest[7:]}_test-1"
 
@@ -54,14 +43,14 @@ async def test_copies_to_a_registry_that_refuses_to_say_what_it_lacks(sim, publi
         return 403 if method in ("GET", "HEAD") and "/manifests/" in path and not known else None
 
     built, destination.fault = publish(APP, built=images.multi_arch()), fault
-    await run(sim, mirror(), pod(APP))
+    await sim.run(mirror(), pod(APP))
     assert destination.tags[REPOSITORY] == {TAG: built.digest}
 
 
 async def test_a_refused_credential_is_not_hidden_by_an_anonymous_404(sim, publish, destination):
     publish(APP)
     destination.login = basic("s3cret")
-    await run(sim, mirror(destination={"manage": auth("s")}), pull_secret("s", {"mirror.test": "s3cret"}), pod(APP))
+    await sim.run(mirror(destination={"manage": auth("s")}), pull_secret("s", {"mirror.test": "s3cret"}), pod(APP))
     before, answers = sim.status(), iter([401, 404] * 100)
     destination.fault = lambda *_: next(answers)
     await sleep(200)
@@ -70,7 +59,7 @@ async def test_a_refused_credential_is_not_hidden_by_an_anonymous_404(sim, publi
 
 async def test_a_bare_404_is_no_empty_repository(sim, publish, destination):
     publish(APP)
-    await run(sim, mirror(cleanup=SHORT), pod(APP))
+    await sim.run(mirror(cleanup=SHORT), pod(APP))
     sim.delete_pod()
     await sleep(100)
     destination.fault = lambda *_: 404
@@ -82,7 +71,7 @@ async def test_a_bare_404_is_no_empty_repository(sim, publish, destination):
 
 async def test_delete_by_digest_spares_any_tag_that_a_live_pod_runs(sim, publish, destination):
     publish(APP, f"mirror.test/{REPOSITORY}:stable")
-    await run(sim, mirror(cleanup=SHORT | {"deleteByDigest": True}), pod(APP))
+    await sim.run(mirror(cleanup=SHORT | {"deleteByDigest": True}), pod(APP))
     sim.apply(pod(f"mirror.test/{REPOSITORY}:stable"))
     await sleep(300)
     assert set(destination.tags[REPOSITORY]) == {"stable"}
@@ -91,7 +80,7 @@ async def test_delete_by_digest_spares_any_tag_that_a_live_pod_runs(sim, publish
 @pytest.mark.parametrize("deletes_tags", [True, False])
 async def test_a_pod_that_comes_just_after_a_deletion_gets_the_only_copy_back(sim, publish, destination, deletes_tags):
     built, destination.deletes_tags = publish(APP), deletes_tags
-    await run(sim, mirror(cleanup=SHORT), pod(APP))
+    await sim.run(mirror(cleanup=SHORT), pod(APP))
     sim.delete_pod()
     sim.registries["a.io"].fault = lambda *_: "down"
     await sleep(110)
@@ -103,7 +92,7 @@ async def test_a_pod_that_comes_just_after_a_deletion_gets_the_only_copy_back(si
 
 async def test_a_digest_that_is_pinned_just_after_its_tag_moved_is_anchored(sim, publish, destination):
     old = publish(APP)
-    await run(sim, mirror(driftPolicy="Sync"), pod(APP, name="other"))
+    await sim.run(mirror(driftPolicy="Sync"), pod(APP, name="other"))
     new = publish(APP)
     await sleep(20)
     sim.apply(verified(old))
@@ -113,7 +102,7 @@ async def test_a_digest_that_is_pinned_just_after_its_tag_moved_is_anchored(sim,
 
 async def test_a_repair_does_not_move_the_tag(sim, publish, destination):
     old = publish(APP, built=images.multi_arch())
-    await run(sim, mirror(), pod(APP))
+    await sim.run(mirror(), pod(APP))
     publish(APP)
     del destination.manifests[REPOSITORY][old.children[0].digest]
     await sleep(70)
@@ -122,7 +111,7 @@ async def test_a_repair_does_not_move_the_tag(sim, publish, destination):
 
 async def test_an_anchor_on_the_placeholder_anchors_nothing(sim, publish, destination):
     built = publish(APP)
-    await run(sim, mirror(cleanup=SHORT), pod(APP))
+    await sim.run(mirror(cleanup=SHORT), pod(APP))
     destination.push(f"{REPOSITORY}:{anchor(built)}", images.Built(*placeholder_for("test-1")[:2]))
     sim.apply(pod(f"mirror.test/{REPOSITORY}@{built.digest}"))
     await sleep(400)
@@ -132,7 +121,7 @@ async def test_an_anchor_on_the_placeholder_anchors_nothing(sim, publish, destin
 async def test_a_long_copy_does_not_hold_up_the_passes(sim, publish, destination):
     publish(APP, "b.io/big:1")
     sim.registries["b.io"].latency = 500
-    await run(sim, mirror(), pod(APP, "b.io/big:1"), seconds=100)
+    await sim.run(mirror(), pod(APP, "b.io/big:1"), seconds=100)
     destination.tags.clear()
     await sleep(65)
     assert destination.all_tags() == {f"{REPOSITORY}:{TAG}"}
@@ -140,7 +129,7 @@ async def test_a_long_copy_does_not_hold_up_the_passes(sim, publish, destination
 
 async def test_a_tag_that_can_never_be_deleted_holds_up_no_other(sim, publish, destination):
     publish(APP, "a.io/app:2", "a.io/zoo:1")
-    await run(sim, mirror(cleanup=SHORT), pod(APP, "a.io/app:2", "a.io/zoo:1"), seconds=35)
+    await sim.run(mirror(cleanup=SHORT), pod(APP, "a.io/app:2", "a.io/zoo:1"), seconds=35)
     destination.fault = lambda method, path: (
         412 if method == "DELETE" and path.endswith(f"app/manifests/{TAG}") else None
     )
@@ -153,7 +142,7 @@ async def test_a_tag_that_can_never_be_deleted_holds_up_no_other(sim, publish, d
 
 
 async def test_a_destination_that_hangs_blocks_a_deletion_once_and_not_per_repository(sim, destination):
-    await run(sim, mirror(cleanup={"onDelete": "Delete"}), pod(*(f"a.io/app{n}" for n in range(20))))
+    await sim.run(mirror(cleanup={"onDelete": "Delete"}), pod(*(f"a.io/app{n}" for n in range(20))))
     destination.fault = lambda *_: "hang"
     sim.api.delete("imagemirrors", "prod")
     await sleep(65)
@@ -165,7 +154,7 @@ async def test_a_destination_that_hangs_blocks_a_deletion_once_and_not_per_repos
 
 async def test_a_restart_during_a_destination_outage_reports_no_good_copy_as_failed(sim, publish, destination):
     publish(APP)
-    await run(sim, mirror(), pod(APP))
+    await sim.run(mirror(), pod(APP))
     destination.fault = lambda *_: 503
     await sim.restart()
     await sleep(100)
@@ -178,7 +167,7 @@ async def test_a_restart_during_a_destination_outage_reports_no_good_copy_as_fai
 async def test_another_mirrors_retention_holds_across_a_restart(sim, publish, destination, other):
     sim.registries["mirror.test:443"] = destination
     publish(APP)
-    await run(sim, mirror(cleanup=SHORT), mirror("other", **other), pod(APP), seconds=25)
+    await sim.run(mirror(cleanup=SHORT), mirror("other", **other), pod(APP), seconds=25)
     sim.apply(mirror(cleanup=SHORT, podSelector=selector(a="b")))
     sim.delete_pod()
     await sleep(5)
@@ -190,5 +179,5 @@ async def test_another_mirrors_retention_holds_across_a_restart(sim, publish, de
 async def test_copies_go_to_an_alternative_while_the_origin_asks_for_a_pause(sim, publish, destination):
     publish(*(f"b.io/app:{n}" for n in range(5)))
     sim.registries["a.io"].fault = lambda *_: (429, {"Retry-After": "3600"})
-    await run(sim, mirror(), alternative("a.io", "b.io"), pod(*(f"a.io/app:{n}" for n in range(5))), seconds=70)
+    await sim.run(mirror(), alternative("a.io", "b.io"), pod(*(f"a.io/app:{n}" for n in range(5))), seconds=70)
     assert (len(destination.all_tags()), len(sim.registries["a.io"].calls)) == (5, 1)

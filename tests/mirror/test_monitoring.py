@@ -30,9 +30,7 @@ OWN = {"kind": "ImageMonitor", "name": "all"}
 
 
 async def run(sim, *items, seconds=13):
-    sim.apply(*items)
-    await sim.start()
-    await sleep(seconds)
+    await sim.run(*items, seconds=seconds)
     return status(sim)
 
 

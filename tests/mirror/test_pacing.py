@@ -23,14 +23,8 @@ def pod_of(*tags, host="a.io", **more):
     return pod(*(f"{host}/app:{tag}" for tag in tags), **more)
 
 
-async def run(sim, *items, seconds):
-    sim.apply(*items)
-    await sim.start()
-    await sleep(seconds)
-
-
 async def test_a_ring_goes_in_order_and_on_after_its_cursor(sim):
-    await run(sim, monitor(), pod_of("c", "a", "b"), seconds=55)
+    await sim.run(monitor(), pod_of("c", "a", "b"), seconds=55)
     assert reads(sim, "HEAD") == [(10, "a"), (20, "b"), (30, "c"), (40, "a"), (50, "b")]
     (ring,) = sim.status("imagemonitors", "all")["checks"]["registries"]
     assert (ring["registry"], ring["images"], ring["cursor"], ring["cycleDuration"]) == ("a.io", 3, "a.io/app:b", "30s")
@@ -41,7 +35,7 @@ async def test_a_ring_goes_in_order_and_on_after_its_cursor(sim):
 
 
 async def test_a_crash_loop_sends_nothing(sim):
-    await run(sim, monitor(), mirror(), pod_of("a"), seconds=9)
+    await sim.run(monitor(), mirror(), pod_of("a"), seconds=9)
     for _ in range(10):
         await sim.restart()
         await sleep(9)
@@ -51,7 +45,7 @@ async def test_a_crash_loop_sends_nothing(sim):
 async def test_windows_without_work_and_those_of_a_slow_image_are_lost(sim, publish):
     publish("a.io/app:a", "a.io/app:b")
     sim.registries["a.io"].latency = 8
-    await run(sim, mirror(), seconds=35)
+    await sim.run(mirror(), seconds=35)
     sim.apply(pod_of("a", "b"))
     await sleep(60)
     assert [moment for moment, _ in reads(sim, "GET")] == [40, 60]
@@ -59,8 +53,7 @@ async def test_windows_without_work_and_those_of_a_slow_image_are_lost(sim, publ
 
 async def test_resources_take_turns_and_hosts_do_not_wait_for_each_other(sim):
     many, few = pod_of(*"abcd", labels={"team": "x"}), pod_of("z", name="q", labels={"team": "y"})
-    await run(
-        sim,
+    await sim.run(
         *(monitor(team, podSelector=selector(team=team)) for team in "xy"),
         many,
         few,
@@ -73,13 +66,13 @@ async def test_resources_take_turns_and_hosts_do_not_wait_for_each_other(sim):
 
 async def test_a_verdict_of_another_ring_costs_no_window(sim, publish):
     publish("a.io/app:a", "a.io/app:b", "a.io/app:c")
-    await run(sim, monitor("x"), monitor("y"), pod_of(*"abcd"), seconds=85)
+    await sim.run(monitor("x"), monitor("y"), pod_of(*"abcd"), seconds=85)
     assert "".join(tag for _, tag in reads(sim, "HEAD")) == "abcdabcd"
     assert [sim.status("imagemonitors", name)["images"]["origin"]["available"] for name in "xy"] == [3, 3]
 
 
 async def test_a_reload_restarts_only_the_series_whose_interval_changed(sim):
-    await run(sim, monitor(), pod_of("a"), pod_of("a", host="b.io", name="q"), seconds=13)
+    await sim.run(monitor(), pod_of("a"), pod_of("a", host="b.io", name="q"), seconds=13)
     sim.configure(pace(copy=99, more="  a.io: {check: {interval: 20s}}\n  b.io: {check: {timeout: 1s}}"))
     await sleep(41)
     assert [moment for moment, _ in reads(sim, "HEAD")] == [10, 33, 53]
@@ -93,7 +86,7 @@ async def test_a_reload_restarts_only_the_series_whose_interval_changed(sim):
 async def test_retry_after_closes_both_kinds_of_window(sim, retry_after, reopens):
     faults = iter([(429, {"Retry-After": retry_after})])
     sim.registries["a.io"].fault = lambda *_: next(faults, None)
-    await run(sim, monitor(), pod_of("a"), seconds=11)
+    await sim.run(monitor(), pod_of("a"), seconds=11)
     sim.apply(mirror())
     await sleep(reopens - 10)
     assert (reads(sim, "HEAD"), reads(sim, "GET")) == ([(10, "a"), (reopens, "a")], [(reopens, "a")])
@@ -102,21 +95,21 @@ async def test_retry_after_closes_both_kinds_of_window(sim, retry_after, reopens
 async def test_request_interval_spaces_checks_and_copies_together(sim, publish):
     sim.configure(pace(more="  a.io: {requestInterval: 2s}"))
     publish("a.io/app:a")
-    await run(sim, monitor(), mirror(), pod_of("a"), seconds=19)
+    await sim.run(monitor(), mirror(), pod_of("a"), seconds=19)
     assert [round(call.time - sim.started) for call in sim.registries["a.io"].calls] == [10, 12, 14, 16]
     assert sample("kuik_registry_request_interval_seconds", registry="a.io") == 2
 
 
 async def test_a_failed_copy_backs_off_up_to_30_minutes(sim):
     sim.configure(pace(copy=300))
-    await run(sim, mirror(), pod_of("absent"), seconds=9500)
+    await sim.run(mirror(), pod_of("absent"), seconds=9500)
     assert [later - earlier for (earlier, _), (later, _) in pairwise(reads(sim, "GET"))] == [600, 900, 1500, 2100, 2100]
 
 
 async def test_missing_copies_go_first_and_retries_get_one_window_in_four(sim, publish):
     fresh = [f"new{number:02}" for number in range(20)]
     publish(*(f"a.io/app:{tag}" for tag in ["lost", *fresh]))
-    await run(sim, mirror(), pod_of("lost", "bad1", "bad2", "bad3", "bad4"), seconds=55)
+    await sim.run(mirror(), pod_of("lost", "bad1", "bad2", "bad3", "bad4"), seconds=55)
     sim.registries["mirror.test"].manifests.clear()
     sim.apply(pod_of(*fresh, name="q"))
     await sleep(130)
@@ -131,7 +124,7 @@ async def test_no_history_serves_a_host_too_often_or_starves_a_ring(sim, publish
     dice, source, tags = random.Random(seed), sim.registries["a.io"], "abcdef"
     publish(*(f"a.io/app:{tag}" for tag in tags[:4]))
     intervals = [(0, 10)]
-    await run(sim, seconds=0)
+    await sim.run(seconds=0)
     for _ in range(80):
         name = dice.choice("xyz")
         match dice.randrange(7):

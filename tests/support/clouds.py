@@ -123,7 +123,9 @@ class Clouds:
             "Host": _SERVICES[2],
             "Authorization": "AWS4-HMAC-SHA256 Credential=a/20260101/eu-west-1/ecr/aws4_request",
         }
-        return self.http.post(f"http://127.0.0.1:{self.moto_port}/", json=body, headers=headers).json()
+        headers["Content-Type"] = "application/x-amz-json-1.1"
+        answer = self.http.post(f"http://127.0.0.1:{self.moto_port}/", json=body, headers=headers)
+        return answer.json() if answer.ok else {"error": answer.text}
 
     def _review(self, service, token, audience):
         status = self.lab.request(

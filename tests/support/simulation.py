@@ -107,6 +107,12 @@ class Simulation:
         self.started = self.clock.monotonic()
         self._reconciler.append(asyncio.create_task(Term(around, lambda: self.holds_lease).run()))
 
+    async def run(self, *items, seconds=15):
+        """Applies the objects, starts the reconciler, and lets time pass."""
+        self.apply(*items)
+        await self.start()
+        await asyncio.sleep(seconds)
+
     async def stop(self):
         await _cancel(self._reconciler)
 
