@@ -2,12 +2,18 @@
 
 import argparse
 
-from benchmarks import copying, election, secrets
+from benchmarks import admission, copying, election, scale, secrets
 from benchmarks.measuring import show
 from kuik.sandbox.processes import Sandbox
 from tests.support.programs import program
 
 BENCHMARKS = {
+    "cached": admission.cached,
+    "pods": admission.through_the_api_server,
+    "silent": admission.silent_hosts,
+    "far": admission.far_registry,
+    "images": copying.small_images,
+    "scale": scale.many_pods,
     "copy": copying.large_image,
     "layer": copying.large_layer,
     "secrets": secrets.injection,

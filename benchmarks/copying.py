@@ -1,31 +1,34 @@
 """Copies between two distribution registries on loopback. Each run gets an empty destination."""
 
 import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
 
-from benchmarks.measuring import KUIK, run_measured
+from benchmarks.instruments import Relay
+from benchmarks.measuring import KUIK, run_measured, timed
 from tests.support import images
 from tests.support.programs import program
-from tests.support.registries import Distribution
+from tests.support.registries import Distribution, TokenServer
+
+AT_ONCE = 16
 
 
-def _compare(sandbox, title, layer_sizes, rounds):
-    oras = program("oras")
-    tools = {
+def _tools():
+    return {
         "kuik": lambda source, target: [KUIK, "copy", source, target],
         "crane": lambda source, target: [program("crane"), "copy", source, target],
         "skopeo": lambda source, target: [
-            *(
-                program("skopeo"),
-                "--insecure-policy",
-                "copy",
-                "--all",
-                "--src-tls-verify=false",
-                "--dest-tls-verify=false",
-            ),
-            *(f"docker://{source}", f"docker://{target}"),
+            *(program("skopeo"), "--insecure-policy", "copy", "--all", "--preserve-digests"),
+            *("--src-tls-verify=false", "--dest-tls-verify=false", f"docker://{source}", f"docker://{target}"),
         ],
-        "oras": lambda source, target: [oras, "cp", "--from-plain-http", "--to-plain-http", source, target],
+        "oras": lambda source, target: [program("oras"), "cp", "--from-plain-http", "--to-plain-http", source, target],
     }
+
+
+def _compare(sandbox, title, layer_sizes, rounds):
+    tools = _tools()
     source = Distribution(sandbox)
     expected = source.remote.push(
         "app:1", images.image(*(images.layer(size, compression=0) for size in layer_sizes))
@@ -49,3 +52,54 @@ def large_image(sandbox, tiny):
 
 def large_layer(sandbox, tiny):
     return _compare(sandbox, "Copy one 2 GiB layer", [2**10 if tiny else 2**31], 1)
+
+
+def small_images(sandbox, tiny):
+    """Every tool works on 16 images at once. The registries and their token server are 30 ms away."""
+    tokens = TokenServer()
+    tokens.users[""] = {"pull", "push"}
+    tokens.realm = f"http://{Relay(sandbox, f'127.0.0.1:{tokens.port}').host}/token"
+    source, bases = (
+        Distribution(sandbox, tokens=tokens),
+        {each: (images.layer(200_000), images.layer(50_000)) for each in ("amd64", "arm64")},
+    )
+    expected = {
+        f"app{number}": source.remote.push(
+            f"app{number}:1",
+            images.index(*(images.image(*base, images.layer(5000), architecture=each) for each, base in bases.items())),
+        ).digest
+        for number in range(2 if tiny else 100)
+    }
+    far_source, names = Relay(sandbox, source.host).host, "\n".join(f"{path}:1" for path in expected)
+    seconds, requests = {name: [] for name in _tools()}, {name: [] for name in _tools()}
+    for _ in range(1 if tiny else 3):
+        for name, tool in _tools().items():
+            target, before = Distribution(sandbox, tokens=tokens), len(source.requests())
+            far_target = Relay(sandbox, target.host).host
+            command = ["xargs", f"-P{AT_ONCE}", "-I{}", *tool(f"{far_source}/{{}}", f"{far_target}/{{}}")]
+            if name == "kuik":
+                command = [
+                    sys.executable,
+                    Path(__file__).with_name("copy_many.py"),
+                    far_source,
+                    far_target,
+                    str(AT_ONCE),
+                ]
+            seconds[name].append(
+                timed(
+                    partial(
+                        subprocess.run,
+                        command,
+                        input=names,
+                        text=True,
+                        check=True,
+                        capture_output=True,
+                        env=sandbox.environment,
+                    )
+                )
+            )
+            requests[name].append(len(source.requests()) - before)
+            assert {path: target.remote.digest(path, "1") for path in expected} == expected
+            target.child.stop()
+    tokens.close()
+    return [("Copy 100 small multi-arch images: seconds", seconds), ("Their requests to the source", requests)]

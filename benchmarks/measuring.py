@@ -1,5 +1,6 @@
 """Medians, spreads and ratios."""
 
+import math
 import os
 import re
 import select
@@ -20,7 +21,7 @@ def show(title, samples):
         median = statistics.median(figures)
         spread = f"{min(figures):.3f} to {max(figures):.3f}, n={len(figures)}"
         print(
-            f"  {name:28} {median:10.3f}   {spread}   x{median / base:.2f}",
+            f"  {name:28} {median:10.3f}   {spread}   x{median / (base or math.nan):.2f}",
             flush=True,
         )
 

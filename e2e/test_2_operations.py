@@ -62,13 +62,11 @@ def test_config_changes_restart_nothing_and_a_bad_one_raises_an_alert(cluster):
     cluster.install(config=PACE | {"registries": PACE["registries"] | {"example.test": {"copy": {"interval": "7m"}}}})
     until(lambda: 'operation="Copy",registry="example.test"} 420' in "".join(metrics_of(cluster, "reconciler")))
     prometheus, active = start_prometheus(cluster)
-    good = cluster.request("GET", CONFIG_MAP)["data"]
-    cluster.request("PATCH", f"{CONFIG_MAP}?fieldManager=helm", {"data": {"config.yaml": "regisries: {}"}})
+    cluster.request("PATCH", CONFIG_MAP, {"data": {"config.yaml": "regisries: {}"}})
     until(lambda: len(active("KuikConfigReloadFailed")) == len(before))
-    cluster.request("PATCH", f"{CONFIG_MAP}?fieldManager=helm", {"data": good})
+    cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--force-conflicts")
     until(lambda: not active("KuikConfigReloadFailed"))
     prometheus.stop()
-    cluster.request("PATCH", CONFIG_MAP, {"metadata": {"managedFields": [{}]}})
     assert containers() == before
 
 

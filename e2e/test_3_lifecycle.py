@@ -1,6 +1,5 @@
 """What outlives a release."""
 
-import shutil
 
 import pytest
 
@@ -10,6 +9,12 @@ from kuik.sandbox.programs import SandboxError
 from tests.support.objects import conditions, mirror
 
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+OLD_CONFIG_MAP = """
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "{{ .Release.Name }}-config"}
+data: {config.yaml: {{ toYaml .Values.config | quote }} }
+"""
 SMALL = {"availability": "none", "webhook": {"shutdownDelaySeconds": 0}}
 
 
@@ -42,30 +47,33 @@ def test_a_rebuilt_cluster_starts_from_its_mirror(cluster, mirrored):
 
 @pytest.mark.parametrize("version", [3, 4])
 def test_the_upgrade_from_a_configured_cluster_id(cluster, tmp_path, version):
-    """The old release is this chart without its refusal of the key, and without pods."""
-    old_chart = shutil.copytree(CHART, tmp_path / "old")
-    template = old_chart / "templates/config.yaml"
-    template.write_text(
-        template.read_text()
-        .replace('not (kindIs "invalid" $config.clusterID)', "false")
-        .replace('omit $config "clusterID"', "$config")
-    )
+    """The old release has the ConfigMap of the config, and none of this chart's defaults."""
+    old_chart = tmp_path / "old"
+    (old_chart / "templates").mkdir(parents=True)
+    (old_chart / "Chart.yaml").write_text(f"{{apiVersion: v2, name: {RELEASE}, version: 0.0.1}}")
+    (old_chart / "templates/config.yaml").write_text(OLD_CONFIG_MAP)
     cluster.uninstall()
     cluster.request("DELETE", f"{CONFIG_MAPS}/kuik-cluster-id")
-    cluster.install(old_chart, version, wait=False, config=PACE | {"clusterID": "legacy"}, replicas=0, **SMALL)
+    cluster.install(
+        old_chart,
+        version,
+        wait=False,
+        config=PACE | {"clusterID": "legacy"},
+        replicas=1,
+        webhook={"shutdownDelaySeconds": 0},
+    )
     origin, destination = cluster.registry(), cluster.registry()
     origin.child.stop()
     copy, resource = f"m/{origin.host.replace(':', '_')}/app:1_legacy", mirror(path=f"{destination.host}/m")
     destination.remote.push(copy, layers.sleeper())
-    upgrade = ("upgrade", RELEASE, CHART, "--reuse-values", "--set", "replicas=1")
     with pytest.raises(SandboxError, match="kubectl create configmap kuik-cluster-id"):
-        cluster.helm(*upgrade, version=version)
+        cluster.helm("upgrade", RELEASE, CHART, version=version)
 
     assert "clusterID: legacy" in cluster.kubectl(
         "get", "configmap", f"{RELEASE}-config", "-n", NAMESPACE, "-o", r"jsonpath={.data.config\.yaml}"
     )
     cluster.kubectl("create", "configmap", "kuik-cluster-id", "-n", NAMESPACE, "--from-literal=clusterID=legacy")
-    cluster.helm(*upgrade, "--set", "config.clusterID=null", version=version)
+    cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set", "config.clusterID=null", version=version)
     cluster.create(resource)
     cluster.await_rollout()
 

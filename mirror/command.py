@@ -9,6 +9,7 @@ import click
 from kuik.cluster.identity import wait_for_identity
 from kuik.cluster.inventory import watch_live_pods
 from kuik.cluster.leadership import lead
+from kuik.mirroring.cluster_id import identity_from
 from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
@@ -22,12 +23,18 @@ log = Logger("reconciler")
 @click.command()
 @process_flags
 @leader_elect_flag
-def command(leader_elect: bool, **flags: Any) -> None:
+@click.option(
+    "--initial-cluster-id",
+    type=lambda text: identity_from({"clusterID": text}, "").id,
+    metavar="ID",
+    help="The ID to store if kuik-cluster-id does not exist yet, in place of a generated one.",
+)
+def command(leader_elect: bool, initial_cluster_id: str | None, **flags: Any) -> None:
     """Copy running images to your mirrors, watch their origins, and keep the resources' status."""
-    run_process(Flags(**flags), partial(_serve, leader_elect))
+    run_process(Flags(**flags), partial(_serve, leader_elect, initial_cluster_id or ""))
 
 
-async def _serve(leader_elect: bool, process: Process) -> None:
+async def _serve(leader_elect: bool, initial_id: str, process: Process) -> None:
     pods = watch_live_pods(process.api)
     election = process.election(LEASE) if leader_elect else None
     has_identity = False
@@ -36,7 +43,7 @@ async def _serve(leader_elect: bool, process: Process) -> None:
 
     async def reconcile() -> None:
         nonlocal has_identity
-        identity = await wait_for_identity(process.api, process.namespace, create=True)
+        identity = await wait_for_identity(process.api, process.namespace, create=True, initial=initial_id)
         has_identity = True
         if identity.is_foreign:
             log.error("the cluster ID is another cluster's, so mirrors are read-only: see their ReadOnly condition")

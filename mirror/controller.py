@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kuik.credentials.injection import injected_entries
 from kuik.mirroring.facts import Table
 from kuik.resources.conditions import READY, Trouble
 from kuik.resources.model import Policy, Resource
@@ -64,6 +65,8 @@ class Controller:
             await self.services.credentials.problem_with(auth, path.partition("/")[0])
             for path, auth in (policy.credentials if policy else ())
         ]
+        for path, auth in injected_entries(policy).items():
+            problems.append((await self.services.credentials.for_injection(path, auth))[1])
         return [Trouble(READY, problem.reason, problem.message) for problem in problems if problem]
 
 

@@ -1,7 +1,10 @@
 """Writes the files, and the parts of the docs, that come from Python types. `make generate` runs it."""
 
+import json
 import re
 from pathlib import Path
+
+import yaml
 
 from kuik.resources.crds import render_definitions
 from scripts.dashboard import render_dashboard
@@ -10,7 +13,11 @@ from scripts.values_schema import render_values_schema
 
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "charts/kube-image-keeper"
-_CRDS_IF = "{{- /* From `make generate`. */}}\n{{- if .Values.crds.install }}\n"
+_CRDS_IF = """\
+{{- /* From `make generate`. */}}
+{{- include "kuik.fillDefaults" . }}
+{{- if .Values.crds.install }}
+"""
 _MARKED = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -20,6 +27,7 @@ def generated() -> dict[Path, str]:
     return docs | {
         CHART / "templates/crds.yaml": _CRDS_IF + render_definitions() + "{{- end }}\n",
         CHART / "values.schema.json": render_values_schema(CHART),
+        CHART / "files/defaults.json": json.dumps(yaml.safe_load((CHART / "values.yaml").read_text()), indent=1) + "\n",
         CHART / "files/dashboard.json": render_dashboard(),
     }
 

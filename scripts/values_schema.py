@@ -169,6 +169,7 @@ def render_values_schema(chart: Path) -> str:
         availability=one_of("none", "pod", "node", "zone"),
         secretAccess=exactly(mode=one_of("permissive", "restricted"), namespaces=list_of(STRING)),
         cloudIdentity=exactly(serviceAccounts=list_of(STRING)),
+        valuesVersion=whole(1, 1),
         nameOverride=STRING,
         fullnameOverride=STRING,
         **pod,

@@ -46,7 +46,8 @@ class _Written(NamedTuple):
 
 
 class Injector:
-    def __init__(self, services: Services, resource: Resource) -> None:
+    def __init__(self, services: Services, resource: Resource, *, inherited: bool) -> None:
+        """`inherited` is a resource from before this leader, for which another may have written anywhere."""
         self.resource, self.changed = resource, Signal()
         self._services, self._now = services, asyncio.get_running_loop().time
         self._sources = Sources(services.credentials, self._source_failed)
@@ -55,6 +56,11 @@ class Injector:
         """By namespace and path: when its last pod went, or None while it has one."""
         self._written: dict[str, _Written] = {}
         self._failing: set[str] = set()
+        never_injected = resource.metadata.generation == 1 and not injected_entries(resource.policy)
+        self._unswept = set(services.namespaces.items) if inherited and not never_injected else set()
+        self._awaited: set[str] = set()
+        """The namespaces where a new pod waits for the Secret."""
+        self._started = self._now()
 
     @property
     def _grace(self) -> float:
@@ -62,7 +68,7 @@ class Injector:
 
     async def run(self) -> None:
         for namespace in self._services.inventory.table(self.resource.key, Table.NEEDS):
-            self.needs_changed(Table.NEEDS, namespace, True)
+            self._note_needs(namespace)
         while True:
             resource = self.resource
             lingering = await self._sources.refresh(injected_entries(resource.policy), self._now(), self._grace)
@@ -70,11 +76,12 @@ class Injector:
                 resource.spec_version,
                 docker_config(self._sources.credentials()),
                 [self._sources.is_unknown(each) for each in self._sources.by_path],
+                self._is_patient(),
             )
             if state != self._reviewed:
                 self._reviewed = state
                 for namespace in self._services.namespaces.items:
-                    self.review(namespace, Urgency.POD if namespace in self._used_until else Urgency.CHANGE)
+                    self.review(namespace, Urgency.IN_USE if namespace in self._used_until else Urgency.CHANGE)
             ends = [lingering, self._expire()]
             if any(map(self._sources.is_unknown, self._sources.by_path)):
                 ends.append(self._now() + RECHECK_INTERVAL)
@@ -82,29 +89,38 @@ class Injector:
             await self.changed.wait(None if soonest is None else soonest - self._now() + 0.01)
 
     def needs_changed(self, _: Table, namespace: str, came_or_went: bool) -> None:
-        if not came_or_went:
-            return
+        if came_or_went:
+            self._note_needs(namespace)
+            self.review(namespace, Urgency.POD)
+
+    def _note_needs(self, namespace: str) -> None:
         live = self._services.inventory.table(self.resource.key, Table.NEEDS).get(namespace, ())
         paths = self._used_until.setdefault(namespace, {})
         for path in {*paths, *live}:
             paths[path] = None if path in live else paths[path] or self._now()
         if any(paths.values()):
             self.changed.wake()
-        self.review(namespace, Urgency.POD)
 
     def namespace_replaced(self, namespace: str) -> None:
         self._written.pop(namespace, None)
-        self._failing.discard(namespace)
+        for known in (self._failing, self._unswept, self._awaited):
+            known.discard(namespace)
 
     def review(self, namespace: str, urgency: Urgency) -> None:
         """Queues a write if the Secret should differ from what was last written."""
-        written = self._written.get(namespace)
-        if self._may_write(namespace) and self._wanted(namespace) != (written.content if written else None):
-            self._services.queue.add(Target(self.resource.key, namespace), urgency)
+        written, target = self._written.get(namespace), Target(self.resource.key, namespace)
+        if not self._may_write(namespace):
+            return
+        if self._wanted(namespace) != (written.content if written else None):
+            self._services.queue.add(target, urgency)
+        elif namespace in self._unswept:
+            self._services.queue.add(target, Urgency.SWEEP)
 
     def restore(self, namespace: str, urgency: Urgency) -> None:
         """Writes a Secret again, since it may have been deleted."""
         if self._paths(namespace):
+            if urgency is Urgency.POD:
+                self._awaited.add(namespace)
             self._services.queue.add(Target(self.resource.key, namespace), urgency)
 
     async def write(self, namespace: str) -> bool:
@@ -124,7 +140,8 @@ class Injector:
         except ApiError as error:
             self._write_failed(namespace, error)
             return False
-        self._failing.discard(namespace)
+        for known in (self._failing, self._unswept, self._awaited):
+            known.discard(namespace)
         if version is None:
             self._written.pop(namespace, None)
         else:
@@ -145,8 +162,14 @@ class Injector:
         found = self._services.namespaces.items.get(namespace)
         if self._reviewed is None or self.resource.policy is None or found is None or found.terminating:
             return False
-        paths = self._paths(namespace)
-        return not paths or namespace in self._written or not all(map(self._sources.is_unknown, paths))
+        unknown = [self._sources.is_unknown(path) for path in self._paths(namespace)]
+        if namespace in self._written or not any(unknown):
+            return True
+        # What an earlier leader wrote may hold a good credential, which a write would take out.
+        return not all(unknown) and (namespace in self._awaited or not self._is_patient())
+
+    def _is_patient(self) -> bool:
+        return self._now() < self._started + self._grace
 
     def _paths(self, namespace: str) -> list[str]:
         policy, found = self.resource.policy, self._services.namespaces.items.get(namespace)
@@ -184,7 +207,7 @@ class Injector:
 
     def _write_failed(self, namespace: str, error: ApiError) -> None:
         APPLIES.labels("Failed").inc()
-        if not self._failing:
+        if namespace not in self._failing:
             self._announce(f"Cannot write the pull Secret in {namespace}: {error}", "")
         self._failing.add(namespace)
 

@@ -16,8 +16,10 @@ REST_SECONDS = 0.5
 
 class Urgency(IntEnum):
     POD = 0
-    CHANGE = 1
-    SLOW = 2
+    IN_USE = 1
+    CHANGE = 2
+    RESYNC = 3
+    SWEEP = 4
 
 
 class Target(NamedTuple):
@@ -56,7 +58,7 @@ class WriteQueue:
                 lane.pop(target, None)
             self._busy[target] = None
             self._tasks.spawn("write-secret", self._serve(target, urgency))
-            rate = SLOW_WRITES_PER_SECOND if urgency is Urgency.SLOW else WRITES_PER_SECOND
+            rate = SLOW_WRITES_PER_SECOND if urgency >= Urgency.RESYNC else WRITES_PER_SECOND
             next_start = max(next_start + 1 / rate, loop.time())
             await asyncio.sleep(next_start - loop.time())
 

@@ -11,7 +11,6 @@ from kuik.resources.auth import Auth
 
 @dataclass
 class Source:
-    auth: Auth
     credential: Credential | None = None
     problem: SecretProblem | None = None
     failing_since: float = 0.0
@@ -35,10 +34,7 @@ class Sources:
         """Returns when the next lingering credential ends, if there is one."""
         found = {path: await self._order.for_injection(path, auth) for path, auth in entries.items()}
         known, ends = self.by_path, []
-        self.by_path = {
-            path: known[path] if path in known and known[path].auth == auth else Source(auth)
-            for path, auth in entries.items()
-        }
+        self.by_path = {path: known.get(path) or Source() for path in entries}
         for path, source in self.by_path.items():
             credential, problem = found[path]
             if problem and not source.problem:

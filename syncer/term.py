@@ -9,7 +9,7 @@ from kuik.cluster.informer import Informer
 from kuik.cluster.inventory import Inventory
 from kuik.cluster.resources import ResourceCache
 from kuik.config.live import LiveConfig
-from kuik.credentials.injection import injected_entries, needs_of
+from kuik.credentials.injection import needs_of
 from kuik.credentials.order import CredentialOrder
 from kuik.resources.kinds import MONITOR
 from kuik.resources.model import Resource, pull_secret_name
@@ -64,7 +64,7 @@ class Term:
             try:
                 self._tasks.keep_running("events", services.events.run)
                 self._tasks.keep_running("write-secret", services.queue.run)
-                await self._catch_up()
+                await self._catch_up(at_start=True)
                 self._tasks.keep_running("resync", self._resync)
                 while True:
                     await services.inventory.needs_recount.wait()
@@ -75,13 +75,13 @@ class Term:
                     self._remove(key)
                 await self._tasks.stop()
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, *, at_start: bool = False) -> None:
         inventory = self._services.inventory
         await inventory.recount(self._resources.catalog(_NO_CLUSTER_ID))
         for resource in self._resources:
             if resource.kind is not MONITOR and resource.key not in self._injectors:
                 injector, tasks = self._injectors[resource.key] = (
-                    Injector(self._services, resource),
+                    Injector(self._services, resource, inherited=at_start),
                     TaskOwner(resource=resource.key),
                 )
                 self._by_secret[pull_secret_name(resource.kind.name, resource.metadata.name)] = injector
@@ -89,15 +89,11 @@ class Term:
                 tasks.keep_running("inject", injector.run)
 
     async def _resync(self) -> None:
-        # An earlier leader may have left credentials anywhere, also for a resource that no longer injects.
-        for injector in sorted(self._by_secret.values(), key=lambda each: not injected_entries(each.resource.policy)):
-            for namespace in self._resources.namespaces.items:
-                self._services.queue.add(Target(injector.resource.key, namespace), Urgency.SLOW)
         while True:
             await asyncio.sleep(RESYNC_INTERVAL)
             for injector in self._by_secret.values():
                 for namespace in self._resources.namespaces.items:
-                    injector.restore(namespace, Urgency.SLOW)
+                    injector.restore(namespace, Urgency.RESYNC)
 
     async def _write(self, target: Target) -> bool:
         return target.resource not in self._injectors or await self._injectors[target.resource][0].write(

@@ -86,7 +86,7 @@ webhook:
   certificate:
     # kuik: the webhook keeps and renews its own. cert-manager: the chart asks cert-manager for one.
     provider: kuik
-    # With cert-manager: make a self-signed Issuer, or name yours.
+    # With cert-manager: make an Issuer with a CA of its own, or name yours.
     createIssuer: true
     issuerRef: {}
 
@@ -169,3 +169,6 @@ monitoring:
     namespace: ""
     labels: {grafana_dashboard: "1"}
     annotations: {}
+
+# Do not set this. It tells the chart that Helm has read this file, which --reuse-values skips.
+valuesVersion: 1

@@ -42,7 +42,7 @@ class Prober:
             Endpoint(candidate.reference.host, candidate.insecure)
         ):
             return _SILENT
-        credentials = self._order.known_for_node(candidate.reference, candidate.auth, pod)
+        credentials = self._order.known_for_node(candidate, pod)
         return None if credentials is None else self._cached(candidate, _key(candidate, credentials))
 
     async def verdict(self, candidate: Candidate, pod: PullSecrets) -> Verdict:
@@ -51,7 +51,7 @@ class Prober:
         deadline = self._now() + self._config.current.webhook.availability_check.timeout
         try:
             async with asyncio.timeout_at(deadline):
-                credentials = await self._order.for_node(candidate.reference, candidate.auth, pod)
+                credentials = await self._order.for_node(candidate, pod)
         except TimeoutError:
             return _NO_SECRETS
         key = _key(candidate, credentials)

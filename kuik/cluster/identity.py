@@ -24,12 +24,12 @@ class _Object(msgspec.Struct):
     data: dict[str, str] | None = None
 
 
-async def wait_for_identity(api: Api, namespace: str, *, create: bool) -> ClusterIdentity:
+async def wait_for_identity(api: Api, namespace: str, *, create: bool, initial: str = "") -> ClusterIdentity:
     """The process that may create the ID ends on an invalid one. The others wait until it is fixed."""
     reported = ""
     while True:
         try:
-            identity = await _read(api, namespace, create)
+            identity = await _read(api, namespace, create, initial)
         except (ApiError, StartupError) as error:
             if create and isinstance(error, StartupError):
                 raise
@@ -42,7 +42,7 @@ async def wait_for_identity(api: Api, namespace: str, *, create: bool) -> Cluste
             return identity
 
 
-async def _read(api: Api, namespace: str, create: bool) -> ClusterIdentity:
+async def _read(api: Api, namespace: str, create: bool, initial: str) -> ClusterIdentity:
     system = await api.request("GET", "/api/v1/namespaces/kube-system")
     uid = msgspec.json.decode(system, type=_Object).metadata.uid
     config_maps = f"/api/v1/namespaces/{namespace}/configmaps"
@@ -50,7 +50,7 @@ async def _read(api: Api, namespace: str, create: bool) -> ClusterIdentity:
     if body is None and not create:
         raise ApiError(404, f"ConfigMap {namespace}/{CONFIG_MAP} does not exist: the reconciler creates it")
     if body is None:
-        data = {"clusterID": generate_cluster_id(), "clusterUID": uid}
+        data = {"clusterID": initial or generate_cluster_id(), "clusterUID": uid}
         # Of two reconcilers that start together, one is refused here and reads the other's ID at its next try.
         body = await api.request("POST", config_maps, {"metadata": {"name": CONFIG_MAP}, "data": data})
     try:

@@ -10,6 +10,7 @@ from kuik.credentials.keyring import DOCKER_CONFIG_JSON, Keyring, matching
 from kuik.images.reference import Reference
 from kuik.registry.credential import ANONYMOUS, Credential
 from kuik.resources.auth import CredentialRef
+from kuik.routing.candidates import Candidate
 from kuik.routing.usage import NO_PULL_SECRETS, PullSecrets
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import run_together
@@ -32,27 +33,25 @@ class CredentialOrder:
         self.clouds = clouds
         self._secrets, self._namespace, self._config = secrets, namespace, config
 
-    def known_for_node(
-        self, image: Reference, auth: CredentialRef | None, pod: PullSecrets
-    ) -> tuple[Credential, ...] | None:
+    def known_for_node(self, candidate: Candidate, pod: PullSecrets) -> tuple[Credential, ...] | None:
         """As `for_node`, or None when something must be asked first."""
+        auth = candidate.auth
         if auth is None and not pod.names:
             return ()
-        if auth and auth.provider and not self.clouds.held(auth.provider, image.host).answered.is_set():
+        if auth and auth.provider and not self.clouds.held(auth.provider, candidate.reference.host).answered.is_set():
             return None
         reads = [self._secrets.peek(*name) for name in self._secret_names(auth, pod)]
         known = [read for read in reads if read is not None]
-        return self._node_credentials(image, auth, known) if len(known) == len(reads) else None
+        return self._node_credentials(candidate, known) if len(known) == len(reads) else None
 
-    async def for_node(self, image: Reference, auth: CredentialRef | None, pod: PullSecrets) -> tuple[Credential, ...]:
+    async def for_node(self, candidate: Candidate, pod: PullSecrets) -> tuple[Credential, ...]:
         """What the kubelet will hold for this pod, which is never a `fallbackAuth` credential."""
-        if auth and auth.provider:
+        if (auth := candidate.auth) and auth.provider:
             # The other half of the probe's time is for the next credential.
-            await self.clouds.answer(
-                auth.provider, image.host, self._config.current.webhook.availability_check.timeout / 2
-            )
+            patience = self._config.current.webhook.availability_check.timeout / 2
+            await self.clouds.answer(auth.provider, candidate.reference.host, patience)
         reads = await run_together(self._read(*name) for name in self._secret_names(auth, pod))
-        return self._node_credentials(image, auth, reads)
+        return self._node_credentials(candidate, reads)
 
     async def for_reconciler(
         self, image: Reference, auth: CredentialRef | None, pods: Iterable[PullSecrets] = ()
@@ -68,14 +67,14 @@ class CredentialOrder:
         for credential in untried(await self._declared(image, auth)):
             yield credential
         for pod in pods:
-            for credential in untried(await self.for_node(image, None, pod)):
+            for credential in untried(await self.for_node(Candidate(reference=image, text=str(image)), pod)):
                 yield credential
         for credential in untried(await self._declared(image, self._config.current.fallback_for(image.repository))):
             yield credential
 
     async def for_injection(self, path: str, auth: CredentialRef) -> tuple[Credential | None, SecretProblem | None]:
         """The one credential that the kubelet would pick for a path. A login whose renewal fails comes with both."""
-        host, _, below = path.partition("/")
+        host = path.partition("/")[0]
         if auth.provider:
             held = self.clouds.held(auth.provider, host)
             return held.credential, held.problem
@@ -84,10 +83,8 @@ class CredentialOrder:
         keyrings = _usable(
             [await self._read(*name) for name in self._secret_names(auth, NO_PULL_SECRETS)], declared=True
         )
-        logins = [entry.for_kubelet for entry in matching(keyrings, host, f"{below}/") if entry.for_kubelet.basic]
-        return (
-            (logins[0], None) if logins else (None, SecretProblem.malformed(f"its Secret has no password for {path}"))
-        )
+        login = _injected(keyrings, path)
+        return login, None if login else SecretProblem.malformed(f"its Secret has no password for all of {path}")
 
     async def problem_with(self, auth: CredentialRef | None, host: str) -> SecretProblem | None:
         """Why it gives no credential for the host."""
@@ -118,14 +115,20 @@ class CredentialOrder:
         declared = [(self._namespace, auth.secret_ref.name)] if auth and auth.secret_ref else []
         return declared + [(pod.namespace, name) for name in pod.names[:MAX_PULL_SECRETS]]
 
-    def _node_credentials(
-        self, image: Reference, auth: CredentialRef | None, reads: Sequence[_Read]
-    ) -> tuple[Credential, ...]:
+    def _node_credentials(self, candidate: Candidate, reads: Sequence[_Read]) -> tuple[Credential, ...]:
+        image, auth = candidate.reference, candidate.auth
         split = 1 if auth and auth.secret_ref else 0
-        steps = (_usable(reads[:split], declared=True), _usable(reads[split:], declared=False))
-        found = [entry.for_kubelet for keyrings in steps for entry in matching(keyrings, image.host, image.path)]
-        login = self.clouds.held(auth.provider, image.host).credential if auth and auth.provider else None
-        return _distinct([login, *found] if login else found)
+        own, of_pod = _usable(reads[:split], declared=True), _usable(reads[split:], declared=False)
+        if auth and auth.provider:
+            first = [self.clouds.held(auth.provider, image.host).credential]
+        elif candidate.injected_path:
+            # The pod gets this one, whatever else the source Secret holds.
+            first = [_injected(own, candidate.injected_path)]
+        else:
+            first = [entry.for_kubelet for entry in matching(own, image.host, image.path)]
+        return _distinct(
+            [*filter(None, first), *(each.for_kubelet for each in matching(of_pod, image.host, image.path))]
+        )
 
     async def _read(self, namespace: str, name: str) -> _Read:
         read = await self._secrets.read(namespace, name)
@@ -136,6 +139,11 @@ class CredentialOrder:
 
 def _usable(reads: Sequence[_Read], *, declared: bool) -> list[Keyring]:
     return [read for read in reads if isinstance(read, Keyring) and (not declared or read.type == DOCKER_CONFIG_JSON)]
+
+
+def _injected(keyrings: list[Keyring], path: str) -> Credential | None:
+    host, _, below = path.partition("/")
+    return next((entry.for_kubelet for entry in matching(keyrings, host, f"{below}/") if entry.for_kubelet.basic), None)
 
 
 def _distinct(credentials: Iterable[Credential]) -> tuple[Credential, ...]:

@@ -26,6 +26,8 @@ class Candidate(msgspec.Struct, frozen=True, cache_hash=True, kw_only=True):
     policy: RewritePolicy = "OnFailure"
     pull_secret: str = ""
     """The Secret name that a pod gets with it, if any."""
+    injected_path: str = ""
+    """With a pull Secret: the path whose one credential that Secret holds."""
     stored_tag: str = ""
     """For a mirror's copy, the reference of its tag at the destination."""
     gone: bool = False
@@ -86,7 +88,7 @@ def _alternatives(
             continue
         reference = reference_or_none(path + rest)
         if reference and len(reference.repository) <= MAX_PATH_LENGTH:
-            yield _offered(resource, reference, entry.insecure, entry.auth, resource.spec.rewrite_policy)
+            yield _offered(resource, path, reference, entry.insecure, entry.auth, resource.spec.rewrite_policy)
 
 
 def _copy(mirror: Mirror, image: Reference, cluster_id: str, last: bool) -> Candidate | None:
@@ -94,11 +96,13 @@ def _copy(mirror: Mirror, image: Reference, cluster_id: str, last: bool) -> Cand
     if mirror.spec.rewrite_policy == "None" or mirror.deleting or not name.is_pullable:
         return None
     policy = "OnFailure" if last else mirror.spec.rewrite_policy
-    candidate = _offered(mirror, name.in_pod, mirror.spec.destination.insecure, mirror.pull_auth, policy)
+    candidate = _offered(mirror, mirror.path, name.in_pod, mirror.spec.destination.insecure, mirror.pull_auth, policy)
     return replace(candidate, stored_tag=str(name.stored))
 
 
-def _offered(by: Policy, reference: Reference, insecure: bool, auth: Auth | None, policy: RewritePolicy) -> Candidate:
+def _offered(
+    by: Policy, path: str, reference: Reference, insecure: bool, auth: Auth | None, policy: RewritePolicy
+) -> Candidate:
     pull_secret = by.pull_secret if auth and auth.injects else ""
     return Candidate(
         reference=reference,
@@ -108,6 +112,7 @@ def _offered(by: Policy, reference: Reference, insecure: bool, auth: Auth | None
         by=by.key,
         policy=policy,
         pull_secret=pull_secret,
+        injected_path=path if pull_secret else "",
     )
 
 

@@ -2,7 +2,8 @@
 
 import base64
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,7 +42,7 @@ def pod_manifest(name: str, image: str) -> dict[str, Any]:
     return {"metadata": {"name": name}, "spec": {"containers": [{"name": "app", "image": image}]}}
 
 
-def register_webhook(control_plane: ControlPlane, port: int) -> None:
+def register_webhook(control_plane: ControlPlane, port: int, is_called: Callable[[], bool] | None = None) -> None:
     """Returns once the API server calls it."""
     webhook = {
         "name": "pods.kuik.enix.io",
@@ -56,10 +57,14 @@ def register_webhook(control_plane: ControlPlane, port: int) -> None:
         },
     }
     control_plane.request("POST", WEBHOOK_CONFIGURATIONS, {"metadata": {"name": "kuik"}, "webhooks": [webhook]})
-    # The webhook removes a record that does not decode, and asks no registry about an image that does not parse.
+    wait_until("the webhook is in effect", is_called or partial(_removes_junk, control_plane))
+
+
+def _removes_junk(control_plane: ControlPlane) -> bool:
+    """kuik removes a record that does not decode, and asks no registry about an image that does not parse."""
     canary = pod_manifest("canary", "-")
     canary["metadata"]["annotations"] = {REWRITES: "-"}
-    path = "/api/v1/namespaces/default/pods?dryRun=All"
-    wait_until(
-        "the webhook is in effect", lambda: "annotations" not in control_plane.request("POST", path, canary)["metadata"]
+    return (
+        "annotations"
+        not in control_plane.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", canary)["metadata"]
     )

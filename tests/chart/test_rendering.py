@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 
 import pytest
@@ -70,6 +71,14 @@ def test_the_config_reaches_the_processes_and_changes_no_pod():
     assert deployments(**values) == deployments()
 
 
+def test_under_reuse_values_the_defaults_are_filled_in_and_an_old_id_seeds_the_config_map(tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    (chart / "values.yaml").write_text("{config: {clusterID: legacy}, rbac: {create: false}}")
+    result = helm("template", RELEASE, chart)
+    expected = helm("template", RELEASE, CHART, values={"rbac": {"create": False}})
+    assert result.stdout.replace('        - "--initial-cluster-id=legacy"\n', "", 1) == expected.stdout != result.stdout
+
+
 def test_a_process_overrides_the_pod_settings_of_the_root():
     specs = deployments(
         nodeSelector={"a": "root"},
@@ -109,8 +118,10 @@ def test_availability(availability, replicas, spread):
 
 def test_cert_manager_and_the_hosts_network():
     values = {"webhook": {"certificate": {"provider": "cert-manager"}, "hostNetwork": True, "port": 10250}}
-    (certificate,), pod = render("Certificate", **values), deployments(**values)["webhook"]["template"]["spec"]
-    assert certificate["spec"]["issuerRef"]["name"] == render("Issuer", **values)[0]["metadata"]["name"]
+    (_, certificate), pod = render("Certificate", **values), deployments(**values)["webhook"]["template"]["spec"]
+    assert certificate["spec"]["issuerRef"]["name"] == next(
+        each["metadata"]["name"] for each in render("Issuer", **values) if "ca" in each["spec"]
+    )
     assert (pod["volumes"][1]["secret"]["secretName"], pod["hostNetwork"]) == (certificate["spec"]["secretName"], True)
     assert {"--webhook-cert-path=/etc/kuik-tls", "--webhook-port=10250"} <= set(pod["containers"][0]["args"])
     assert "mutatingwebhookconfigurations" not in str(render("ClusterRole", **values))
@@ -129,6 +140,8 @@ def test_cert_manager_and_the_hosts_network():
         ({"config": {"registries": {"a.io": {"copy": {"interval": "3s"}}}}}, "/config/registries/a.io/copy/interval"),
         ({"config": {"registries": {"defualt": {}}}}, "defualt"),
         ({"config": {"fallbackAuth": [{"repositoryGroup": "a.io"}]}}, "missing property 'secretRef'"),
+        ({"config": {"tls": {"docker.io": {}, "Index.docker.io": {}}}}, "config.tls names a host twice"),
+        ({"webhook": {"port": 8080}}, "must differ"),
         ({"secretAccess": {"mode": "strict"}}, "must be one of 'permissive', 'restricted'"),
         ({"monitoring": {"alerts": {"disabled": {"KuikNoLeeder": True}}}}, "'KuikNoLeader'"),
         ({"serviceAccount": {"name": "shared"}}, "each process needs a ServiceAccount of its own"),

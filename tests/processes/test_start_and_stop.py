@@ -59,6 +59,12 @@ def test_the_reconciler_does_not_start_on_an_invalid_id_and_leaves_it(lab, value
     )
 
 
+def test_an_initial_id_is_used_only_to_create_the_config_map(lab):
+    for initial in ("legacy", "other"):
+        lab.reconciler(f"--initial-cluster-id={initial}")
+        assert lab.cluster_id == "legacy"
+
+
 def test_the_webhook_is_unready_and_changes_nothing_until_it_has_the_id(lab):
     process = lab.spawn_webhook()
     until(lambda: readiness(process) == "not ready: the cluster ID has not been read\n")

@@ -10,7 +10,19 @@ import pytest
 
 from kuik.credentials.clouds import gcp
 from kuik.credentials.clouds.identity import CloudError, Login
-from tests.support.objects import alternative, auth, mirror, pod, pull_secret, rewritten_pod, sample, secret, selector
+from tests.support import images
+from tests.support.objects import (
+    alternative,
+    auth,
+    basic,
+    mirror,
+    pod,
+    pull_secret,
+    rewritten_pod,
+    sample,
+    secret,
+    selector,
+)
 
 pytestmark = pytest.mark.looptime
 APP, COPY, NAME = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1", "kuik-inject-imagemirror-prod"
@@ -210,3 +222,62 @@ async def test_a_cloud_login_is_injected_renewed_in_time_and_kept_while_renewal_
     await sim.start_syncer()
     await sleep(60)
     assert held(sim) == {"gcr.io/m": "second"}
+
+
+@pytest.mark.parametrize(
+    "passwords", [{"mirror.test/m/a.io": "s3cret"}, {"mirror.test/m": "stale", "mirror.test": "s3cret"}]
+)
+async def test_the_webhook_probes_with_the_credential_that_the_pod_will_get(sim, passwords):
+    for host, name in (("a.io", "app:1"), ("mirror.test", "m/a.io/app:1_test-1")):
+        sim.registries[host].push(name, images.image())
+    sim.registries["mirror.test"].login = basic("s3cret")
+    sim.apply(pulling("Always"), pull_secret("reader", passwords))
+    assert await sim.image_for(APP) == APP
+
+
+async def test_a_new_pod_goes_ahead_of_the_namespaces_that_have_pods_already(sim):
+    for number in range(400):
+        sim.namespace(f"n{number}")
+        sim.apply(rewritten_pod(APP, COPY, namespace=f"n{number}"))
+    await run(sim, pulling(), seconds=0.5)
+    sim.apply(rewritten_pod(APP, COPY))
+    await sleep(0.1)
+    assert (held(sim), held(sim, "n399")) == (HELD, None)
+
+
+async def test_a_new_leader_keeps_an_entry_whose_token_service_is_down(sim, monkeypatch):
+    async def refuse(_):
+        raise CloudError("refused")
+
+    cloud = {"repositoryGroup": "gcr.io/x", "auth": {"provider": {"name": "gcp"}, "injectPullSecret": True}}
+    name, both = "kuik-inject-imagealternative-alt", {"gcr.io/x": "token", "mirror.test/m": "s3cret"}
+    sim.namespace("leaving", team="a")
+    sim.namespace("default", team="a")
+    monkeypatch.setattr(gcp, "login", lambda _: sleep(0, Login("u", "token", time.time() + 3600)))
+    entries = ("a.io", cloud, {"repositoryGroup": "mirror.test/m"} | auth("reader"))
+    await run(sim, alternative(*entries, rewritePolicy="Always", namespaceSelector=selector(team="a")))
+    monkeypatch.setattr(gcp, "login", refuse)
+    await run(sim, seconds=60)
+    sim.namespace("leaving")
+    await sleep(2)
+    assert (held(sim, name=name), held(sim, "leaving", name)) == (both, {})
+
+
+async def test_what_an_invalid_resource_left_is_emptied_once_it_is_valid_and_narrower(sim):
+    await run(sim, pulling("Always"))
+    await run(sim, pulling("Always", podSelector=selector(**{"bad key": ""})))
+    sim.apply(pulling("Always", namespaceSelector=selector(team="a")))
+    await sleep(2)
+    assert held(sim) == {}
+
+
+async def test_a_secret_ref_that_comes_before_its_secret_gets_the_grace(sim):
+    await run(sim, pulling("Always"))
+    sim.api.change("imagemirrors", "prod", {"spec": {"destination": {"pull": auth("reader-v2")}}})
+    await sleep(800)
+    assert held(sim) == HELD
+
+
+async def test_a_new_leader_sends_nothing_for_a_resource_that_never_injected(sim):
+    await run(sim, alternative("a.io", "b.io"))
+    assert sim.api.writes("secrets") == []

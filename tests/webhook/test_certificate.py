@@ -7,7 +7,8 @@ from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS
 from kuik.sandbox.processes import free_port
 from tests.support.chart import ACCESS_KINDS, RELEASE, kubeconfig_of
 from tests.support.lab import until
-from webhook.certificates.renewal import next_step, trusts
+from tests.support.objects import secret
+from webhook.certificates.renewal import first_certificates, next_step, trusts
 
 NAMES, START = {"kuik.kuik-system.svc"}, datetime(2030, 1, 1, tzinfo=UTC)
 SERVICE = f"{RELEASE}-webhook.kuik-system.svc"
@@ -15,7 +16,7 @@ SECRET = f"/api/v1/namespaces/kuik-system/secrets/{RELEASE}-webhook-tls"
 
 
 def test_a_renewal_overlaps_and_comes_ahead_of_time():
-    first = next_step(None, NAMES, START, False)
+    first = first_certificates(NAMES, START)
     assert next_step(first, NAMES, START + timedelta(days=240), True) == first
     due = START + timedelta(days=245)
     staged = next_step(first, NAMES, due, True)
@@ -35,8 +36,25 @@ def test_a_renewal_overlaps_and_comes_ahead_of_time():
     assert (trusts(pruned.bundle, first.served), trusts(pruned.bundle, pruned.served)) == (False, True)
 
 
+def test_the_first_certificate_keeps_the_trust_of_an_earlier_set_up():
+    earlier = first_certificates(NAMES, START)
+    assert trusts(first_certificates(NAMES, START, earlier.bundle.encode()).bundle, earlier.served)
+
+
+def test_a_certificate_whose_renewal_is_refused_still_serves(lab, chart_parts):
+    lab.choose_id()
+    chart_parts("MutatingWebhookConfiguration")
+    old = first_certificates({SERVICE}, datetime.now(UTC) - timedelta(days=300))
+    data = {"ca.crt": old.bundle, "tls.crt": old.served.certificate, "tls.key": old.served.key}
+    lab.create(secret(f"{RELEASE}-webhook-tls", data) | {"immutable": True})
+    replica = lab.spawn(
+        "webhook", f"--webhook-port={free_port()}", "--webhook-bind-address=127.0.0.1"
+    ).wait_until_ready()
+    until(lambda: "field is immutable" in replica.child.log.read_text())
+
+
 def test_a_new_name_starts_a_renewal():
-    assert next_step(next_step(None, NAMES, START, False), {"other.svc"}, START, True).staged
+    assert next_step(first_certificates(NAMES, START), {"other.svc"}, START, True).staged
 
 
 def test_replicas_agree_keep_the_ca_bundle_right_and_are_trusted_throughout_a_renewal(lab, chart_parts):

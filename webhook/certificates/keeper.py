@@ -13,7 +13,7 @@ from kuik.cluster.secrets import Secret
 from kuik.runtime.logs import Logger
 from kuik.runtime.pki import KeyPair
 from kuik.runtime.tasks import Signal
-from webhook.certificates.renewal import Certificates, next_step, trusts, with_staged
+from webhook.certificates.renewal import Certificates, first_certificates, next_step, trusts, with_staged
 from webhook.certificates.serving import ServingCertificate, context_for
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -85,7 +85,7 @@ class CertificateKeeper:
             except ApiError as error:
                 wait = RETRY_INTERVAL
                 # A conflict means that another replica got there first.
-                if error.status not in (409, 422) and str(error) != reported:
+                if error.status != 409 and str(error) != reported:
                     log.warning("could not keep the certificate", error=(reported := str(error)))
             await self._changed.wait(wait)
 
@@ -98,9 +98,15 @@ class CertificateKeeper:
         names = {webhook.client_config.server_name for webhook in configuration.webhooks}
         body, now = await self._api.find(self._secret_path), datetime.now(UTC)
         stored = _certificates_in(msgspec.json.decode(body, type=Secret)) if body else None
+        if stored:
+            # First of all, so that a renewal which is refused costs nothing while the old certificate is valid.
+            await self._adopt(stored, configuration)
         if stored is None and self._known:
             # Somebody deleted the Secret to get a new CA. The old one serves until the new one is trusted.
             wanted = with_staged(self._known, names, now)
+        elif stored is None:
+            # Pods of an earlier set-up, such as cert-manager's, may still serve under the present bundle.
+            wanted = first_certificates(names, now, configuration.webhooks[0].client_config.ca_bundle)
         else:
             wanted = next_step(stored, names, now, self._is_settled(stored, configuration))
         if wanted != stored:
@@ -108,18 +114,18 @@ class CertificateKeeper:
             log.info(
                 "staged a new certificate" if wanted.staged else "stored the certificate", secret=self._secret_name
             )
-        self._known = wanted
-        self._serving.use(wanted.served)
-        if any(webhook.client_config.ca_bundle != wanted.bundle.encode() for webhook in configuration.webhooks):
-            await self._publish(wanted.bundle, configuration)
-        self.is_trusted = True
-        return 1.0 if wanted.staged else REVIEW_INTERVAL
+        return 1.0 if wanted.staged or wanted != stored else REVIEW_INTERVAL
 
-    def _is_settled(self, stored: Certificates | None, configuration: _Configuration) -> bool:
+    async def _adopt(self, certificates: Certificates, configuration: _Configuration) -> None:
+        self._known = certificates
+        self._serving.use(certificates.served)
+        if any(each.client_config.ca_bundle != certificates.bundle.encode() for each in configuration.webhooks):
+            await self._publish(certificates.bundle, configuration)
+        self.is_trusted = True
+
+    def _is_settled(self, stored: Certificates, configuration: _Configuration) -> bool:
         now = asyncio.get_running_loop().time()
-        if stored is None or any(
-            each.client_config.ca_bundle != stored.bundle.encode() for each in configuration.webhooks
-        ):
+        if any(each.client_config.ca_bundle != stored.bundle.encode() for each in configuration.webhooks):
             self._published_at = None
             return False
         if self._published_at is None or self._published_at[0] != stored.bundle:
@@ -148,7 +154,12 @@ class CertificateKeeper:
         secret = {
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"name": self._secret_name, "resourceVersion": version, "ownerReferences": [owner]},
+            "metadata": {
+                "name": self._secret_name,
+                "resourceVersion": version,
+                "labels": {"app.kubernetes.io/managed-by": "kuik-webhook"},
+                "ownerReferences": [owner],
+            },
             "data": {key: value.encode() for key, value in data.items()},
         }
         query = (
@@ -160,7 +171,7 @@ class CertificateKeeper:
 
     async def _publish(self, bundle: str, configuration: _Configuration) -> None:
         patch: list[dict[str, object]] = [
-            {"op": "test", "path": "/metadata/resourceVersion", "value": configuration.metadata.resource_version}
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": configuration.metadata.resource_version}
         ]
         patch += [
             {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle.encode()}

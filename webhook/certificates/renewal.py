@@ -60,17 +60,22 @@ def _covers(pair: KeyPair, names: Collection[str]) -> bool:
     return set(names) <= {str(name.value) for name in listed}
 
 
+def first_certificates(names: Collection[str], now: datetime, trusted_so_far: bytes = b"") -> Certificates:
+    authority, pair = _fresh(names, now)
+    try:
+        others = [each.public_bytes(Encoding.PEM).decode() for each in x509.load_pem_x509_certificates(trusted_so_far)]
+    except ValueError:
+        others = []
+    return Certificates("".join(others) + authority, pair)
+
+
 def with_staged(current: Certificates, names: Collection[str], now: datetime) -> Certificates:
     authority, pair = _fresh(names, now)
     return Certificates(current.bundle + authority, current.served, pair)
 
 
-def next_step(
-    current: Certificates | None, names: Collection[str], now: datetime, bundle_is_settled: bool
-) -> Certificates:
+def next_step(current: Certificates, names: Collection[str], now: datetime, bundle_is_settled: bool) -> Certificates:
     """`bundle_is_settled` says that the API server has had the present bundle for long enough."""
-    if current is None:
-        return Certificates(*_fresh(names, now))
     if current.staged:
         return Certificates(current.bundle, current.staged) if bundle_is_settled else current
     served = current.served.parsed

@@ -49,3 +49,13 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name
 subjects:
 - {kind: ServiceAccount, name: {{ quote .process.account }}, namespace: {{ quote .namespace }}}
 {{- end -}}
+
+{{/* Under --reuse-values, Helm takes the defaults of the release's old chart. This fills in what they lack. */}}
+{{- define "kuik.fillDefaults" -}}
+{{- if not .Values.valuesVersion -}}
+{{- $defaults := omit (.Files.Get "files/defaults.json" | fromJson) "valuesVersion" -}}
+{{- range $key, $value := mustMergeOverwrite $defaults (deepCopy (omit .Values)) -}}
+{{- $_ := set $.Values $key $value -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

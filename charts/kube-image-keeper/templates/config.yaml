@@ -1,6 +1,17 @@
+{{- include "kuik.fillDefaults" . }}
 {{- $config := .Values.config | default dict }}
-{{- if not (kindIs "invalid" $config.clusterID) }}
+{{- /* Under --reuse-values Helm brings an old clusterID back even when it is set to null, so it is not refused then. */}}
+{{- if and .Values.valuesVersion (not (kindIs "invalid" $config.clusterID)) }}
 {{- fail (printf "config.clusterID is no longer a value. To keep your mirrors' tags, first run `kubectl create configmap kuik-cluster-id -n %s --from-literal=clusterID=%v`. Then remove config.clusterID from your values; with --reuse-values, add --set config.clusterID=null" .Release.Namespace $config.clusterID) }}
+{{- end }}
+{{- range $key, $byHost := pick $config "registries" "tls" }}
+{{- $hosts := list }}
+{{- range $host, $_ := $byHost }}
+{{- $hosts = append $hosts (regexReplaceAll "^index\\.docker\\.io$" (lower $host) "docker.io") }}
+{{- end }}
+{{- if ne (len $hosts) (len (uniq $hosts)) }}
+{{- fail (printf "config.%s names a host twice: keep one. Case does not count, and index.docker.io is docker.io" $key) }}
+{{- end }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap

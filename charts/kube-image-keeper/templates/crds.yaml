@@ -1,4 +1,5 @@
 {{- /* From `make generate`. */}}
+{{- include "kuik.fillDefaults" . }}
 {{- if .Values.crds.install }}
 ---
 apiVersion: apiextensions.k8s.io/v1

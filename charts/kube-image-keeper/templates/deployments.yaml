@@ -1,3 +1,4 @@
+{{- include "kuik.fillDefaults" . }}
 {{- $fullname := include "kuik.fullname" . }}
 {{- range $name, $process := include "kuik.processes" . | fromJson }}
 {{- $isWebhook := eq $name "webhook" }}
@@ -68,6 +69,9 @@ spec:
         - {{ ternary "--webhook-cert-path=/etc/kuik-tls" (printf "--webhook-configuration=%s" $fullname) $mountsCertificate }}
         {{- else }}
         - --leader-elect
+        {{- if and (eq $name "reconciler") ($.Values.config).clusterID }}
+        - {{ printf "--initial-cluster-id=%v" $.Values.config.clusterID | quote }}
+        {{- end }}
         {{- end }}
         {{- with .env }}
         env: {{- toYaml . | nindent 8 }}

@@ -1,3 +1,4 @@
+{{- include "kuik.fillDefaults" . }}
 {{- $fullname := include "kuik.fullname" . }}
 {{- $labels := include "kuik.labels" . | fromYaml }}
 {{- with .Values.monitoring.serviceMonitor }}

@@ -1,3 +1,4 @@
+{{- include "kuik.fillDefaults" . }}
 {{- $policy := .Values.networkPolicy }}
 {{- if $policy.enabled }}
 {{- range $name, $process := include "kuik.processes" . | fromJson }}

@@ -1,3 +1,4 @@
+{{- include "kuik.fillDefaults" . }}
 {{- $fullname := include "kuik.fullname" . }}
 {{- $processes := include "kuik.processes" . | fromJson }}
 {{- $syncer := get $processes "secret-syncer" }}

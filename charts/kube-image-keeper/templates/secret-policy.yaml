@@ -1,3 +1,4 @@
+{{- include "kuik.fillDefaults" . }}
 {{- $syncer := get (include "kuik.processes" . | fromJson) "secret-syncer" }}
 {{- $isSyncer := printf "request.userInfo.username == 'system:serviceaccount:%s:%s'" .Release.Namespace $syncer.account }}
 {{- $isReserved := printf "(object.metadata.name.startsWith('kuik-inject-') || (request.namespace == '%s' && object.metadata.name.startsWith('kuik-provider-')))" .Release.Namespace }}

@@ -1,6 +1,10 @@
+{{- include "kuik.fillDefaults" . }}
 {{- $fullname := include "kuik.fullname" . }}
 {{- $webhook := (include "kuik.processes" . | fromJson).webhook }}
 {{- $usesCertManager := eq $webhook.certificate.provider "cert-manager" }}
+{{- if ne 3 (list (int $webhook.port) (int $webhook.metricsPort) (int $webhook.healthPort) | uniq | len) }}
+{{- fail "webhook.port, webhook.metricsPort and webhook.healthPort must differ: change one" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -44,6 +48,30 @@ webhooks:
 {{- $issuerRef := $webhook.certificate.issuerRef }}
 {{- if and $webhook.certificate.createIssuer (not $issuerRef) }}
 {{- $issuerRef = dict "kind" "Issuer" "name" $webhook.fullname }}
+{{- /* A certificate that signed itself would be distrusted at each renewal, until the pods had the new one. */}}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  name: {{ $webhook.fullname }}-root
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- toYaml $webhook.labels | nindent 4 }}
+spec:
+  selfSigned: {}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  name: {{ $webhook.fullname }}-ca
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- toYaml $webhook.labels | nindent 4 }}
+spec:
+  isCA: true
+  commonName: kuik webhook CA
+  duration: 87600h
+  privateKey: {rotationPolicy: Never}
+  secretName: {{ $webhook.fullname }}-ca
+  issuerRef: {kind: Issuer, name: {{ $webhook.fullname }}-root}
 ---
 apiVersion: cert-manager.io/v1
 kind: Issuer
@@ -52,7 +80,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- toYaml $webhook.labels | nindent 4 }}
 spec:
-  selfSigned: {}
+  ca: {secretName: {{ $webhook.fullname }}-ca}
 {{- else if not $issuerRef }}
 {{- fail "cert-manager needs an issuer: set webhook.certificate.issuerRef, or webhook.certificate.createIssuer: true" }}
 {{- end }}

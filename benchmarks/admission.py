@@ -1,0 +1,167 @@
+"""The webhook, with the default config and log level."""
+
+import os
+import socket
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.instruments import ROUND_TRIP, Relay, go_tool, load
+from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS, register_webhook
+from kuik.sandbox.processes import free_port, is_listening, wait_until
+from tests.support import images
+from tests.support.lab import Lab, path_of
+from tests.support.objects import REWRITES, alternative, mirror, pod, selector
+from tests.support.registries import Crane
+from tests.support.simulation import review_of
+
+PODS = "/api/v1/namespaces/default/pods"
+
+
+class Bench:
+    def __init__(self, sandbox):
+        self.sandbox, self.lab, self.registry = sandbox, Lab(sandbox), Crane(sandbox)
+        self.lab.config.write_text("")
+        self.lab.choose_id()
+
+    def kuik(self):
+        process = self.lab.spawn_webhook("--log-level=info").wait_until_ready()
+        return process.child, self.lab.webhook_port
+
+    def peer(self, *command):
+        port = free_port()
+        arguments = [str(word).format(port=port) for word in command]
+        child = self.sandbox.start("peer", *arguments, self.lab.certificates, f"{self.registry.host}/")
+        child.wait_until("listens", lambda: is_listening(port))
+        return child, port
+
+    def rewritten_pod(self):
+        """Three containers, which an Always alternative rewrites."""
+        for number in range(3):
+            self.registry.remote.push(f"team/app{number}:1", images.image())
+        self.lab.create(alternative("origin.test", self.registry.host, rewritePolicy="Always"))
+        subject = pod(
+            *(f"origin.test/team/app{number}:1" for number in range(3)),
+            labels={"app": "web", "pod-template-hash": "5d4c"},
+        )
+        return subject | {
+            "metadata": {"generateName": "web-", "namespace": "default", "labels": subject["metadata"]["labels"]}
+        }
+
+    def admissions(self, port, pods, **options):
+        return load(
+            self.lab,
+            [("POST", f"https://127.0.0.1:{port}/mutate--v1-pod?timeout=10s", review_of(each)) for each in pods],
+            **options,
+        )
+
+
+def cached(sandbox, tiny):
+    bench = Bench(sandbox)
+    lab, cpus = bench.lab, sorted(os.sched_getaffinity(0))
+    # As the API server would send it, with its defaults and managed fields.
+    subject = lab.request("POST", f"{PODS}?dryRun=All", bench.rewritten_pod())
+    others = [alternative(f"a{n}.test", f"b{n}.test", name=f"other{n}") for n in range(4 if tiny else 900)]
+    others += [
+        mirror(f"other{n}", f"m{n}.test", podSelector=selector(app=f"other{n}")) for n in range(1 if tiny else 99)
+    ]
+    servers = {
+        "bare aiohttp": bench.peer(sys.executable, Path(__file__).with_name("bare_webhook.py"), "{port}"),
+        "kuik": bench.kuik(),
+    }
+    for child, _ in servers.values():
+        os.sched_setaffinity(child.popen.pid, cpus[:1])
+    rates = {"bare aiohttp": [], "kuik, 1,000 resources": [], "kuik, 1 resource": []}
+
+    def measure(server, name):
+        for count in (200, 200 if tiny else 12_000):
+            rate, _ = bench.admissions(servers[server][1], [subject], count=count, expect="JSONPatch", cpus=cpus[-1:])
+        rates[name].append(rate)
+
+    for _ in range(1 if tiny else 3):
+        load(lab, [("POST", lab.url + path_of(each), each) for each in others], token=lab.token)
+        for server, name in [("bare aiohttp", "bare aiohttp"), ("kuik", "kuik, 1,000 resources")] * 2:
+            measure(server, name)
+        load(
+            lab,
+            [("DELETE", f"{lab.url}{path_of(each)}/{each['metadata']['name']}", None) for each in others],
+            token=lab.token,
+        )
+        for _ in range(2):
+            measure("kuik", "kuik, 1 resource")
+    yield "Cached admissions of 3 containers, over TLS on one core: per second", rates
+
+
+def through_the_api_server(sandbox, tiny):
+    bench = Bench(sandbox)
+    lab, subject = bench.lab, bench.rewritten_pod()
+    ports = {
+        "Go webhook": bench.peer(go_tool(), "webhook", "127.0.0.1:{port}")[1],
+        "kuik": bench.kuik()[1],
+        "no webhook": None,
+    }
+    rates = {name: [] for name in ports}
+
+    def is_rewritten():
+        return REWRITES in lab.request("POST", f"{PODS}?dryRun=All", subject)["metadata"].get("annotations", ())
+
+    for _ in range(1 if tiny else 5):
+        for name, port in ports.items():
+            lab.request("DELETE", WEBHOOK_CONFIGURATIONS)
+            wait_until("no webhook is in effect", lambda: not is_rewritten())
+            if port:
+                register_webhook(lab, port, is_rewritten)
+            rates[name].append(
+                load(
+                    lab,
+                    [("POST", lab.url + PODS, subject)],
+                    count=16 if tiny else 1000,
+                    token=lab.token,
+                    expect=REWRITES if port else "",
+                )[0]
+            )
+    yield "Pods created through the API server by 16 clients: per second", rates
+
+
+def silent_hosts(sandbox, tiny):
+    bench, count, first, later = Bench(sandbox), 5 if tiny else 200, [], []
+    port, built = bench.kuik()[1], images.image()
+    bench.lab.create(mirror(path=f"{bench.registry.host}/m"))
+    for turn in range(1 if tiny else 3):
+        listeners = [socket.create_server(("127.0.0.1", 0), backlog=4096) for _ in range(5)]
+        hosts = [f"127.0.0.1:{each.getsockname()[1]}" for each in listeners]
+        bench.lab.create(alternative(*hosts, name=f"silent{turn}"))
+        for tag in range(count + 1):
+            bench.registry.remote.push(f"m/{hosts[0].replace(':', '_')}/app:{tag}_test-1", built)
+        first += bench.admissions(port, [pod(f"{hosts[0]}/app:0")], clients=1, expect="JSONPatch")[1]
+        time.sleep(0 if tiny else 5)
+        latencies = bench.admissions(
+            port,
+            [pod(f"{hosts[0]}/app:{tag + 1}") for tag in range(count)],
+            clients=1 if not tiny else count,
+            expect="JSONPatch",
+        )[1]
+        later.append(statistics.quantiles(latencies, n=100)[98])
+    yield (
+        "Five silent hosts before a mirror: seconds",
+        {"five timeouts in a row": [10], "first pod": first, "p99 of new images, 5 s on": later},
+    )
+
+
+def far_registry(sandbox, tiny):
+    bench, count, medians = Bench(sandbox), 10 if tiny else 1000, []
+    far, port, built = Relay(sandbox, bench.registry.host), bench.kuik()[1], images.image()
+    bench.lab.create(alternative("origin.test", far.host, rewritePolicy="Always"))
+    bench.registry.remote.push("app:0", built)
+    turns = range(1 if tiny else 3)
+    for tag in range(count * len(turns)):
+        bench.registry.remote.push(f"app:{tag}", images.Built(built.body, built.media_type))
+    for turn in turns:
+        pods = [pod(f"origin.test/app:{turn * count + number}") for number in range(count)]
+        medians.append(statistics.median(bench.admissions(port, pods, clients=50, expect="JSONPatch")[1]))
+    yield (
+        "1,000 different images 30 ms away, 50 at a time: p50 in seconds",
+        {"one round trip": [ROUND_TRIP], "kuik": medians},
+    )
+    print(f"  {far.connections()} connections served {count * len(turns)} probes")

@@ -1,0 +1,183 @@
+"""The reconciler and the syncer with 15,000 pods on the real API server, and with 150,000 from a replay server."""
+
+import collections
+import json
+import os
+import re
+import sys
+import threading
+import time
+from pathlib import Path
+
+from benchmarks import population
+from benchmarks.instruments import load
+from benchmarks.measuring import timed
+from kuik.sandbox.processes import fetch, free_port, is_listening, wait_until
+from tests.support.lab import Lab, metric, path_of
+from tests.support.objects import pull_secret
+from tests.support.registries import Crane
+
+ROOT = Path(__file__).parents[1]
+
+
+def resident_kib(process):
+    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.child.popen.pid}/status").read_text())[1])
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.child.popen.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def await_idle(processes):
+    def is_idle():
+        before = sum(map(cpu_seconds, processes))
+        time.sleep(1)
+        return sum(map(cpu_seconds, processes)) - before < 0.05
+
+    wait_until("the processes are idle", is_idle, timeout=600)
+
+
+def writes(lab):
+    counts = collections.Counter()
+    for line in lab.request("GET", "/metrics").decode().splitlines():
+        found = re.match(
+            r'apiserver_request_total.*resource="(image\w+|secrets|events)".*verb="(?:POST|PUT|PATCH|APPLY)".* (.*)',
+            line,
+        )
+        if found:
+            counts[found[1]] += int(float(found[2]))
+    return counts
+
+
+class HealthWatch(threading.Thread):
+    def __init__(self, processes):
+        super().__init__(daemon=True)
+        self.processes, self.slowest, self.done = processes, 0.0, threading.Event()
+
+    def run(self):
+        while not self.done.wait(0.1):
+            for process in self.processes:
+                self.slowest = max(self.slowest, timed(lambda process=process: fetch(f"{process.health_url}/healthz")))
+
+
+def start(lab, kubeconfig):
+    return {
+        name: lab.spawn(name, "--log-level=info", "--leader-elect", kubeconfig=kubeconfig)
+        for name in ("reconciler", "secret-syncer")
+    }
+
+
+def stop(processes):
+    for process in processes.values():
+        process.child.stop(15)
+
+
+def measure(lab, kubeconfig, count, empty, churn, relist, tiny):
+    figures, started = {}, time.monotonic()
+    processes = start(lab, kubeconfig)
+    health = HealthWatch(processes.values())
+    health.start()
+    for process in processes.values():
+        process.wait_until_ready()
+    wait_until(
+        "every pod is counted",
+        lambda: metric(processes["reconciler"], "kuik_routing_pods_tracked", kind="ImageAlternative") == count,
+        timeout=600,
+        pause=1,
+    )
+    figures["Until every pod is counted: seconds", "both"] = time.monotonic() - started
+    await_idle(processes.values())
+    before = {name: cpu_seconds(process) for name, process in processes.items()}
+    events = churn()
+    await_idle(processes.values())
+    for name, process in processes.items():
+        figures["CPU per pod event: milliseconds", name] = (cpu_seconds(process) - before[name]) * 1000 / events
+    relist()
+    await_idle(processes.values())
+    before, written, seconds = (
+        {name: cpu_seconds(process) for name, process in processes.items()},
+        writes(lab),
+        1 if tiny else 20,
+    )
+    time.sleep(seconds)
+    print(
+        f"\nAPI writes other than Leases in {seconds} quiet seconds, with {count} pods: {dict(writes(lab) - written)}"
+    )
+    for name, process in processes.items():
+        figures["CPU when quiet: percent of a core", name] = (cpu_seconds(process) - before[name]) * 100 / seconds
+        figures["RSS: MiB", name] = resident_kib(process) / 1024
+        figures["RSS above that without pods: KiB per pod", name] = (resident_kib(process) - empty[name]) / count
+    health.done.set()
+    health.join()
+    figures["Slowest /healthz: seconds", "both"] = health.slowest
+    stop(processes)
+    return figures
+
+
+def many_pods(sandbox, tiny):
+    lab, destination = Lab(sandbox), Crane(sandbox)
+    small, large, churned = (20, 200, 5) if tiny else (15_000, 150_000, 1500)
+    lab.config.write_text("registries: {default: {copy: {interval: 1h}}}")
+
+    def send(method, items):
+        paths = [path_of(each) + (f"/{each['metadata']['name']}" if method == "DELETE" else "") for each in items]
+        return load(
+            lab,
+            [
+                (method, lab.url + path, each if method == "POST" else None)
+                for path, each in zip(paths, items, strict=True)
+            ],
+            token=lab.token,
+        )
+
+    def pods(numbers):
+        return [population.pod_of(population.pod_fields(number)) for number in numbers]
+
+    for number in range(population.NAMESPACES):
+        lab.namespace(f"n{number}", team=str(number % population.TEAMS))
+    send("POST", [*population.resources(destination.host), pull_secret("reader", {destination.host: "x"})])
+    idle = {name: process.wait_until_ready() for name, process in start(lab, lab.kubeconfig).items()}
+    empty = {name: resident_kib(process) for name, process in idle.items()}
+    stop(idle)
+
+    marked = population.pod_of({name: f"zz-{name}" for name in population.pod_fields(0)})
+    lab.namespace("zz-namespace")
+    template = sandbox.write("pod.json", json.dumps(lab.create(marked), separators=(",", ":")))
+    lab.delete(marked)
+    port = free_port()
+    arguments = ("-m", "benchmarks.replay", port, lab.url, lab.certificates, template, large)
+    replay = sandbox.start("replay", sys.executable, *arguments, environment={"PYTHONPATH": str(ROOT)})
+    replay.wait_until("listens", lambda: is_listening(port))
+
+    def ask_replay(path):
+        load(lab, [("GET", f"https://127.0.0.1:{port}/{path}", None)])
+        return 2 * churned
+
+    def churn_for_real():
+        for method in ("POST", "DELETE"):
+            send(method, pods(range(small, small + churned)))
+        return 2 * churned
+
+    kubeconfig = lab.write_kubeconfig("replay", lab.token, f"https://127.0.0.1:{port}")
+    replayed = measure(
+        lab,
+        kubeconfig,
+        large,
+        empty,
+        lambda: ask_replay(f"churn?pods={churned}&rate=400"),
+        lambda: ask_replay("expire"),
+        tiny,
+    )
+    send("POST", pods(range(small)))
+    runs = {small: measure(lab, lab.kubeconfig, small, empty, churn_for_real, lambda: None, tiny), large: replayed}
+    for title in dict.fromkeys(title for title, _ in replayed):
+        yield (
+            title,
+            {
+                f"{who}, {count} pods": [figures[each, who]]
+                for each, who in replayed
+                if each == title
+                for count, figures in runs.items()
+            },
+        )
