@@ -115,6 +115,11 @@ class Cluster:
         else:
             (folder / "hosts.toml").write_text(f'server = "http://{host}"\n[host."http://{host}"]\n')
 
+    def mirror(self, registry, **more):
+        """For the pods of this test alone."""
+        here = objects.selector(**{"kubernetes.io/metadata.name": self.namespace})
+        return objects.mirror(path=f"{registry.host}/m", namespaceSelector=here, **more)
+
     def pod(self, image, **more):
         return objects.pod(
             image, name=f"pod-{next(_numbers)}", namespace=self.namespace, terminationGracePeriodSeconds=0, **more

@@ -7,7 +7,7 @@ from e2e import layers
 from e2e.cluster import NAMESPACE, Cluster
 from kuik.sandbox.processes import Sandbox, wait_until
 from kuik.sandbox.programs import SandboxError
-from tests.support.objects import alternative, mirror
+from tests.support.objects import alternative
 from tests.support.programs import program
 
 _numbers = itertools.count()
@@ -67,7 +67,7 @@ def mirrored(cluster):
 
     class Mirrored:
         origin, destination = cluster.registry(), cluster.registry()
-        resource, image = mirror(path=f"{destination.host}/m"), f"{origin.host}/app:1"
+        resource, image = cluster.mirror(destination), f"{origin.host}/app:1"
         path = f"m/{origin.host.replace(':', '_')}/app"
         copy = f"{destination.host}/{path}:1_{cluster.cluster_id}"
 

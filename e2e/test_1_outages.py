@@ -11,7 +11,7 @@ from e2e import layers
 from e2e.cluster import NAMESPACE, PACE, until
 from kuik.runtime.pki import make_ca
 from tests.support import images
-from tests.support.objects import NO_ALTERNATIVES, alternative, auth, conditions, mirror, pull_secret, secret
+from tests.support.objects import NO_ALTERNATIVES, alternative, auth, conditions, pull_secret, secret
 from tests.support.registries import PASSWORD
 
 
@@ -48,7 +48,7 @@ def test_a_private_image_starts_from_the_mirror_with_the_injected_secret(cluster
     built = origin.remote.push("app:1", images.index(layers.sleeper(architecture="s390x"), layers.sleeper()))
     pin, resource = (
         f"@{built.digest}" if pinned else "",
-        mirror(path=f"{vault.host}/m", destination={"manage": auth("vault"), "pull": auth("vault")}),
+        cluster.mirror(vault, destination={"manage": auth("vault"), "pull": auth("vault")}),
     )
     image, copy = (
         f"{origin.host}/app:1{pin}",
@@ -100,7 +100,7 @@ def test_a_copy_completes_when_the_leader_is_killed_in_the_middle(cluster):
     origin, destination = cluster.registry(), cluster.registry()
     built, resource = (
         origin.remote.push("app:1", layers.sleeper(images.layer(8_000_000))),
-        mirror(path=f"{destination.host}/m"),
+        cluster.mirror(destination),
     )
     with holding_relay(origin) as relay:
         host = "{}:{}".format(*relay.server_address)

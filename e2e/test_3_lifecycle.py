@@ -1,12 +1,11 @@
 """What outlives a release."""
 
-
 import pytest
 
 from e2e import layers
 from e2e.cluster import CHART, NAMESPACE, PACE, RELEASE, until
 from kuik.sandbox.programs import SandboxError
-from tests.support.objects import conditions, mirror
+from tests.support.objects import conditions
 
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 OLD_CONFIG_MAP = """
@@ -64,7 +63,7 @@ def test_the_upgrade_from_a_configured_cluster_id(cluster, tmp_path, version):
     )
     origin, destination = cluster.registry(), cluster.registry()
     origin.child.stop()
-    copy, resource = f"m/{origin.host.replace(':', '_')}/app:1_legacy", mirror(path=f"{destination.host}/m")
+    copy, resource = f"m/{origin.host.replace(':', '_')}/app:1_legacy", cluster.mirror(destination)
     destination.remote.push(copy, layers.sleeper())
     with pytest.raises(SandboxError, match="kubectl create configmap kuik-cluster-id"):
         cluster.helm("upgrade", RELEASE, CHART, version=version)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -162,6 +163,8 @@ def run_process(flags: Flags, main: Main) -> None:
     """`main` sets its readiness checks before it first waits, and returns once `stopping` is set."""
     configure_logging(flags.log_level)
     export_build_info()
+    # Pods and verdicts hold no cycles. With the default threshold, the collector would keep walking them.
+    gc.set_threshold(50_000, 20, 100)
     try:
         uvloop.run(_run(flags, ConfigFile(flags.config), main))
     except* (DocumentError, StartupError) as refusals:

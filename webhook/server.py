@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import lru_cache
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 
@@ -21,10 +22,10 @@ log = Logger("server")
 
 
 @lru_cache(maxsize=64)
-def time_allowed(timeout_parameter: str) -> float:
+def time_allowed(query: str) -> float:
     """The API server rounds the time that it has left up to whole seconds, so nearly a second of it may not exist."""
     try:
-        timeout = min(Duration.parse(timeout_parameter) or DEFAULT_TIMEOUT, MAX_TIMEOUT)
+        timeout = min(Duration.parse(dict(parse_qsl(query)).get("timeout", "")) or DEFAULT_TIMEOUT, MAX_TIMEOUT)
     except ValueError:
         timeout = DEFAULT_TIMEOUT
     return timeout - min(timeout / 4, 1.1)
@@ -55,7 +56,7 @@ class Server:
         elif self.admission is None:
             result = Result.NOT_READY
         else:
-            deadline = started + time_allowed(request.query.get("timeout", ""))
+            deadline = started + time_allowed(request.rel_url.raw_query_string)
             patch, result = await self.admission.admit(review.request, deadline)
         DURATIONS[result].observe(now() - started)
         response = web.Response(body=allow(review, patch), content_type="application/json")

@@ -2,8 +2,6 @@
 
 import asyncio
 
-from cachetools import LRUCache
-
 from kuik.availability.attempts import each_of
 from kuik.availability.probe import Probe, Verdict, run_probe
 from kuik.availability.silence import SilentHosts
@@ -31,15 +29,18 @@ class Prober:
     def __init__(self, client: RegistryClient, order: CredentialOrder, config: LiveConfig, cluster_id: str) -> None:
         self._client, self._order, self._config, self._cluster_id = client, order, config, cluster_id
         self._now = asyncio.get_running_loop().time
-        self._verdicts: LRUCache[_Key, tuple[float, Verdict]] = LRUCache(MAX_VERDICTS)
+        self._verdicts: dict[_Key, tuple[float, Verdict]] = {}
+        """Oldest first. All live equally long, so the oldest is the one to drop."""
         self._flights: Flights[_Key, Verdict] = Flights("probe")
         self._silent = SilentHosts(client.ping, lambda: config.current.webhook.availability_check.timeout)
 
     def known(self, candidate: Candidate, pod: PullSecrets) -> Verdict | None:
         """The verdict, if it takes no I/O."""
         settings = self._config.current.webhook.availability_check
-        if settings.demote_known_failures and self._silent.is_silent(
-            Endpoint(candidate.reference.host, candidate.insecure)
+        if (
+            self._silent.any
+            and settings.demote_known_failures
+            and self._silent.is_silent(Endpoint(candidate.reference.host, candidate.insecure))
         ):
             return _SILENT
         credentials = self._order.known_for_node(candidate, pod)
@@ -82,7 +83,10 @@ class Prober:
         placeholder = placeholder_for(self._cluster_id) if is_cluster_tag(image.tag, self._cluster_id) else None
         probe = Probe(image, candidate.insecure, self._config.current.webhook.availability_check.timeout, placeholder)
         verdict = await run_probe(self._client, probe, each_of(credentials))
+        self._verdicts.pop(key, None)
         self._verdicts[key] = (self._now(), verdict)
+        if len(self._verdicts) > MAX_VERDICTS:
+            del self._verdicts[next(iter(self._verdicts))]
         endpoint = Endpoint(image.host, candidate.insecure)
         if verdict.timed_out and self._config.current.webhook.availability_check.demote_known_failures:
             self._silent.suspect(endpoint)

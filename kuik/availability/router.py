@@ -1,6 +1,7 @@
 """Settles a pod's plan: orders each container's candidates, probes them, and picks the winner."""
 
 import time
+from collections.abc import Sequence
 
 from cachetools import LRUCache
 
@@ -34,14 +35,19 @@ class Router:
             for index, verdicts in zip(unknown, raced, strict=True):
                 known[index] = verdicts
         for (slot, offer), candidates, verdicts in zip(plan.open, orders, known, strict=True):
+            if wins_outright(verdicts[0]) and not log.is_verbose:
+                plan.settle(slot, offer, Choice(candidates, candidates[0]))
+                continue
             self._note(candidates, verdicts)
             winner = best(verdicts)
             plan.settle(
                 slot, offer, Choice(candidates, None if winner is None else candidates[winner], is_decided(verdicts))
             )
 
-    def _order(self, offer: Offer, pod: PullSecrets) -> list[Candidate]:
+    def _order(self, offer: Offer, pod: PullSecrets) -> Sequence[Candidate]:
         config, now = self._config.current, time.time()
+        if not config.demotes_hosts and not self._failures.mentions(offer):
+            return offer.candidates
         heeds_status = config.webhook.availability_check.demote_known_failures
 
         def is_demoted(candidate: Candidate) -> bool:
@@ -61,7 +67,7 @@ class Router:
         if (await self._prober.verdict(original, pod)).is_available:
             self._recovered[original.text] = since
 
-    def _known(self, candidates: list[Candidate], pod: PullSecrets) -> Verdicts:
+    def _known(self, candidates: Sequence[Candidate], pod: PullSecrets) -> Verdicts:
         verdicts: list[Verdict | None] = []
         for candidate in candidates:
             verdicts.append(verdict := self._prober.known(candidate, pod))
@@ -69,10 +75,10 @@ class Router:
                 break
         return verdicts
 
-    async def _race(self, candidates: list[Candidate], pod: PullSecrets, deadline: float) -> Verdicts:
+    async def _race(self, candidates: Sequence[Candidate], pod: PullSecrets, deadline: float) -> Verdicts:
         return await race(len(candidates), lambda index: self._prober.verdict(candidates[index], pod), deadline)
 
-    def _note(self, candidates: list[Candidate], verdicts: Verdicts) -> None:
+    def _note(self, candidates: Sequence[Candidate], verdicts: Verdicts) -> None:
         verbose = log.is_verbose
         for candidate, verdict in zip(candidates, verdicts, strict=False):
             if verdict and verdict.reason and not candidate.by:

@@ -23,12 +23,16 @@ class SilentHosts:
         self._last_ping: LRUCache[Endpoint, float] = LRUCache(10_000)
         self._pings: Flights[Endpoint, None] = Flights("ping")
 
+    @property
+    def any(self) -> bool:
+        return self._last_ping.currsize > 0
+
     def suspect(self, endpoint: Endpoint) -> None:
         self._pings.start(endpoint, lambda: self._ask(endpoint))
 
     def is_silent(self, endpoint: Endpoint) -> bool:
         """Asking keeps the pings going."""
-        if not self._last_ping or (last_ping := self._last_ping.get(endpoint)) is None:
+        if (last_ping := self._last_ping.get(endpoint)) is None:
             return False
         age = self._now() - last_ping
         if age >= SILENCE_LIFETIME:

@@ -192,6 +192,10 @@ class Config(Checked, frozen=True, kw_only=True, dict=True):
         default = HostSettings().overridden_by(self.registries.get(RegistryKey(DEFAULT_REGISTRY), RegistrySettings()))
         return {DEFAULT_REGISTRY: default} | {host: default.overridden_by(own) for host, own in self.registries.items()}
 
+    @cached_property
+    def demotes_hosts(self) -> bool:
+        return any(settings.demote for settings in self.hosts.values())
+
     def host(self, host: str) -> HostSettings:
         return self.hosts.get(host) or self.hosts[DEFAULT_REGISTRY]
 

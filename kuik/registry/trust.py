@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from cachetools import LRUCache
-from cryptography import x509
 
 from kuik.config.live import LiveConfig
 from kuik.config.schema import CaSecretRef
@@ -20,6 +19,8 @@ BundleReader = Callable[[CaSecretRef], Awaitable[str]]
 
 def parse_bundle(bundle: bytes) -> str:
     """The certificates alone, without the text around them."""
+    from cryptography import x509  # Slow to import, and most commands have no bundle.
+
     blocks = list(_PEM_BLOCK.finditer(bundle))
     if not blocks:
         raise ValueError("holds no PEM certificate")

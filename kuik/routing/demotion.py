@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from kuik.documents.timestamps import parse_time
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.status import MirrorStatus, MonitorStatus
-from kuik.routing.candidates import Candidate
+from kuik.routing.candidates import Candidate, Offer
 
 # A pod admitted now must still find the copy when the kubelet pulls it.
 DELETION_MARGIN = 60.0
@@ -29,6 +29,12 @@ class KnownFailures:
             self._by_resource[key] = list(reports)
             for report, moment in reports.items():
                 self._reports.setdefault(report, {})[key] = moment
+
+    def mentions(self, offer: Offer) -> bool:
+        return bool(self._reports) and any(
+            self.failing_since(each, offer.origin) is not None or ("due", each.stored_tag) in self._reports
+            for each in offer.candidates
+        )
 
     def failing_since(self, candidate: Candidate, origin: str) -> float | None:
         if candidate.stored_tag:

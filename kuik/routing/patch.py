@@ -33,7 +33,7 @@ def _annotation_operations(plan: Plan) -> list[Operation]:
         elif not records and name in present:
             removed.append(name)
     if written:
-        size = sum(len(f"{key}{value}".encode()) for key, value in (present | written).items() if key not in removed)
+        size = sum([len(f"{key}{value}".encode()) for key, value in (present | written).items() if key not in removed])
         if size > MAX_ANNOTATION_BYTES:
             raise AnnotationsTooLarge("kuik's records would take the pod's annotations past 256 KiB")
         if plan.pod.metadata is None:

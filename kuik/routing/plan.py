@@ -63,7 +63,8 @@ class Plan:
             elif recorded is not None:
                 self.after.no_alternatives[slot.key] = recorded
         elif winner.by:
-            behind_original = next(each for each in choice.tried if each is winner or not each.by) is not winner
+            tried = choice.tried
+            behind_original = winner is not tried[0] and any(not each.by for each in tried[: tried.index(winner)])
             rewrite = Rewrite(winner.by, offer.origin, winner.text, "OnFailure" if behind_original else winner.policy)
             self.after.rewrites[slot.key] = rewrite
             self.new_images[slot.pointer] = winner.text

@@ -105,10 +105,10 @@ class TokenServer:
                 outer.asked.append((self.command, self.path, secret, query.get("scope", [])))
                 if secret and secret not in outer.users:
                     return self.send_error(401, f"bad password {secret}")
-                outer.issued.append(outer.sign(query.get("scope", []), outer.users.get(secret, set())))
+                outer.issued.append(token := outer.sign(query.get("scope", []), outer.users.get(secret, set())))
                 self.send_response(200)
                 self.end_headers()
-                return self.wfile.write(json.dumps({"token": outer.issued[-1], "expires_in": outer.lifetime}).encode())
+                return self.wfile.write(json.dumps({"token": token, "expires_in": outer.lifetime}).encode())
 
             def log_message(self, *_):
                 pass

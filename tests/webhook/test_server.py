@@ -161,4 +161,4 @@ async def test_a_fault_inside_admits_the_pod_unchanged(client, monkeypatch):
 
 @pytest.mark.parametrize(("parameter", "seconds"), [("10s", 8.9), ("1s", 0.75), ("", 8.9), ("soon", 8.9), ("5h", 28.9)])
 def test_the_answer_leaves_before_the_api_servers_timeout(parameter, seconds):
-    assert time_allowed(parameter) == pytest.approx(seconds)
+    assert time_allowed(f"timeout={parameter}") == pytest.approx(seconds)
