@@ -11,7 +11,7 @@ from benchmarks.instruments import ROUND_TRIP, Relay, go_tool, load
 from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS, register_webhook
 from kuik.sandbox.processes import free_port, is_listening, wait_until
 from tests.support import images
-from tests.support.lab import Lab, path_of
+from tests.support.lab import Lab, metric, path_of
 from tests.support.objects import REWRITES, alternative, mirror, pod, selector
 from tests.support.registries import Crane
 from tests.support.simulation import review_of
@@ -26,8 +26,15 @@ class Bench:
         self.lab.choose_id()
 
     def kuik(self):
-        process = self.lab.spawn_webhook("--log-level=info").wait_until_ready()
-        return process.child, self.lab.webhook_port
+        self.webhook = self.lab.spawn_webhook("--log-level=info").wait_until_ready()
+        return self.webhook.child, self.lab.webhook_port
+
+    def create(self, resource):
+        """Returns once the webhook has seen it."""
+        name = self.lab.create(resource)["metadata"]["name"]
+        wait_until(
+            "the webhook knows it", lambda: metric(self.webhook, "kuik_routing_rewrites_total", name=name) is not None
+        )
 
     def peer(self, *command):
         port = free_port()
@@ -127,11 +134,11 @@ def through_the_api_server(sandbox, tiny):
 def silent_hosts(sandbox, tiny):
     bench, count, first, later = Bench(sandbox), 5 if tiny else 200, [], []
     port, built = bench.kuik()[1], images.image()
-    bench.lab.create(mirror(path=f"{bench.registry.host}/m"))
+    bench.create(mirror(path=f"{bench.registry.host}/m"))
     for turn in range(1 if tiny else 3):
         listeners = [socket.create_server(("127.0.0.1", 0), backlog=4096) for _ in range(5)]
         hosts = [f"127.0.0.1:{each.getsockname()[1]}" for each in listeners]
-        bench.lab.create(alternative(*hosts, name=f"silent{turn}"))
+        bench.create(alternative(*hosts, name=f"silent{turn}"))
         for tag in range(count + 1):
             bench.registry.remote.push(f"m/{hosts[0].replace(':', '_')}/app:{tag}_test-1", built)
         first += bench.admissions(port, [pod(f"{hosts[0]}/app:0")], clients=1, expect="JSONPatch")[1]
@@ -152,7 +159,7 @@ def silent_hosts(sandbox, tiny):
 def far_registry(sandbox, tiny):
     bench, count, medians = Bench(sandbox), 10 if tiny else 1000, []
     far, port, built = Relay(sandbox, bench.registry.host), bench.kuik()[1], images.image()
-    bench.lab.create(alternative("origin.test", far.host, rewritePolicy="Always"))
+    bench.create(alternative("origin.test", far.host, rewritePolicy="Always"))
     bench.registry.remote.push("app:0", built)
     turns = range(1 if tiny else 3)
     for tag in range(count * len(turns)):

@@ -58,7 +58,8 @@ def small_images(sandbox, tiny):
     """Every tool works on 16 images at once. The registries and their token server are 30 ms away."""
     tokens = TokenServer()
     tokens.users[""] = {"pull", "push"}
-    tokens.realm = f"http://{Relay(sandbox, f'127.0.0.1:{tokens.port}').host}/token"
+    # By name, since crane refuses a token server at another loopback address.
+    tokens.realm = f"http://localhost:{Relay(sandbox, f'127.0.0.1:{tokens.port}').port}/token"
     source, bases = (
         Distribution(sandbox, tokens=tokens),
         {each: (images.layer(200_000), images.layer(50_000)) for each in ("amd64", "arm64")},

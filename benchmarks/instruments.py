@@ -50,7 +50,7 @@ class Relay:
     """A server as if it were 30 ms away."""
 
     def __init__(self, sandbox, target):
-        port = free_port()
+        port = self.port = free_port()
         self.host = f"127.0.0.1:{port}"
         self.child = sandbox.start("relay", go_tool(), "relay", self.host, target, round(ROUND_TRIP * 1000))
         self.child.wait_until("listens", lambda: is_listening(port))

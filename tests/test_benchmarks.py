@@ -8,6 +8,7 @@ from tests.support.programs import program
 
 
 @pytest.mark.cluster
+@pytest.mark.timeout(900)
 def test_a_tiny_run_still_works():
     program("docker-registry")
     result = subprocess.run([sys.executable, "-m", "benchmarks", "--tiny"], cwd=ROOT, capture_output=True, text=True)

@@ -40,7 +40,7 @@ imagePullSecrets: []
 # debug, info, warning or error.
 verbosity: info
 resources:
-  requests: {cpu: 50m, memory: 160Mi}
+  requests: {cpu: 50m, memory: 192Mi}
 # For instance HTTPS_PROXY and NO_PROXY.
 env: []
 podAnnotations: {}

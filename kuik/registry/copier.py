@@ -118,16 +118,20 @@ class Copier:
         progress.planned(list(blobs.values()))
         same_registry = source.path if source.host == destination.host else None
 
+        async def place(blob: Descriptor) -> None:
+            if not await with_retries(lambda: destination.has_blob(blob.digest)):
+                holder = self._holders.get(blob.digest, same_registry)
+                transfer = BlobTransfer(source, destination, blob, partial(progress.reached, blob))
+                await transfer.run(None if holder == destination.path else holder)
+            self._holders[blob.digest] = destination.path
+            progress.reached(blob, blob.size)
+
         async def copy(blob: Descriptor) -> None:
-            report = partial(progress.reached, blob)
+            # Copies wait for the first upload of a shared blob, and then mount it side by side.
             async with self._transfers.hold(blob.digest):
-                if not await with_retries(lambda: destination.has_blob(blob.digest)):
-                    holder = self._holders.get(blob.digest, same_registry)
-                    await BlobTransfer(source, destination, blob, report).run(
-                        None if holder == destination.path else holder
-                    )
-                self._holders[blob.digest] = destination.path
-            report(blob.size)
+                if blob.digest not in self._holders:
+                    return await place(blob)
+            await place(blob)
 
         await for_each(sorted(blobs.values(), key=lambda blob: -blob.size), copy, at_once=BLOBS_AT_ONCE)
 

@@ -133,7 +133,7 @@ def test_a_renewed_certificate_and_ca_need_no_restart_and_fail_no_admission(lab)
 
 def test_on_sigterm_the_webhook_is_unready_but_serves_and_once_down_pods_are_still_created(lab):
     lab.choose_id()
-    process = lab.webhook("--shutdown-delay=3s")
+    process = lab.webhook("--shutdown-delay=6s")
     process.child.popen.send_signal(signal.SIGTERM)
     until(lambda: "shutting down" in readiness(process))
     assert admit(lab, JUNK_RECORD)

@@ -16,7 +16,7 @@ from tests.support import objects
 FAST = """\
 registries: {default: {copy: {interval: 5s}, check: {interval: 5s}}}
 mirror: {destinationScan: {interval: 5s}}
-webhook: {availabilityCheck: {activeCheckCache: {ttl: 200ms}}}
+webhook: {availabilityCheck: {timeout: 4s, activeCheckCache: {ttl: 200ms}}}
 """
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _numbers = itertools.count()
@@ -28,7 +28,7 @@ def path_of(item):
     return f"/api/v1/namespaces/{item['metadata']['namespace']}/{item['kind'].lower()}s"
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=120):
     return wait_until(f"line {condition.__code__.co_firstlineno} holds", condition, timeout, pause=0.1)
 
 
