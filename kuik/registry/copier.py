@@ -130,7 +130,8 @@ class Copier:
             # Copies wait for the first upload of a shared blob, and then mount it side by side.
             async with self._transfers.hold(blob.digest):
                 if blob.digest not in self._holders:
-                    return await place(blob)
+                    await place(blob)
+                    return
             await place(blob)
 
         await for_each(sorted(blobs.values(), key=lambda blob: -blob.size), copy, at_once=BLOBS_AT_ONCE)
