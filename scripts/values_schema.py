@@ -96,7 +96,7 @@ _POD_SETTINGS = {
     "image": exactly(repository=STRING, tag=STRING, pullPolicy=one_of("Always", "IfNotPresent", "Never")),
     "imagePullSecrets": list_of(exactly(name=STRING)),
     "replicas": whole(0),
-    "verbosity": one_of(*LEVELS),
+    "verbosity": one_of(*LEVELS, *map(str.upper, LEVELS)),
     "resources": exactly(requests=KUBERNETES_OBJECT, limits=KUBERNETES_OBJECT, claims=list_of(KUBERNETES_OBJECT)),
     "env": list_of(exactly(name=STRING, value=STRING, valueFrom=KUBERNETES_OBJECT)),
     "podAnnotations": STRINGS_BY_NAME,
