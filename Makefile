@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 4
+# The tests start many Python processes, which should not each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-fast e2e bench lint format generate lock programs clean
 

@@ -40,11 +40,11 @@ def free_port() -> int:
 
 
 def wait_until(what: str, condition: Callable[[], T | None], timeout: float = 60, pause: float = 0.05) -> T:
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - started) > timeout:
             raise SandboxError(f"gave up after {timeout:.0f}s of waiting until {what}")
-        time.sleep(pause)
+        time.sleep(min(0.002 + waited / 4, pause))  # Most waits are short.
     return result
 
 
