@@ -13,7 +13,6 @@ from kuik.config.live import LiveConfig
 from kuik.credentials.injection import docker_config, injected_entries, injects_ahead
 from kuik.credentials.order import CredentialOrder
 from kuik.mirroring.facts import Table
-from kuik.resources.kinds import API_VERSION
 from kuik.resources.model import Resource
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
@@ -214,5 +213,5 @@ class Injector:
     def _announce(self, note: str, once: str) -> None:
         resource = self.resource
         log.error("a pull Secret cannot be injected", resource=resource.key, error=note)
-        subject = Subject(API_VERSION, resource.kind.name, resource.metadata.name, resource.metadata.uid)
+        subject = Subject.of(resource)
         self._services.events.emit(subject, "PullSecretInjectionFailed", note, warning=True, once=once)

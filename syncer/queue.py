@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from kuik.runtime.tasks import Signal, TaskOwner, doubling
+from kuik.mirroring.pace import doubling
+from kuik.runtime.tasks import Signal, TaskOwner
 
 WRITES_PER_SECOND = 100
 SLOW_WRITES_PER_SECOND = 20

@@ -12,7 +12,7 @@ from kuik.config.live import LiveConfig
 from kuik.credentials.injection import needs_of
 from kuik.credentials.order import CredentialOrder
 from kuik.resources.kinds import MONITOR
-from kuik.resources.model import Resource, pull_secret_name
+from kuik.resources.model import Resource
 from kuik.routing.usage import LivePod
 from kuik.runtime.tasks import TaskOwner, listening
 from kuik.workloads.namespaces import Namespace
@@ -84,7 +84,7 @@ class Term:
                     Injector(self._services, resource, inherited=at_start),
                     TaskOwner(resource=resource.key),
                 )
-                self._by_secret[pull_secret_name(resource.kind.name, resource.metadata.name)] = injector
+                self._by_secret[resource.pull_secret] = injector
                 inventory.listeners[resource.key] = [injector.needs_changed]
                 tasks.keep_running("inject", injector.run)
 
@@ -130,5 +130,5 @@ class Term:
     def _remove(self, key: str) -> None:
         injector, tasks = self._injectors.pop(key)
         tasks.cancel()
-        del self._by_secret[pull_secret_name(injector.resource.kind.name, injector.resource.metadata.name)]
+        del self._by_secret[injector.resource.pull_secret]
         del self._services.inventory.listeners[key]

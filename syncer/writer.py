@@ -2,15 +2,14 @@
 
 from prometheus_client import Counter
 
-from kuik.cluster.api import APPLY_PATCH, MERGE_PATCH, Api, ApiError
+from kuik.cluster.api import APPLY_PATCH, MERGE_PATCH, METADATA_ONLY, Api, ApiError
 from kuik.cluster.informer import resource_version_of
 from kuik.credentials.injection import docker_config
 from kuik.credentials.keyring import DOCKER_CONFIG_JSON
 from kuik.resources.kinds import API_VERSION
-from kuik.resources.model import Resource, pull_secret_name
+from kuik.resources.model import Resource
 
 MANAGER = "kuik-secret-syncer"
-_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 APPLIES = Counter("kuik_secret_applies", "Writes of injected pull Secrets.", ["result"])
 
@@ -18,7 +17,7 @@ APPLIES = Counter("kuik_secret_applies", "Writes of injected pull Secrets.", ["r
 async def apply_secret(api: Api, resource: Resource, namespace: str, content: bytes) -> str:
     """Returns the Secret's resource version."""
     metadata = resource.metadata
-    name = pull_secret_name(resource.kind.name, metadata.name)
+    name = resource.pull_secret
     owner = {"apiVersion": API_VERSION, "kind": resource.kind.name, "name": metadata.name, "uid": metadata.uid}
     secret = {
         "apiVersion": "v1",
@@ -32,7 +31,7 @@ async def apply_secret(api: Api, resource: Resource, namespace: str, content: by
 
 async def empty_secret(api: Api, resource: Resource, namespace: str) -> str | None:
     """A merge patch cannot create. None when there is no such Secret."""
-    name = pull_secret_name(resource.kind.name, resource.metadata.name)
+    name = resource.pull_secret
     try:
         return await _patch(api, namespace, name, {"data": {".dockerconfigjson": docker_config({})}}, MERGE_PATCH, {})
     except ApiError as error:
@@ -44,7 +43,5 @@ async def empty_secret(api: Api, resource: Resource, namespace: str) -> str | No
 async def _patch(api: Api, namespace: str, name: str, body: object, content_type: str, query: dict[str, str]) -> str:
     path, query = f"/api/v1/namespaces/{namespace}/secrets/{name}", query | {"fieldManager": MANAGER}
     return resource_version_of(
-        await api.request(
-            "PATCH", path, body, query=query, content_type=content_type, accept=_METADATA_ONLY, timeout=10
-        )
+        await api.request("PATCH", path, body, query=query, content_type=content_type, accept=METADATA_ONLY, timeout=10)
     )

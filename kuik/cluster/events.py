@@ -13,6 +13,8 @@ from cachetools import LRUCache
 
 from kuik.cluster.api import Api, ApiError
 from kuik.documents.timestamps import format_time
+from kuik.resources.kinds import API_VERSION
+from kuik.resources.model import Resource
 from kuik.runtime.logs import Logger
 
 EVENTS_PER_SECOND = 20
@@ -28,6 +30,10 @@ class Subject(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     name: str
     uid: str
     namespace: str = ""
+
+    @classmethod
+    def of(cls, resource: Resource) -> "Subject":
+        return cls(API_VERSION, resource.kind.name, resource.metadata.name, resource.metadata.uid)
 
 
 class EventRecorder:

@@ -11,9 +11,10 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from kuik.cluster.api import JSON, Api, ApiError, ApiStatus
+from kuik.cluster.api import JSON, METADATA_ONLY, METADATA_ONLY_LIST, Api, ApiError, ApiStatus
+from kuik.mirroring.pace import doubling
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import LOOP_ERRORS, doubling
+from kuik.runtime.tasks import LOOP_ERRORS
 
 T = TypeVar("T")
 
@@ -22,7 +23,6 @@ PAGE_SIZE = 500
 WATCH_SECONDS = 60
 SILENCE_MARGIN = 15.0
 CONFIRM_TIMEOUT = 10.0
-_METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 
 log = Logger("informer")
 
@@ -77,8 +77,8 @@ class Informer(Generic[T]):
         self.synced = asyncio.Event()
         self.is_current = False
         self._api, self._path, self._read, self._query = api, path, read, dict(query or {})
-        self._accept_list = _METADATA_ONLY.format("List") if metadata_only else JSON
-        self._accept_watch = _METADATA_ONLY.format("") if metadata_only else JSON
+        self._accept_list = METADATA_ONLY_LIST if metadata_only else JSON
+        self._accept_watch = METADATA_ONLY if metadata_only else JSON
         self._version = ""
 
     async def run(self) -> None:

@@ -25,8 +25,13 @@ def is_still_open(window: float, interval: float, now: float) -> bool:
     return now - window <= max(interval / 10, 1.0)
 
 
+def doubling(first: float, attempt: int, limit: float) -> float:
+    """The wait after the given number of failures in a row."""
+    return float(min(first * 2 ** min(attempt - 1, 32), limit))
+
+
 def copy_backoff(interval: float, failures: int) -> float:
-    return float(min(interval * 2 ** min(failures - 1, 32), MAX_COPY_BACKOFF))
+    return doubling(interval, failures, MAX_COPY_BACKOFF)
 
 
 def lane_order(windows_since_retry: int) -> tuple[Lane, ...]:

@@ -112,6 +112,10 @@ class Resource:
         return f"{self.kind.name}/{self.metadata.name}"
 
     @property
+    def pull_secret(self) -> str:
+        return pull_secret_name(self.kind.name, self.metadata.name)
+
+    @property
     def api_path(self) -> str:
         return f"{self.kind.api_path}/{self.metadata.name}"
 

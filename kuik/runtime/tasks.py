@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from prometheus_client import Counter
 
+from kuik.mirroring.pace import doubling
 from kuik.runtime.logs import Logger
 
 T = TypeVar("T")
@@ -16,11 +17,6 @@ K = TypeVar("K", bound=Hashable)
 
 log = Logger("tasks")
 LOOP_ERRORS = Counter("kuik_reconcile_errors", "Failed rounds of a background loop.", ["loop"])
-
-
-def doubling(first: float, attempt: int, limit: float) -> float:
-    """The wait after the given number of failures in a row."""
-    return float(min(first * 2 ** min(attempt - 1, 32), limit))
 
 
 class TaskOwner:

@@ -9,13 +9,13 @@ from kuik.images.naming import is_cluster_tag
 from kuik.images.reference import Reference
 from kuik.mirroring.deletion import Deletion, RepositoryView, deletion_of, is_held
 from kuik.mirroring.facts import CLUSTER, Table, repository_key, spellings
+from kuik.mirroring.pace import doubling
 from kuik.registry.copier import read_tree
 from kuik.registry.deletion import DeletionUnsupported, delete_image, delete_tag
 from kuik.registry.errors import CheckReason, RegistryError
 from kuik.registry.repository import Repository
 from kuik.resources.conditions import READY, Trouble
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import doubling
 from mirror.copying.state import MirrorState
 from mirror.reporting import metrics
 

@@ -7,10 +7,11 @@ from kuik.cluster.api import MERGE_PATCH, ApiError
 from kuik.images.naming import is_cluster_tag
 from kuik.images.reference import Reference
 from kuik.mirroring.facts import CLUSTER, Table, repository_key
+from kuik.mirroring.pace import doubling
 from kuik.resources.conditions import Trouble
 from kuik.resources.model import read_resource
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import Signal, doubling
+from kuik.runtime.tasks import Signal
 from mirror.controller import Controller
 from mirror.copying.cleanup import Cleanup, Outcome
 from mirror.copying.state import MirrorState

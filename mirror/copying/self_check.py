@@ -6,11 +6,12 @@ from contextlib import AbstractAsyncContextManager
 from kuik.cluster.api import ApiError
 from kuik.mirroring.facts import repository_key
 from kuik.mirroring.ledger import Image
+from kuik.mirroring.pace import doubling
 from kuik.registry.errors import RegistryError, copy_reason
 from kuik.registry.manifests import Manifest
 from kuik.registry.repository import Repository
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import Signal, doubling, for_each
+from kuik.runtime.tasks import Signal, for_each
 from mirror.copying.copies import Copies
 from mirror.copying.state import MirrorState
 

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from kuik.cluster.api import JSON_PATCH, ApiError
 from kuik.cluster.events import Subject
 from kuik.cluster.informer import is_older
+from kuik.mirroring.pace import doubling
 from kuik.resources.capacity import capacity_trouble, fit_status, trouble_lists
 from kuik.resources.conditions import READY, Trouble, derive_conditions
-from kuik.resources.kinds import API_VERSION
 from kuik.resources.model import Resource, read_resource
 from kuik.resources.status import Condition, Status
 from kuik.runtime.logs import Logger
 from kuik.runtime.metrics import OwnedSeries
-from kuik.runtime.tasks import LOOP_ERRORS, Signal, doubling
+from kuik.runtime.tasks import LOOP_ERRORS, Signal
 from mirror.reporting import metrics
 from mirror.services import Services
 
@@ -38,7 +38,7 @@ class StatusWriter:
         self.stored = resource
         """The newest version seen, from the watch or from a write."""
         self.series = OwnedSeries(resource.kind.name, resource.metadata.name)
-        self.subject = Subject(API_VERSION, resource.kind.name, resource.metadata.name, resource.metadata.uid)
+        self.subject = Subject.of(resource)
         self._services, self._report = services, report
         self._changes, self._writing = Signal(), asyncio.Lock()
         self._published = resource.status

@@ -11,13 +11,14 @@ from kuik.cluster.secrets import SecretProblem
 from kuik.credentials.clouds import aws, azure, gcp
 from kuik.credentials.clouds.hosts import cloud_of
 from kuik.credentials.clouds.identity import CloudError, Login, ServiceAccount
+from kuik.mirroring.pace import doubling
 from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError
 from kuik.registry.messages import Transport
 from kuik.resources.auth import Provider
 from kuik.runtime.endpoints import StartupError
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import TaskOwner, doubling
+from kuik.runtime.tasks import TaskOwner
 
 RENEW_AT = 0.8
 FETCH_TIMEOUT = 30.0
