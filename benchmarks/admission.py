@@ -15,6 +15,7 @@ from tests.support.lab import Lab, metric, path_of
 from tests.support.objects import REWRITES, alternative, mirror, pod, selector
 from tests.support.registries import Crane
 from tests.support.simulation import review_of
+from webhook.decisions import MAX_DECISIONS
 
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -65,38 +66,30 @@ class Bench:
 
 
 def cached(sandbox, tiny):
-    bench = Bench(sandbox)
-    lab, cpus = bench.lab, sorted(os.sched_getaffinity(0))
+    few, many, cpus = Bench(sandbox), Bench(sandbox), sorted(os.sched_getaffinity(0))
     # As the API server would send it, with its defaults and managed fields.
-    subject = lab.request("POST", f"{PODS}?dryRun=All", bench.rewritten_pod())
+    subject, _ = (each.lab.request("POST", f"{PODS}?dryRun=All", each.rewritten_pod()) for each in (few, many))
     others = [alternative(f"a{n}.test", f"b{n}.test", name=f"other{n}") for n in range(4 if tiny else 900)]
     others += [
         mirror(f"other{n}", f"m{n}.test", podSelector=selector(app=f"other{n}")) for n in range(1 if tiny else 99)
     ]
-    servers = {
-        "bare aiohttp": bench.peer(sys.executable, Path(__file__).with_name("bare_webhook.py"), "{port}"),
-        "kuik": bench.kuik(),
+    load(many.lab, [("POST", many.lab.url + path_of(each), each) for each in others], token=many.lab.token)
+    bare = few.peer(sys.executable, Path(__file__).with_name("bare_webhook.py"), "{port}")
+    loaded = many.kuik()
+    # More names than the webhook remembers, so that each pod is decided anew.
+    unlike = [subject | {"metadata": subject["metadata"] | {"name": f"p{n}"}} for n in range(2 * MAX_DECISIONS)]
+    contenders = {
+        "bare aiohttp": (few, bare, [subject]),
+        "kuik, 1,000 resources": (many, loaded, [subject]),
+        "kuik, 1 resource": (few, few.kuik(), [subject]),
+        "1,000, no two pods alike": (many, loaded, unlike),
     }
-    for child, _ in servers.values():
-        os.sched_setaffinity(child.popen.pid, cpus[:1])
-    rates = {"bare aiohttp": [], "kuik, 1,000 resources": [], "kuik, 1 resource": []}
-
-    def measure(server, name):
-        for count in (200, 200 if tiny else 12_000):
-            rate, _ = bench.admissions(servers[server][1], [subject], count=count, expect="JSONPatch", cpus=cpus[-1:])
-        rates[name].append(rate)
-
-    for _ in range(1 if tiny else 3):
-        load(lab, [("POST", lab.url + path_of(each), each) for each in others], token=lab.token)
-        for server, name in [("bare aiohttp", "bare aiohttp"), ("kuik", "kuik, 1,000 resources")] * 2:
-            measure(server, name)
-        load(
-            lab,
-            [("DELETE", f"{lab.url}{path_of(each)}/{each['metadata']['name']}", None) for each in others],
-            token=lab.token,
-        )
-        for _ in range(2):
-            measure("kuik", "kuik, 1 resource")
+    rates = {name: [] for name in contenders}
+    for _ in range(1 if tiny else 15):
+        for name, (bench, (child, port), pods) in contenders.items():
+            os.sched_setaffinity(child.popen.pid, cpus[:1])
+            rate, _ = bench.admissions(port, pods, count=200 if tiny else 8000, expect="JSONPatch", cpus=cpus[-1:])
+            rates[name].append(rate)
     yield "Cached admissions of 3 containers, over TLS on one core: per second", rates
 
 

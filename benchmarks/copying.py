@@ -1,5 +1,6 @@
 """Copies between two distribution registries on loopback. Each run gets an empty destination."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def _compare(sandbox, title, layer_sizes, rounds):
     for _ in range(rounds):
         for name, command in tools.items():
             target = Distribution(sandbox)
+            os.sync()  # Or this run pays for the writes of the last one.
             took, peak = run_measured(command(f"{source.host}/app:1", f"{target.host}/app:1"), sandbox.environment)
             assert target.remote.digest("app", "1") == expected
             seconds[name].append(took)
@@ -47,7 +49,7 @@ def _compare(sandbox, title, layer_sizes, rounds):
 
 
 def large_image(sandbox, tiny):
-    return _compare(sandbox, "Copy a 1 GiB image of 8 layers", [2**10 if tiny else 2**27] * 8, 1 if tiny else 3)
+    return _compare(sandbox, "Copy a 1 GiB image of 8 layers", [2**10 if tiny else 2**27] * 8, 1 if tiny else 5)
 
 
 def large_layer(sandbox, tiny):

@@ -50,6 +50,17 @@ def writes(lab):
     return counts
 
 
+def await_no_secret_writes(lab):
+    """A new leader of the syncer visits every namespace once."""
+
+    def is_quiet():
+        before = writes(lab)["secrets"]
+        time.sleep(2)
+        return writes(lab)["secrets"] == before
+
+    wait_until("the syncer's sweep has ended", is_quiet, timeout=600)
+
+
 class HealthWatch(threading.Thread):
     def __init__(self, processes):
         super().__init__(daemon=True)
@@ -87,6 +98,7 @@ def measure(lab, kubeconfig, count, empty, churn, relist, tiny):
         pause=1,
     )
     figures["Until every pod is counted: seconds", "both"] = time.monotonic() - started
+    await_no_secret_writes(lab)
     await_idle(processes.values())
     before = {name: cpu_seconds(process) for name, process in processes.items()}
     events = churn()

@@ -1,5 +1,7 @@
 """The `kuik` command. It loads only the subcommand that is called."""
 
+import atexit
+import gc
 from importlib.metadata import entry_points
 
 import click
@@ -14,6 +16,9 @@ class LazyGroup(click.Group):
         return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # Modules, pods and verdicts hold hardly any garbage. The collector would keep walking them, at the exit too.
+        gc.set_threshold(50_000, 20, 100)
+        atexit.register(gc.freeze)
         for entry_point in entry_points(group=ENTRY_POINT_GROUP, name=cmd_name):
             command: click.Command = entry_point.load()
             return command

@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import uvloop
@@ -26,14 +25,15 @@ from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.keyring import parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.documents.nodes import DocumentError
+from kuik.flags import F, cluster_flags
 from kuik.images.hosts import split_port
 from kuik.registry.connecting import registry_client
 from kuik.resources.auth import Provider
-from kuik.runtime.endpoints import Address, Readiness, StartupError, health_app, metrics_app, serving
+from kuik.runtime.endpoints import Address, Readiness, health_app, metrics_app, serving
+from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import LEVELS, Logger, configure_logging
 from kuik.runtime.metrics import export_build_info
 
-F = TypeVar("F", bound=Callable[..., Any])
 log = Logger("process")
 
 
@@ -87,17 +87,6 @@ def process_flags(command: F) -> F:
 
 
 leader_elect_flag = click.option("--leader-elect", is_flag=True, help="Work only while holding the Lease.")
-
-
-def cluster_flags(command: F) -> F:
-    command = click.option("--context", help="The kubeconfig's context.")(command)
-    command = click.option("--kubeconfig", help="[default: $KUBECONFIG, in-cluster, ~/.kube/config]")(command)
-    return click.option(
-        "--cluster-resource-namespace",
-        default="kuik-system",
-        show_default=True,
-        help="Where every secretRef and the cluster ID are.",
-    )(command)
 
 
 class Process:
@@ -163,8 +152,6 @@ def run_process(flags: Flags, main: Main) -> None:
     """`main` sets its readiness checks before it first waits, and returns once `stopping` is set."""
     configure_logging(flags.log_level)
     export_build_info()
-    # Pods and verdicts hold no cycles. With the default threshold, the collector would keep walking them.
-    gc.set_threshold(50_000, 20, 100)
     try:
         uvloop.run(_run(flags, ConfigFile(flags.config), main))
     except* (DocumentError, StartupError) as refusals:

@@ -7,11 +7,12 @@ from kuik.availability.router import Router
 from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
 from kuik.routing.catalog import Catalog
-from kuik.routing.patch import AnnotationsTooLarge, Operation, patch_for
+from kuik.routing.patch import AnnotationsTooLarge
 from kuik.routing.plan import Plan, is_routable
 from kuik.routing.usage import pull_secrets_of
 from kuik.runtime.logs import Logger
 from kuik.workloads.pods import Pod
+from webhook.decisions import Decision, decision_of, decisions_under, keep, likeness
 from webhook.metrics import Result, RoutingCounters
 from webhook.namespaces import Namespaces
 from webhook.review import Request
@@ -31,39 +32,45 @@ class Admission:
         self._catalog, self._namespaces, self._router = catalog, namespaces, router
         self._config, self._counters = config, counters
 
-    async def admit(self, request: Request, deadline: float) -> tuple[list[Operation], Result]:
+    async def admit(self, request: Request, deadline: float) -> tuple[bytes, Result]:
         pod = request.object
         if pod is None or not request.creates_pod or not is_routable(pod):
-            return [], Result.UNCHANGED
+            return b"", Result.UNCHANGED
         try:
             return await self._route(request, pod, deadline)
         except TimeoutError:
             log.warning("admitted unchanged: the namespace could not be read in time", pod=_name(request, pod))
-            return [], Result.DEADLINE
+            return b"", Result.DEADLINE
         except (ApiError, AnnotationsTooLarge, ValueError) as error:
             log.warning("admitted unchanged", pod=_name(request, pod), error=str(error))
         except Exception as error:
             log.exception("admitted unchanged after a fault", error, pod=_name(request, pod))
-        return [], Result.ERROR
+        return b"", Result.ERROR
 
-    async def _route(self, request: Request, pod: Pod, deadline: float) -> tuple[list[Operation], Result]:
+    async def _route(self, request: Request, pod: Pod, deadline: float) -> tuple[bytes, Result]:
         catalog, namespace = self._catalog(), request.namespace or ""
         found = self._namespaces.cached(namespace)
         if found is None and catalog.reads_namespace_labels:
             async with asyncio.timeout_at(deadline):
                 found = await self._namespaces.fetch(namespace)
-        labels = found.labels if found else {}
+        scope, name = catalog.scope(found.labels if found else {}, pod.labels), _name(request, pod)
         demote_mirror = self._config.current.webhook.demote_mirror_with_pull_policy_always
-        plan = Plan(pod, catalog.scope(labels, pod.labels), demote_mirror_with_pull_always=demote_mirror)
-        await self._router.settle(plan, pull_secrets_of(pod, namespace), deadline)
-        patch = patch_for(plan)
-        if patch and not request.dry_run:
-            self._counters.count(plan)
-            _log_decisions(plan, _name(request, pod))
-        if plan.ran_out_of_time:
-            log.warning("the deadline came before every probe had answered", pod=_name(request, pod))
-            return patch, Result.DEADLINE
-        return patch, Result.PATCHED if patch else Result.UNCHANGED
+        key, secrets = likeness(pod, name, scope, demote_mirror), pull_secrets_of(pod, namespace)
+        decision = (decisions := decisions_under(catalog)).get(key)
+        if decision is None or not self._router.would_repeat(decision.plan, secrets):
+            plan = Plan(pod, scope, demote_mirror_with_pull_always=demote_mirror)
+            await self._router.settle(plan, secrets, deadline)
+            decision = decision_of(plan, name)
+            if plan.ran_out_of_time:
+                log.warning("the deadline came before every probe had answered", pod=name)
+            elif plan.open:
+                keep(decisions, key, decision)
+        if decision.patch and not request.dry_run:
+            self._counters.count(decision.plan)
+            _log(decision, name)
+        if decision.plan.ran_out_of_time:
+            return decision.patch, Result.DEADLINE
+        return decision.patch, Result.PATCHED if decision.patch else Result.UNCHANGED
 
 
 def _name(request: Request, pod: Pod) -> str:
@@ -71,16 +78,7 @@ def _name(request: Request, pod: Pod) -> str:
     return f"{request.namespace}/{name or ''}"[:320]
 
 
-def _log_decisions(plan: Plan, pod: str) -> None:
-    for container, rewrite in plan.rewritten:
-        log.info(
-            "rewrote an image",
-            image=rewrite.origin,
-            resource=rewrite.by,
-            pod=pod,
-            container=container,
-            rewrittenTo=rewrite.rewritten_to,
-            policy=rewrite.policy,
-        )
-    for container, offer in plan.exhausted:
+def _log(decision: Decision, pod: str) -> None:
+    log.info_each("rewrote an image", decision.log_lines)
+    for container, offer in decision.plan.exhausted:
         log.warning("no candidate is available", image=offer.origin, pod=pod, container=container)

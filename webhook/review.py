@@ -4,7 +4,6 @@ from typing import Any
 
 import msgspec
 
-from kuik.routing.patch import Operation
 from kuik.workloads.pods import Pod
 
 
@@ -67,9 +66,9 @@ def read_review(body: bytes) -> tuple[Review, str]:
     return review, problem
 
 
-def allow(review: Review, patch: list[Operation]) -> bytes:
+def allow(review: Review, patch: bytes) -> bytes:
     response: dict[str, Any] = {"uid": review.request.uid, "allowed": True}
     if patch:
         # msgspec writes bytes as base64, which is what the API server expects.
-        response |= {"patchType": "JSONPatch", "patch": _encode(patch)}
+        response |= {"patchType": "JSONPatch", "patch": patch}
     return _encode({"apiVersion": review.api_version, "kind": review.kind, "response": response})

@@ -7,7 +7,6 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from kuik.documents.durations import Duration
-from kuik.routing.patch import Operation
 from kuik.runtime.logs import Logger
 from webhook.admission import Admission
 from webhook.metrics import DURATIONS, Result
@@ -49,7 +48,7 @@ class Server:
             if isinstance(error, web.HTTPRequestEntityTooLarge):
                 return web.Response(status=413, text="the body is larger than the limit of 7 MiB\n")
             return web.Response(status=400, text=f"the body is not an AdmissionReview: {error}\n")
-        patch: list[Operation] = []
+        patch = b""
         if problem:
             result = Result.ERROR
             log.warning("admitted unchanged: the request does not decode", error=problem)

@@ -44,6 +44,19 @@ class Router:
                 slot, offer, Choice(candidates, None if winner is None else candidates[winner], is_decided(verdicts))
             )
 
+    def would_repeat(self, plan: Plan, pod: PullSecrets) -> bool:
+        """Whether the cached verdicts would settle a plan just as it was settled before."""
+        for (_, offer), choice in zip(plan.open, plan.choices, strict=True):
+            if choice.winner is None or self._order(offer, pod) != choice.tried:
+                return False
+            for candidate in choice.tried:
+                verdict = self._prober.known(candidate, pod)
+                if verdict is None or wins_outright(verdict) != (candidate is choice.winner):
+                    return False
+                if candidate is choice.winner:
+                    break
+        return not log.is_verbose
+
     def _order(self, offer: Offer, pod: PullSecrets) -> Sequence[Candidate]:
         config, now = self._config.current, time.time()
         if not config.demotes_hosts and not self._failures.mentions(offer):

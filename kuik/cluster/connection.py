@@ -9,7 +9,7 @@ from typing import Any
 
 from kuik.cluster.api import Api, ApiError, Connection
 from kuik.documents.text import printable
-from kuik.runtime.endpoints import StartupError
+from kuik.runtime.errors import StartupError
 
 TOKEN_REREAD_INTERVAL = 60.0
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -122,17 +122,17 @@ class Informer(Generic[T]):
         return True
 
     async def _list(self) -> None:
-        listed: set[str] = set()
+        unlisted = set(self.items)
         query = self._query | {"limit": str(PAGE_SIZE)}
         while True:
             body = await self._api.request("GET", self._path, query=query, accept=self._accept_list, timeout=60)
             page = msgspec.json.decode(body, type=_Page)
             for item in page.items or ():
-                listed.add(self._store(_decode_object(item).metadata, item))
+                unlisted.discard(self._store(_decode_object(item).metadata, item))
             if not page.metadata.continue_token:
                 break
             query["continue"] = page.metadata.continue_token
-        for key in self.items.keys() - listed:
+        for key in unlisted:
             self._set(key, None)
         self._version = page.metadata.resource_version
         self.synced.set()

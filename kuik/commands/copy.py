@@ -4,20 +4,19 @@ import contextlib
 from pathlib import Path
 
 import click
-import rich.progress
 import uvloop
 
 from kuik.availability.by_hand import copy_by_hand
-from kuik.commands.output import BadInput, Failure, progress_bar
+from kuik.commands.output import BadInput, Failure, Report, progress
 from kuik.config.live import LiveConfig
 from kuik.config.loading import load_config
 from kuik.config.schema import Config
 from kuik.credentials.docker_config import DockerConfigError
 from kuik.credentials.user import UserAccess
 from kuik.documents.nodes import DocumentError
+from kuik.flags import cluster_flags
 from kuik.images.hosts import normalise_host
 from kuik.images.reference import Reference, parse_reference
-from kuik.process import cluster_flags
 from kuik.registry.copier import Progress
 from kuik.registry.errors import RegistryError
 from kuik.registry.manifests import Descriptor
@@ -25,16 +24,17 @@ from kuik.runtime.logs import configure_logging
 
 
 class _Bar(Progress):
-    def __init__(self, bar: rich.progress.Progress) -> None:
-        self._bar, self._task = bar, bar.add_task("copy", total=None)
+    def __init__(self, report: Report) -> None:
+        self._report, self._done, self._total = report, 0, 0
         self._offsets: dict[str, int] = {}
 
     def planned(self, blobs: list[Descriptor]) -> None:
-        self._bar.update(self._task, total=sum(blob.size for blob in blobs))
+        self._total = sum(blob.size for blob in blobs)
 
     def reached(self, blob: Descriptor, offset: int) -> None:
-        self._bar.advance(self._task, offset - self._offsets.get(blob.digest, 0))
+        self._done += offset - self._offsets.get(blob.digest, 0)
         self._offsets[blob.digest] = offset
+        self._report(self._done, self._total)
 
 
 @click.command()
@@ -62,17 +62,16 @@ def command(
     """
     configure_logging("warning", readable=True)
 
-    async def run(live: LiveConfig, progress: Progress) -> str:
+    async def run(live: LiveConfig, bar: Progress) -> str:
         async with contextlib.AsyncExitStack() as stack:
             access = UserAccess(stack, live, cluster_resource_namespace, kubeconfig, context)
             client = await access.connect_registries()
-            return await copy_by_hand(client, access, source, destination, set(insecure), progress)
+            return await copy_by_hand(client, access, source, destination, set(insecure), bar)
 
-    columns = (rich.progress.BarColumn(), rich.progress.DownloadColumn(), rich.progress.TransferSpeedColumn())
     try:
         live = LiveConfig(load_config(config) if config else Config())
-        with progress_bar(columns) as bar:
-            digest = uvloop.run(run(live, _Bar(bar)))
+        with progress("Copying", of_bytes=True) as report:
+            digest = uvloop.run(run(live, _Bar(report)))
     except (DocumentError, DockerConfigError) as error:
         raise BadInput(error) from error
     except RegistryError as error:

@@ -11,7 +11,7 @@ import time
 import click
 
 from kuik.cluster.api import ApiError
-from kuik.commands.output import BadInput, console
+from kuik.commands.output import BadInput
 from kuik.sandbox import programs
 from kuik.sandbox.control_plane import ControlPlane
 from kuik.sandbox.processes import Sandbox
@@ -20,13 +20,13 @@ from kuik.sandbox.story import Story
 
 class _Printer:
     def __init__(self) -> None:
-        self._console, self._started = console(), time.monotonic()
+        self._started = time.monotonic()
 
     def step(self, title: str) -> None:
-        self._console.print(f"\n[{time.monotonic() - self._started:4.1f}s] {title}", style="bold")
+        click.secho(f"\n[{time.monotonic() - self._started:4.1f}s] {title}", bold=True)
 
     def show(self, observation: str) -> None:
-        self._console.print(textwrap.indent(observation.rstrip(), " " * 8))
+        click.echo(textwrap.indent(observation.rstrip(), " " * 8))
 
 
 @click.command()

@@ -1,12 +1,15 @@
 """How commands talk to people: errors, exit codes and progress."""
 
-from collections.abc import Iterable
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 
 import click
-from rich.console import Console
-from rich.progress import Progress, ProgressColumn
 
 from kuik.documents.text import printable
+
+Report = Callable[[int, int], None]
+"""Takes how much is done, and of how much."""
 
 
 class Failure(click.ClickException):
@@ -22,12 +25,16 @@ class BadInput(Failure):
     exit_code = 2
 
 
-def console(*, errors: bool = False) -> Console:
-    """Names come from users and registries, so nothing is read as markup."""
-    return Console(stderr=errors, markup=False, highlight=False, emoji=False, soft_wrap=True)
+@contextlib.contextmanager
+def progress(title: str, *, of_bytes: bool = False) -> Iterator[Report]:
+    """A bar on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich import console, progress  # Slow to import.
 
-
-def progress_bar(columns: Iterable[ProgressColumn]) -> Progress:
-    """On standard error, and silent when that is no terminal."""
-    output = console(errors=True)
-    return Progress(*columns, console=output, transient=True, disable=not output.is_terminal)
+    amount = progress.DownloadColumn() if of_bytes else progress.MofNCompleteColumn()
+    columns = (title, progress.BarColumn(), amount, progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

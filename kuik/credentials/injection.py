@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache
 
 from kuik.mirroring.facts import Fact, Table
 from kuik.registry.credential import Credential
 from kuik.resources.auth import Auth
 from kuik.resources.model import Alternative, Mirror, Policy
-from kuik.routing.catalog import Scope
+from kuik.routing.catalog import Scope, cached_by_scope
 from kuik.routing.usage import State, Workload
 
 
@@ -26,7 +25,7 @@ def injects_ahead(policy: Policy) -> bool:
     return isinstance(policy, Alternative | Mirror) and policy.spec.rewrite_policy == "Always"
 
 
-@lru_cache(maxsize=8192)
+@cached_by_scope(8192)
 def needs_of(scope: Scope, namespace: str, workload: Workload) -> tuple[Fact, ...]:
     """Records can be forged, so one counts only where its resource selects the pod and has an entry for the image."""
     needs = set()

@@ -19,7 +19,7 @@ from kuik.registry.connecting import registry_client
 from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError
 from kuik.registry.session import RegistryClient
-from kuik.runtime.endpoints import StartupError
+from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import Logger
 
 log = Logger("credentials")

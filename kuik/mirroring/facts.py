@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from enum import Enum
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +9,7 @@ import msgspec
 from kuik.images.reference import Reference
 from kuik.resources.model import Alternative, Mirror, Policy
 from kuik.routing.candidates import Candidate, sources_for
-from kuik.routing.catalog import Scope
+from kuik.routing.catalog import Scope, cached_by_scope
 from kuik.routing.usage import NO_PULL_SECRETS, ContainerUse, PullSecrets, State, Workload
 
 CLUSTER = ""
@@ -69,7 +68,7 @@ def spellings(image: Reference) -> tuple[str, str]:
     return repository_key(image), f"{image.host.removesuffix(':443')}:443/{image.path}"
 
 
-@lru_cache(maxsize=8192)
+@cached_by_scope(8192)
 def facts_of(scope: Scope, workload: Workload) -> tuple[Fact, ...]:
     return (*_routing(scope, workload), *_images(scope, workload), *_runs(scope, workload))
 

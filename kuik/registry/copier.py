@@ -13,13 +13,16 @@ from kuik.registry.manifests import Descriptor, Manifest, algorithm_of
 from kuik.registry.repository import Repository
 from kuik.registry.retries import with_retries
 from kuik.registry.upload import BlobTransfer
-from kuik.runtime.tasks import KeyedLocks, for_each
+from kuik.runtime.tasks import KeyedLocks, for_each, run_together
 
 MAX_DEPTH = 8
 MAX_MANIFESTS = 2000
 MAX_TREE_BYTES = 32 * 1024 * 1024
 MAX_BLOBS = 20_000
 BLOBS_AT_ONCE = 4
+# These cost round trips and hardly any memory, so more of them go at once.
+SMALL_BLOB = 256 * 1024
+SMALL_BLOBS_AT_ONCE = 8
 MANIFESTS_AT_ONCE = 8
 
 
@@ -119,11 +122,11 @@ class Copier:
         same_registry = source.path if source.host == destination.host else None
 
         async def place(blob: Descriptor) -> None:
-            if not await with_retries(lambda: destination.has_blob(blob.digest)):
-                holder = self._holders.get(blob.digest, same_registry)
-                transfer = BlobTransfer(source, destination, blob, partial(progress.reached, blob))
-                await transfer.run(None if holder == destination.path else holder)
-            self._holders[blob.digest] = destination.path
+            holder = self._holders.get(blob.digest, same_registry)
+            transfer = BlobTransfer(source, destination, blob, partial(progress.reached, blob))
+            # A holder that works is kept, so that one token covers the mounts of an image's shared layers.
+            if not await transfer.run(None if holder == destination.path else holder):
+                self._holders[blob.digest] = destination.path
             progress.reached(blob, blob.size)
 
         async def copy(blob: Descriptor) -> None:
@@ -134,7 +137,13 @@ class Copier:
                     return
             await place(blob)
 
-        await for_each(sorted(blobs.values(), key=lambda blob: -blob.size), copy, at_once=BLOBS_AT_ONCE)
+        by_size = sorted(blobs.values(), key=lambda blob: -blob.size)
+        await run_together(
+            [
+                for_each((blob for blob in by_size if blob.size > SMALL_BLOB), copy, at_once=BLOBS_AT_ONCE),
+                for_each((blob for blob in by_size if blob.size <= SMALL_BLOB), copy, at_once=SMALL_BLOBS_AT_ONCE),
+            ]
+        )
 
 
 async def _put_children(destination: Repository, tree: Tree, top: Manifest) -> None:

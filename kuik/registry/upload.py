@@ -39,23 +39,32 @@ class BlobTransfer:
     ) -> None:
         self._source, self._destination, self._blob, self._on_progress = source, destination, blob, on_progress
 
-    async def run(self, mount_from: str | None) -> None:
-        chunk_size, delays = SINGLE, list(retries.RETRY_DELAYS)
+    async def run(self, mount_from: str | None) -> bool:
+        """True when a mount did it. A mount goes first, since it succeeds for a blob that is there already."""
         with self._destination.blame():
-            while True:
-                session = await retries.with_retries(partial(self._start, mount_from))
-                if session is None:
-                    return None
-                try:
-                    return await self._send(session, chunk_size)
-                except RegistryError as error:
-                    await self._cancel(session)
-                    following = None if error.side is Side.SOURCE else _next_chunk_size(chunk_size, error)
-                    if following is None or (following == chunk_size and not delays):
-                        raise
-                    if following == chunk_size:
-                        await asyncio.sleep(delays.pop(0))
-                    chunk_size, mount_from = following, None
+            session = await retries.with_retries(partial(self._start, mount_from)) if mount_from else None
+            if mount_from and session is None:
+                return True
+            if not await retries.with_retries(partial(self._destination.has_blob, self._blob.digest)):
+                await self._upload(session)
+            elif session:
+                await self._cancel(session)
+            return False
+
+    async def _upload(self, started: _UploadSession | None) -> None:
+        chunk_size, delays = SINGLE, list(retries.RETRY_DELAYS)
+        while session := started or await retries.with_retries(partial(self._start, None)):
+            try:
+                return await self._send(session, chunk_size)
+            except RegistryError as error:
+                await self._cancel(session)
+                following = None if error.side is Side.SOURCE else _next_chunk_size(chunk_size, error)
+                if following is None or (following == chunk_size and not delays):
+                    raise
+                if following == chunk_size:
+                    await asyncio.sleep(delays.pop(0))
+                chunk_size, started = following, None
+        return None
 
     async def _start(self, mount_from: str | None) -> _UploadSession | None:
         """None when the blob was mounted."""

@@ -1,7 +1,6 @@
 """The places that an image can come from, in the order that the resources ask for."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +11,7 @@ from kuik.images.reference import MAX_PATH_LENGTH, Reference, reference_or_none
 from kuik.resources.auth import Auth
 from kuik.resources.model import Alternative, Mirror, Policy
 from kuik.resources.specs import AlternativeEntry
-from kuik.routing.catalog import Scope
+from kuik.routing.catalog import Scope, cached_by_scope
 from kuik.routing.records import RewritePolicy
 
 
@@ -40,7 +39,7 @@ class Offer(NamedTuple):
     offered_by: tuple[str, ...]
 
 
-@lru_cache(maxsize=16_384)
+@cached_by_scope(16_384)
 def offer_for(scope: Scope, image: Reference, mirrors_last: bool) -> Offer | None:
     """None when no resource offers anything. `mirrors_last` sends `Always` mirrors to the last band."""
     original, alternatives = _original_and_alternatives(scope, image)
@@ -60,7 +59,7 @@ def offer_for(scope: Scope, image: Reference, mirrors_last: bool) -> Offer | Non
     return Offer(original.text, _distinct(ordered), tuple(dict.fromkeys(each.by for each in ordered if each.by)))
 
 
-@lru_cache(maxsize=16_384)
+@cached_by_scope(16_384)
 def sources_for(scope: Scope, image: Reference) -> tuple[Candidate, ...]:
     """Where the reconciler may read an image: the origin first, unless it is gone, then its alternatives."""
     original, alternatives = _original_and_alternatives(scope, image)

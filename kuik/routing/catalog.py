@@ -1,7 +1,8 @@
 """A snapshot of the valid resources, indexed so that a pod's cost does not grow with their number."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 from kuik.images.naming import may_name_copy
 from kuik.images.paths import PathIndex
@@ -13,8 +14,25 @@ Labels = frozenset[tuple[str, str]]
 _NO_LABELS: Labels = frozenset()
 
 
+F = TypeVar("F", bound=Callable[..., Any])
+_cache_clearers: list[Callable[[], None]] = []
+
+
+def cached_by_scope(size: int) -> Callable[[F], F]:
+    """An entry holds its scope's whole catalog in memory, so a new catalog empties these caches."""
+
+    def decorate(function: F) -> F:
+        cached = lru_cache(maxsize=size)(function)
+        _cache_clearers.append(cached.cache_clear)
+        return cast(F, cached)
+
+    return decorate
+
+
 class Catalog:
     def __init__(self, policies: Iterable[Policy], cluster_id: str) -> None:
+        for clear in _cache_clearers:
+            clear()
         self.cluster_id = cluster_id
         self.policies = {policy.key: policy for policy in sorted(policies, key=lambda policy: policy.name)}
         self.mirrors = [policy for policy in self.policies.values() if isinstance(policy, Mirror)]

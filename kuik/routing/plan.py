@@ -1,13 +1,12 @@
 """One pod's admission: what must be resolved, and what the answers change. No I/O happens here."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.model import PULL_SECRET_PREFIX
 from kuik.routing.candidates import Candidate, Offer, offer_for
-from kuik.routing.catalog import Scope
+from kuik.routing.catalog import Scope, cached_by_scope
 from kuik.routing.records import Records, Rewrite, read_records
 from kuik.workloads.pods import STATIC_POD_ANNOTATION, ImageSlot, Pod, image_slots
 
@@ -27,6 +26,7 @@ class Plan:
         self.before = read_records(pod.annotations)
         self.after = Records()
         self.open: list[tuple[ImageSlot, Offer]] = []
+        self.choices: list[Choice] = []
         self.new_images: dict[str, str] = {}
         self.rewritten: list[tuple[str, Rewrite]] = []
         self.exhausted: list[tuple[str, Offer]] = []
@@ -53,6 +53,7 @@ class Plan:
 
     def settle(self, slot: ImageSlot, offer: Offer, choice: Choice) -> None:
         winner = choice.winner
+        self.choices.append(choice)
         self.ran_out_of_time |= not choice.complete
         if winner is None:
             recorded = self.before.no_alternatives.get(slot.key)
@@ -97,7 +98,7 @@ def _secret_earned_by(rewrite: Rewrite, scope: Scope) -> str:
     return ""
 
 
-@lru_cache(maxsize=4096)
+@cached_by_scope(4096)
 def _secrets_that_read(scope: Scope, image: Reference) -> frozenset[str]:
     catalog = scope.catalog
     readers = [

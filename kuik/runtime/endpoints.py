@@ -8,9 +8,7 @@ from typing import NamedTuple
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-
-class StartupError(Exception):
-    """The process cannot run. The message says what to change."""
+from kuik.runtime.errors import StartupError
 
 
 class Address(NamedTuple):

@@ -7,8 +7,9 @@ import json
 import logging
 import sys
 import time
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,6 +22,26 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 _second = lru_cache(maxsize=1)(lambda epoch: format_time(epoch)[:-1])
 
 
+class Fields(NamedTuple):
+    values: dict[str, Any]
+    encoded: bytes
+    """The end of a line: the members, each after a comma, and the closing brace."""
+
+
+def prepare_fields(**values: object) -> Fields:
+    try:
+        encoded = _encode(values)
+    except UnicodeEncodeError:
+        encoded = json.dumps(values, default=str).encode()
+    return Fields(values, (b"," if values else b"") + encoded[1:] + b"\n")
+
+
+@lru_cache(maxsize=16)
+def _line_start(level: str, milliseconds: int, logger: str, message: str) -> bytes:
+    moment = f"{_second(milliseconds // 1000)}.{milliseconds % 1000:03}Z"
+    return prepare_fields(level=level, ts=moment, logger=logger, msg=message).encoded.replace(b",", b"{", 1)[:-2]
+
+
 class _JsonLines:
     """Every rewrite is logged, so lines skip `logging`'s records, and those of one turn of the loop share a write."""
 
@@ -28,29 +49,20 @@ class _JsonLines:
         self.is_on = False
         self._waiting: list[bytes] = []
 
-    def write(self, level: str, logger: str, message: str, fields: dict[str, Any]) -> None:
-        second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
-        line = {
-            "level": level,
-            "ts": f"{_second(second)}.{millisecond:03}Z",
-            "logger": logger,
-            "msg": message,
-            **fields,
-        }
-        try:
-            self._waiting.append(_encode(line))
-        except UnicodeEncodeError:
-            self._waiting.append(json.dumps(line, default=str).encode())
+    def write(self, level: str, logger: str, message: str, lines: Iterable[Fields]) -> None:
+        start, was_empty = _line_start(level, time.time_ns() // 1_000_000, logger, message), not self._waiting
+        for fields in lines:
+            self._waiting.append(start + fields.encoded)
         if level != "info" or (loop := asyncio._get_running_loop()) is None:
             self.flush()
-        elif len(self._waiting) == 1:
+        elif was_empty:
             loop.call_soon(self.flush)
 
     def flush(self) -> None:
         lines, self._waiting = self._waiting, []
         if lines:
             with contextlib.suppress(OSError, ValueError):
-                sys.stderr.buffer.write(b"\n".join(lines) + b"\n")
+                sys.stderr.buffer.write(b"".join(lines))
                 sys.stderr.buffer.flush()
 
 
@@ -74,6 +86,14 @@ class Logger:
     def info(self, message: str, /, **fields: object) -> None:
         self._log(logging.INFO, "info", message, fields)
 
+    def info_each(self, message: str, lines: Iterable[Fields]) -> None:
+        """For lines that are written again and again."""
+        if _json_lines.is_on and self._logger.isEnabledFor(logging.INFO):
+            _json_lines.write("info", self._logger.name, message, lines)
+        else:
+            for fields in lines:
+                self.info(message, **fields.values)
+
     def warning(self, message: str, /, **fields: object) -> None:
         self._log(logging.WARNING, "warning", message, fields)
 
@@ -87,7 +107,7 @@ class Logger:
         if not self._logger.isEnabledFor(level):
             return
         if _json_lines.is_on:
-            _json_lines.write(name, self._logger.name, message, fields)
+            _json_lines.write(name, self._logger.name, message, [prepare_fields(**fields)])
         else:
             self._logger.log(level, message, extra={"fields": fields})
 
@@ -99,7 +119,7 @@ class _Handler(logging.Handler):
             fields = fields | {"traceback": logging.Formatter().formatException(record.exc_info)}
         level = record.levelname.lower()
         if _json_lines.is_on:
-            _json_lines.write(level, record.name, record.getMessage(), fields)
+            _json_lines.write(level, record.name, record.getMessage(), [prepare_fields(**fields)])
             return
         moment = format_time(record.created, microseconds=True)[11:23]
         details = "".join(f" {key}={json.dumps(value, default=str)}" for key, value in fields.items())

@@ -183,3 +183,19 @@ async def test_an_invalid_resource_applies_to_no_pod_and_harms_no_other(sim):
     sim.apply(mirror("a-broken", "other.test", rewritePolicy="Always", podSelector=selector(**{"bad key": "x"})))
     assert await sim.image_for(APP) == COPY
     assert "other.test" not in sim.registries
+
+
+async def test_a_replica_shares_a_decision_only_while_everything_behind_it_holds(sim, caplog):
+    caplog.set_level("INFO", "kuik")
+    first = await sim.admit(pod(APP))
+    assert await sim.admit(pod(APP)) == first
+    assert caplog.messages.count("rewrote an image") == 2
+
+    annotated = await sim.admit(pod(APP, records={"team": "a"}, secrets=["own"]))
+    assert annotated["metadata"]["annotations"].keys() == {"team", REWRITES}
+    assert {"name": "own"} in annotated["spec"]["imagePullSecrets"]
+
+    sim.registries["a.io"].push(APP.partition("/")[2], images.image())
+    await asyncio.sleep(11)
+    await sim.admit(pod(APP, name="other"))
+    assert await sim.admit(pod(APP)) == pod(APP)

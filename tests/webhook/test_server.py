@@ -155,7 +155,7 @@ async def test_the_body_limit_is_7_mib(client, size, status):
 
 
 async def test_a_fault_inside_admits_the_pod_unchanged(client, monkeypatch):
-    monkeypatch.setattr("webhook.admission.patch_for", lambda _: 1 / 0)
+    monkeypatch.setattr("webhook.decisions.patch_for", lambda _: 1 / 0)
     assert await patch_for(client, pod("a.io/app:1")) == []
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from kuik.runtime.endpoints import StartupError
+from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import Logger
 from kuik.runtime.pki import KeyPair
 from webhook.certificates.serving import ServingCertificate

@@ -16,7 +16,7 @@ from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError
 from kuik.registry.messages import Transport
 from kuik.resources.auth import Provider
-from kuik.runtime.endpoints import StartupError
+from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import TaskOwner
 

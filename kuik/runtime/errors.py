@@ -1,0 +1,5 @@
+"""The error that ends a process before it has started."""
+
+
+class StartupError(Exception):
+    """The process cannot run. The message says what to change."""
