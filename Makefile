@@ -4,7 +4,7 @@ WORKERS ?= 4
 # The tests start many Python processes, which should not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast e2e bench lint format generate lock programs clean
+.PHONY: demo test test-fast e2e bench chaos fuzz lint format generate lock programs clean
 
 demo: .venv/.installed
 	$(BIN)/kuik demo $(ARGS)
@@ -22,6 +22,14 @@ e2e: programs
 
 bench: programs
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: programs
+	$(BIN)/python -u -m chaos $(ARGS)
+
+# atheris has wheels for few platforms, so it is no part of the lock.
+fuzz: .venv/.installed
+	$(BIN)/pip install --disable-pip-version-check -q atheris
+	$(BIN)/python -m fuzz $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check
@@ -46,7 +54,7 @@ programs: .venv/.installed
 .venv/.installed: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kuik needs Python 3.11 or later: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check -r requirements.lock
+	$(BIN)/pip install --disable-pip-version-check -q -r requirements.lock
 	$(BIN)/pip install --disable-pip-version-check -q --no-deps -e .
 	touch $@
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import admission, copying, election, scale, secrets
+from benchmarks import admission, copying, election, growth, scale, secrets
 from benchmarks.measuring import show
 from kuik.sandbox.processes import Sandbox
 from tests.support.programs import program
@@ -12,6 +12,8 @@ BENCHMARKS = {
     "pods": admission.through_the_api_server,
     "silent": admission.silent_hosts,
     "far": admission.far_registry,
+    "tenants": admission.tenants,
+    "growth": growth.ten_times,
     "images": copying.small_images,
     "scale": scale.many_pods,
     "copy": copying.large_image,

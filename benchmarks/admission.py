@@ -1,15 +1,17 @@
 """The webhook, with the default config and log level."""
 
 import os
+import random
 import socket
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.instruments import ROUND_TRIP, Relay, go_tool, load
 from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS, register_webhook
-from kuik.sandbox.processes import free_port, is_listening, wait_until
+from kuik.sandbox.processes import Sandbox, free_port, is_listening, wait_until
 from tests.support import images
 from tests.support.lab import Lab, metric, path_of
 from tests.support.objects import REWRITES, alternative, mirror, pod, selector
@@ -66,7 +68,12 @@ class Bench:
 
 
 def cached(sandbox, tiny):
-    few, many, cpus = Bench(sandbox), Bench(sandbox), sorted(os.sched_getaffinity(0))
+    with Sandbox(sandbox.programs) as second:
+        yield from _cached(Bench(sandbox), Bench(second), tiny)
+
+
+def _cached(few, many, tiny):
+    cpus = sorted(os.sched_getaffinity(0))
     # As the API server would send it, with its defaults and managed fields.
     subject, _ = (each.lab.request("POST", f"{PODS}?dryRun=All", each.rewritten_pod()) for each in (few, many))
     others = [alternative(f"a{n}.test", f"b{n}.test", name=f"other{n}") for n in range(4 if tiny else 900)]
@@ -85,10 +92,10 @@ def cached(sandbox, tiny):
         "1,000, no two pods alike": (many, loaded, unlike),
     }
     rates = {name: [] for name in contenders}
-    for _ in range(1 if tiny else 15):
-        for name, (bench, (child, port), pods) in contenders.items():
+    for _ in range(1 if tiny else 50):
+        for name, (bench, (child, port), pods) in random.sample(list(contenders.items()), len(contenders)):
             os.sched_setaffinity(child.popen.pid, cpus[:1])
-            rate, _ = bench.admissions(port, pods, count=200 if tiny else 8000, expect="JSONPatch", cpus=cpus[-1:])
+            rate, _ = bench.admissions(port, pods, count=200 if tiny else 3000, expect="JSONPatch", cpus=cpus[-1:])
             rates[name].append(rate)
     yield "Cached admissions of 3 containers, over TLS on one core: per second", rates
 
@@ -165,3 +172,34 @@ def far_registry(sandbox, tiny):
         {"one round trip": [ROUND_TRIP], "kuik": medians},
     )
     print(f"  {far.connections()} connections served {count * len(turns)} probes")
+
+
+def tenants(sandbox, tiny):
+    """The victim's images are new each time, so its probes share the mirror with those of the flood."""
+    bench, count, flood_size = Bench(sandbox), 5 if tiny else 300, 50 if tiny else 3000
+    port, built = bench.kuik()[1], images.image()
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(5 if tiny else 500)]
+    hosts = [f"127.0.0.1:{each.getsockname()[1]}" for each in listeners]
+    bench.create(mirror(path=f"{bench.registry.host}/m", rewritePolicy="Always"))
+    bench.lab.namespace("flood")
+    bench.registry.remote.push("m/a.test/app:0", built)
+    for tag in range(2 * count):
+        bench.registry.remote.push(f"m/a.test/app:{tag}_test-1", images.Built(built.body, built.media_type))
+
+    def victim(tags):
+        return bench.admissions(port, [pod(f"a.test/app:{tag}") for tag in tags], clients=1, expect="JSONPatch")[1]
+
+    alone, url = victim(range(count)), f"https://127.0.0.1:{port}/mutate--v1-pod?timeout=10s"
+    flood = [
+        ("POST", url, review_of(pod(f"{hosts[n % len(hosts)]}/app:{n}"), namespace="flood")) for n in range(flood_size)
+    ]
+    with ThreadPoolExecutor() as threads:
+        flooding = threads.submit(load, bench.lab, flood, clients=min(flood_size, 1000))
+        wait_until("the flood has begun", lambda: metric(bench.webhook, "kuik_tasks") > min(flood_size, 1000))
+        beside = victim(range(count, 2 * count))
+        assert tiny or not flooding.done()
+    for title, pick in (("p50", statistics.median), ("p99", lambda each: statistics.quantiles(each, n=100)[98])):
+        yield (
+            f"Admissions beside 3,000 pods of another namespace on 500 hosts that hang: {title} in milliseconds",
+            {"alone": [pick(alone) * 1000], "beside them": [pick(beside) * 1000]},
+        )

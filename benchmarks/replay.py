@@ -22,7 +22,7 @@ template, watches = Path(template_file).read_text(), set()
 def pod(number):
     text = template
     for name, value in pod_fields(number).items():
-        text = text.replace(f"zz-{name}", value)
+        text = text.replace(f"zz-{name}-zz", value)
     return text
 
 

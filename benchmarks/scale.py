@@ -93,7 +93,10 @@ def measure(lab, kubeconfig, count, empty, churn, relist, tiny):
         process.wait_until_ready()
     wait_until(
         "every pod is counted",
-        lambda: metric(processes["reconciler"], "kuik_routing_pods_tracked", kind="ImageAlternative") == count,
+        lambda: all(
+            metric(processes["reconciler"], "kuik_routing_pods_tracked", kind=kind) == count
+            for kind in ("ImageAlternative", "ImageMirror")
+        ),
         timeout=600,
         pause=1,
     )
@@ -153,8 +156,8 @@ def many_pods(sandbox, tiny):
     empty = {name: resident_kib(process) for name, process in idle.items()}
     stop(idle)
 
-    marked = population.pod_of({name: f"zz-{name}" for name in population.pod_fields(0)})
-    lab.namespace("zz-namespace")
+    marked = population.pod_of({name: f"zz-{name}-zz" for name in population.pod_fields(0)})
+    lab.namespace("zz-namespace-zz")
     template = sandbox.write("pod.json", json.dumps(lab.create(marked), separators=(",", ":")))
     lab.delete(marked)
     port = free_port()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -29,6 +30,7 @@ from kuik.flags import F, cluster_flags
 from kuik.images.hosts import split_port
 from kuik.registry.connecting import registry_client
 from kuik.resources.auth import Provider
+from kuik.runtime.clock import Clock
 from kuik.runtime.endpoints import Address, Readiness, health_app, metrics_app, serving
 from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import LEVELS, Logger, configure_logging
@@ -92,7 +94,7 @@ leader_elect_flag = click.option("--leader-elect", is_flag=True, help="Work only
 class Process:
     def __init__(self, api: Api, namespace: str, config: ConfigFile, tasks: asyncio.TaskGroup) -> None:
         self.api, self.namespace, self.config = api, namespace, config
-        self.readiness = Readiness()
+        self.readiness, self.clock = Readiness(), Clock()
         self.stopping = asyncio.Event()
         self.resources = ResourceCache(api)
         self.secret_versions = watch_secret_versions(api, namespace)
@@ -112,7 +114,7 @@ class Process:
         self.credentials = CredentialOrder(secrets, clouds, self.namespace, self.config)
 
     def _names_provider(self, provider: Provider, host: str) -> bool:
-        in_resources = (each for resource in self.resources if resource.policy for each in resource.policy.credentials)
+        in_resources = (each for one in self.resources if one.policy for each in one.policy.credentials)
         return any((auth.provider, path.partition("/")[0]) == (provider, host) for path, auth in in_resources) or any(
             (entry.provider, entry.host) == (provider, host) for entry in self.config.current.fallback_auth
         )
@@ -152,6 +154,9 @@ def run_process(flags: Flags, main: Main) -> None:
     """`main` sets its readiness checks before it first waits, and returns once `stopping` is set."""
     configure_logging(flags.log_level)
     export_build_info()
+    # Container runtimes may leave the soft limit at 1,024 files, which one busy namespace could use up.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         uvloop.run(_run(flags, ConfigFile(flags.config), main))
     except* (DocumentError, StartupError) as refusals:

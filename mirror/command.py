@@ -11,7 +11,6 @@ from kuik.cluster.inventory import watch_live_pods
 from kuik.cluster.leadership import lead
 from kuik.mirroring.cluster_id import identity_from
 from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
-from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
 from mirror.term import Surroundings, Term
 
@@ -51,7 +50,7 @@ async def _serve(leader_elect: bool, initial_id: str, process: Process) -> None:
         around = Surroundings(
             api=process.api,
             config=process.config,
-            clock=Clock(),
+            clock=process.clock,
             identity=identity,
             client=process.client,
             credentials=process.credentials,

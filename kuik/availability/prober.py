@@ -1,10 +1,12 @@
 """The webhook's probes: cached, shared while in flight, and never made to wait for a silent host."""
 
 import asyncio
+from functools import partial
 
 from kuik.availability.attempts import each_of
 from kuik.availability.probe import Probe, Verdict, run_probe
 from kuik.availability.silence import SilentHosts
+from kuik.availability.turns import Turns
 from kuik.config.live import LiveConfig
 from kuik.credentials.order import CredentialOrder
 from kuik.images.naming import is_cluster_tag
@@ -20,7 +22,7 @@ from kuik.runtime.tasks import Flights
 MAX_VERDICTS = 20_000
 _SLACK = 0.05
 _SILENT = Verdict(CheckReason.UNREACHABLE, "the host is silent")
-_NO_SECRETS = Verdict(CheckReason.UNREACHABLE, "its Secrets could not be read in time")
+_NOT_IN_TIME = Verdict(CheckReason.UNREACHABLE, "time ran out while it waited for its Secrets or its turn")
 
 _Key = tuple[str, bool, tuple[str, ...]]
 
@@ -32,6 +34,7 @@ class Prober:
         self._verdicts: dict[_Key, tuple[float, Verdict]] = {}
         """Oldest first. All live equally long, so the oldest is the one to drop."""
         self._flights: Flights[_Key, Verdict] = Flights("probe")
+        self._turns = Turns()
         self._silent = SilentHosts(client.ping, lambda: config.current.webhook.availability_check.timeout)
 
     def known(self, candidate: Candidate, pod: PullSecrets) -> Verdict | None:
@@ -49,22 +52,36 @@ class Prober:
     async def verdict(self, candidate: Candidate, pod: PullSecrets) -> Verdict:
         if (verdict := self.known(candidate, pod)) is not None:
             return verdict
-        deadline = self._now() + self._config.current.webhook.availability_check.timeout
         try:
-            async with asyncio.timeout_at(deadline):
-                credentials = await self._order.for_node(candidate, pod)
+            async with asyncio.timeout(self._config.current.webhook.availability_check.timeout + _SLACK):
+                credentials = await self._credentials(candidate, pod)
+                return await self._shared_probe(candidate, pod, credentials)
         except TimeoutError:
-            return _NO_SECRETS
+            return _NOT_IN_TIME
+
+    async def _credentials(self, candidate: Candidate, pod: PullSecrets) -> tuple[Credential, ...]:
+        if (credentials := self._order.known_for_node(candidate, pod)) is not None:
+            return credentials
+        end_turn = await self._turns.take(pod.namespace, candidate)
+        try:
+            return await self._order.for_node(candidate, pod)
+        finally:
+            end_turn()
+
+    async def _shared_probe(
+        self, candidate: Candidate, pod: PullSecrets, credentials: tuple[Credential, ...]
+    ) -> Verdict:
+        """The turn comes before the flight, or others would join a flight that waits in this namespace's line."""
         key = _key(candidate, credentials)
-        if (verdict := self._cached(candidate, key)) is not None:
-            return verdict
-        try:
-            # Others may join the probe, so it gets its whole time even if this caller's Secrets were slow.
-            async with asyncio.timeout_at(deadline + _SLACK):
-                verdict = await self._flights.share(key, lambda: self._probe(key, candidate, credentials))
-        except TimeoutError:
-            return _NO_SECRETS
-        return self._for_nodes(candidate, verdict)
+        probe = partial(self._probe, key, candidate, credentials)
+        if key not in self._flights:
+            end_turn = await self._turns.take(pod.namespace, candidate)
+            if (verdict := self._cached(candidate, key) or self.known(candidate, pod)) is not None:
+                end_turn()
+                return verdict
+            self._flights.start(key, probe).add_done_callback(lambda _: end_turn())
+        # Others may join the probe, so it gets its whole time even if this caller gives up.
+        return self._for_nodes(candidate, await self._flights.share(key, probe))
 
     def _cached(self, candidate: Candidate, key: _Key) -> Verdict | None:
         entry = self._verdicts.get(key)

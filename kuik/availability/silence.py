@@ -12,6 +12,7 @@ from kuik.runtime.tasks import Flights
 
 PING_INTERVAL = 2.0
 SILENCE_LIFETIME = 30.0
+MAX_PINGS = 512
 
 log = Logger("silence")
 
@@ -28,7 +29,8 @@ class SilentHosts:
         return self._last_ping.currsize > 0
 
     def suspect(self, endpoint: Endpoint) -> None:
-        self._pings.start(endpoint, lambda: self._ask(endpoint))
+        if len(self._pings) < MAX_PINGS:
+            self._pings.start(endpoint, lambda: self._ask(endpoint))
 
     def is_silent(self, endpoint: Endpoint) -> bool:
         """Asking keeps the pings going."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kuik.config.schema import Config
 from kuik.documents.loader import load_document
-from kuik.documents.nodes import MAX_BYTES, DocumentError
+from kuik.documents.nodes import SETTINGS, DocumentError
 
 DEFAULT_PATH = Path("/etc/kuik/config.yaml")
 
@@ -12,7 +12,7 @@ DEFAULT_PATH = Path("/etc/kuik/config.yaml")
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+            return file.read(SETTINGS.bytes + 1)
     except OSError as error:
         raise DocumentError(f"cannot read the file ({error.strerror}): check --config", source=str(path)) from error
 

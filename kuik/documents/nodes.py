@@ -1,14 +1,23 @@
 """Bytes into a YAML node tree, within limits. Nodes keep their line and their text as written."""
 
+import json
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import yaml
 
 from kuik.documents.text import printable
 
-MAX_BYTES = 1024 * 1024
-MAX_DEPTH = 64
-MAX_NODES = 200_000
+
+class Limits(NamedTuple):
+    bytes: int
+    depth: int
+    values: int
+    """With every alias expanded. A long text counts as one value for each 256 characters."""
+
+
+SETTINGS = Limits(1024 * 1024, 64, 200_000)
+MANIFESTS = Limits(32 * 1024 * 1024, 128, 1_000_000)
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _NULL_TAG = "tag:yaml.org,2002:null"
 
@@ -31,28 +40,37 @@ def is_null(node: yaml.Node) -> bool:
     return bool(node.tag == _NULL_TAG)
 
 
-def compose(data: bytes) -> list[yaml.Node]:
-    """The documents that are not empty."""
-    if len(data) > MAX_BYTES:
-        raise DocumentError(f"the file is larger than the limit of {MAX_BYTES // 1024} KiB")
+def decode(data: bytes, limits: Limits) -> str:
+    if len(data) > limits.bytes:
+        raise DocumentError(f"the file is larger than the limit of {limits.bytes // 2**20} MiB: split it")
     try:
-        _check_size(yaml.parse(data, yaml.CSafeLoader))
-        return [node for node in yaml.compose_all(data, yaml.CSafeLoader) if not is_null(node)]
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DocumentError("the file is not text in UTF-8 or UTF-16: save it as UTF-8", line) from error
+
+
+def compose(data: bytes, limits: Limits = SETTINGS) -> list[yaml.Node]:
+    """The documents that are not empty."""
+    text = decode(data, limits)
+    try:
+        _check_size(yaml.parse(text, yaml.CSafeLoader), limits)
+        return [node for node in yaml.compose_all(text, yaml.CSafeLoader) if not is_null(node)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise DocumentError(_explain(error, data, line), line) from error
-    except yaml.YAMLError as error:
+        raise DocumentError(_explain(error, text, line), line) from error
+    except (yaml.YAMLError, UnicodeError) as error:
         raise DocumentError(f"the file is not text ({str(error).splitlines()[0]}): save it as UTF-8") from error
 
 
-def _explain(error: yaml.MarkedYAMLError, data: bytes, line: int | None) -> str:
-    written = b"".join(data.split(b"\n")[line - 1 : line]) if line else b""
-    if b"\t" in written[: len(written) - len(written.lstrip())]:
+def _explain(error: yaml.MarkedYAMLError, text: str, line: int | None) -> str:
+    written = "".join(text.split("\n")[line - 1 : line]) if line else ""
+    if "\t" in written[: len(written) - len(written.lstrip())]:
         return "this line is indented with a tab, which YAML does not allow: indent with spaces"
     return f"not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
 
 
-def _check_size(events: Iterator[yaml.Event]) -> None:
+def _check_size(events: Iterator[yaml.Event], limits: Limits) -> None:
     """Counts nodes as they would be with every alias expanded, before any is built."""
     total = 0
     sizes: dict[str, int] = {}
@@ -71,11 +89,15 @@ def _check_size(events: Iterator[yaml.Event]) -> None:
             if anchor:
                 sizes[anchor] = total - before
         elif isinstance(event, yaml.ScalarEvent):
-            total += 1
-        if len(open_nodes) > MAX_DEPTH:
-            raise DocumentError(f"values are nested deeper than the limit of {MAX_DEPTH}", line)
-        if total > MAX_NODES:
-            raise DocumentError(f"with its aliases expanded, the file has more than {MAX_NODES} values", line)
+            total += (size := 1 + len(event.value) // 256)
+            if event.anchor:
+                sizes[event.anchor] = size
+        if len(open_nodes) > limits.depth:
+            raise DocumentError(f"values are nested deeper than the limit of {limits.depth}: flatten them", line)
+        if total > limits.values:
+            raise DocumentError(
+                f"with its aliases expanded, the file has more than {limits.values} values: split it", line
+            )
 
 
 def entries(node: yaml.MappingNode, path: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -96,3 +118,31 @@ def entries(node: yaml.MappingNode, path: str) -> dict[str, tuple[yaml.Node, yam
         else:
             own[key.value] = (key, value)
     return merged | own
+
+
+def child(node: yaml.Node | None, *steps: str | int) -> yaml.Node | None:
+    """The node at a path of keys and indexes, if there is one."""
+    for step in steps:
+        if isinstance(node, yaml.MappingNode) and isinstance(step, str):
+            node = entries(node, "").get(step, (None, None))[1]
+        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+            node = node.value[step]
+        else:
+            return None
+    return node
+
+
+def text_at(node: yaml.Node | None, *steps: str | int) -> str:
+    found = child(node, *steps)
+    return found.value if isinstance(found, yaml.ScalarNode) and not is_null(found) else ""
+
+
+def line_at(node: yaml.Node, *steps: str | int) -> int:
+    """The line of as much of the path as exists."""
+    line = line_of(node)
+    for step in steps:
+        if (found := child(node, step)) is None:
+            break
+        line = line_of(entries(node, "")[str(step)][0] if isinstance(node, yaml.MappingNode) else found)
+        node = found
+    return line

@@ -10,6 +10,8 @@ class Moment(NamedTuple):
 
     wall: float
     monotonic: float
+    doubt: float = 0.0
+    """How far the wall clock has jumped ahead since the process started. That is no time waited."""
 
     @property
     def stamp(self) -> str:
@@ -21,4 +23,4 @@ class Moment(NamedTuple):
         if wall is None or not 0 <= wall < 2**35:
             return self
         # A stamp has lost its fraction of a second, so the latest time that it can mean is taken.
-        return Moment(wall, self.monotonic - max(self.wall - wall - 1, 0))
+        return Moment(wall, self.monotonic - max(self.wall - self.doubt - wall - 1, 0))

@@ -148,18 +148,23 @@ class Repository:
                 return []
             while True:
                 tags.update(dict.fromkeys(await _read_tags(response)))
-                links = ", ".join(value for name, value in response.headers.items() if name.lower() == "link")
                 if len(tags) > MAX_TAGS or len(seen) >= MAX_TAG_PAGES:
                     raise RegistryError(f"{self.name} has more than {MAX_TAGS} tags or {MAX_TAG_PAGES} pages of them")
-                if not (link := _NEXT_LINK.search(links)):
+                if (following := next_page(response)) is None:
                     return list(tags)
-                following = resolve(response, link[1])
-                if following in seen or not same_origin(following, response.url):
-                    raise RegistryError(
-                        f"{response.request_line}: the next page is on another host, or was read before"
-                    )
+                if following in seen:
+                    raise RegistryError(f"{response.request_line}: the next page was read before")
                 seen.add(following)
                 response = await self.send("GET", following, (200,))
+
+
+def next_page(response: Response) -> URL | None:
+    links = ", ".join(value for name, value in response.headers.items() if name.lower() == "link")
+    if not (link := _NEXT_LINK.search(links)):
+        return None
+    if not same_origin(following := resolve(response, link[1]), response.url):
+        raise RegistryError(f"{response.request_line}: the next page is on another host")
+    return following
 
 
 async def _read_tags(response: Response) -> list[str]:

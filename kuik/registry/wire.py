@@ -17,7 +17,7 @@ from kuik.registry.addresses import is_forbidden, is_local
 from kuik.registry.errors import CheckReason, RegistryError
 from kuik.registry.messages import Body
 
-CONNECTIONS_PER_HOST = 64
+CONNECTIONS_PER_HOST = 256
 CONNECT_TIMEOUT = 30.0
 STALL_TIMEOUT = 60.0
 SLOWEST_UPLOAD = 16_384  # Bytes a second.

@@ -7,14 +7,13 @@ from msgspec import Meta
 from kuik.resources.rules import Checked, Rule, exactly_one, matches
 
 _NAME_PART = "[a-z0-9]+(?:-+[a-z0-9]+)*"
+NAME_PATTERN = rf"{_NAME_PART}(?:\.{_NAME_PART})*"
 
 
 class NameRef(Checked, frozen=True, kw_only=True):
     name: Annotated[str, Meta(description="Its name, in the cluster resource namespace.", max_length=253)]
 
-    RULES: ClassVar[tuple[Rule, ...]] = (
-        matches("name", rf"{_NAME_PART}(?:\.{_NAME_PART})*", "a Kubernetes name, without a namespace"),
-    )
+    RULES: ClassVar[tuple[Rule, ...]] = (matches("name", NAME_PATTERN, "a Kubernetes name, without a namespace"),)
 
 
 class Provider(Checked, frozen=True, kw_only=True):

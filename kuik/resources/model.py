@@ -134,11 +134,17 @@ class _Stored(msgspec.Struct):
 _POLICIES: dict[type, Any] = {AlternativeSpec: Alternative, MirrorSpec: Mirror, MonitorSpec: Monitor}
 
 
+def policy_of(kind: Kind, metadata: Metadata, spec: SelectingSpec) -> Policy:
+    """Raises ValueError for what passes the API server and still cannot be used."""
+    policy: Policy = _POLICIES[kind.spec](kind, metadata, spec)
+    return policy
+
+
 def read_resource(kind: Kind, body: bytes | msgspec.Raw) -> Resource:
     stored = msgspec.json.decode(body, type=_Stored)
     status = read_status(stored.status, kind.status)
     try:
-        policy = _POLICIES[kind.spec](kind, stored.metadata, msgspec.convert(stored.spec or {}, kind.spec))
+        policy = policy_of(kind, stored.metadata, msgspec.convert(stored.spec or {}, kind.spec))
     except (msgspec.ValidationError, ValueError) as error:
         return Resource(kind, stored.metadata, status, None, printable(str(error)))
     return Resource(kind, stored.metadata, status, policy)

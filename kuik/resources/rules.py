@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from kuik.documents.loader import FieldError
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -16,6 +18,9 @@ class Rule:
     """None for a rule that compares with the stored object, which only the API server can."""
     one_of: tuple[str, ...] = ()
     """The fields of which exactly one is set, for a JSON schema, which has no CEL."""
+    field: str = ""
+    parse: Callable[[str], object] | None = None
+    """The field's own parser, whose error says more than one message can."""
 
 
 class Checked(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -26,7 +31,15 @@ class Checked(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     def __post_init__(self) -> None:
         for rule in self.RULES:
             if rule.holds is not None and not rule.holds(self):
-                raise ValueError(rule.message)
+                raise FieldError(self._explain(rule), rule.field)
+
+    def _explain(self, rule: Rule) -> str:
+        try:
+            if rule.parse:
+                rule.parse(getattr(self, _attribute(rule.field)))
+        except ValueError as error:
+            return f"{rule.field}: {error}"
+        return rule.message
 
 
 def _attribute(field: str) -> str:
@@ -42,10 +55,12 @@ def exactly_one(first: str, second: str) -> Rule:
     )
 
 
-def matches(field: str, pattern: str, requirement: str) -> Rule:
+def matches(field: str, pattern: str, requirement: str, parse: Callable[[str], object] | None = None) -> Rule:
     compiled, attribute = re.compile(pattern, re.ASCII), _attribute(field)
     return Rule(
         f"!has(self.{field}) || self.{field}.matches(r'^{pattern}$')",
         f"{field} must be {requirement}",
         lambda value: (text := getattr(value, attribute)) is None or compiled.fullmatch(text) is not None,
+        field=field,
+        parse=parse,
     )

@@ -1,7 +1,7 @@
 """Kubernetes label selectors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -50,9 +50,14 @@ class Selector(Checked, frozen=True, kw_only=True):
 
     def check_syntax(self) -> None:
         """A label that cannot exist is a typing mistake, and under NotIn it would select everything."""
-        for key in self.keys:
-            if not _LABEL_KEY.fullmatch(key):
-                raise ValueError(f"{key!r} is not a label key: write [prefix/]name, the name in up to 63 characters")
-        for value in (*self.match_labels.values(), *(v for each in self.match_expressions for v in each.values)):
-            if not _LABEL_VALUE.fullmatch(value):
-                raise ValueError(f"{value!r} is not a label value: write up to 63 letters, digits, '-', '_' and '.'")
+        values = (value for each in self.match_expressions for value in each.values)
+        check_labels(self.keys, (*self.match_labels.values(), *values))
+
+
+def check_labels(keys: Iterable[str], values: Iterable[str]) -> None:
+    for key in keys:
+        if not _LABEL_KEY.fullmatch(key):
+            raise ValueError(f"{key!r} is not a label key: write [prefix/]name, the name in up to 63 characters")
+    for value in values:
+        if not _LABEL_VALUE.fullmatch(value):
+            raise ValueError(f"{value!r} is not a label value: write up to 63 letters, digits, '-', '_' and '.'")

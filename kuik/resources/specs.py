@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from kuik.documents.durations import DURATION_PATTERN
+from kuik.documents.durations import DURATION_PATTERN, Duration
 from kuik.images.hosts import QUALIFIED_HOST_PATTERN
+from kuik.images.paths import parse_group, parse_repository
 from kuik.images.reference import SEGMENT_PATTERN
 from kuik.resources.auth import Auth
 from kuik.resources.rules import Checked, Rule, exactly_one, matches
@@ -39,8 +40,8 @@ class AlternativeEntry(Checked, frozen=True, kw_only=True):
 
     RULES = (
         exactly_one("repository", "repositoryGroup"),
-        matches("repository", _REPOSITORY, _A_REPOSITORY),
-        matches("repositoryGroup", _GROUP, _A_GROUP),
+        matches("repository", _REPOSITORY, _A_REPOSITORY, parse_repository),
+        matches("repositoryGroup", _GROUP, _A_GROUP, parse_group),
     )
 
 
@@ -74,7 +75,7 @@ class Destination(Checked, frozen=True, kw_only=True):
     pull: Annotated[Access | None, Meta(description="For the webhook's probes and for the kubelet.")] = None
 
     RULES = (
-        matches("path", _GROUP, _A_GROUP),
+        matches("path", _GROUP, _A_GROUP, parse_group),
         Rule("self.path == oldSelf.path", "path is immutable: create another ImageMirror for another path", None),
     )
 
@@ -89,7 +90,7 @@ class Cleanup(Checked, frozen=True, kw_only=True):
         Literal["Keep", "Delete"], Meta(description="What happens to this cluster's tags when the mirror is deleted.")
     ] = "Keep"
 
-    RULES = (matches("retention", DURATION_PATTERN, _A_DURATION),)
+    RULES = (matches("retention", DURATION_PATTERN, _A_DURATION, Duration.parse),)
 
 
 class MirrorSpec(SelectingSpec, frozen=True, kw_only=True):
@@ -117,4 +118,4 @@ class MonitorSpec(SelectingSpec, frozen=True, kw_only=True):
         bool, Meta(description="Also check what ImageAlternatives would offer these containers.")
     ] = False
 
-    RULES = (matches("unusedImageRetention", DURATION_PATTERN, _A_DURATION),)
+    RULES = (matches("unusedImageRetention", DURATION_PATTERN, _A_DURATION, Duration.parse),)

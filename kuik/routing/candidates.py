@@ -1,6 +1,7 @@
 """The places that an image can come from, in the order that the resources ask for."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,8 @@ from kuik.resources.model import Alternative, Mirror, Policy
 from kuik.resources.specs import AlternativeEntry
 from kuik.routing.catalog import Scope, cached_by_scope
 from kuik.routing.records import RewritePolicy
+
+MAX_ALTERNATIVES = MAX_COPIES = 250
 
 
 class Candidate(msgspec.Struct, frozen=True, cache_hash=True, kw_only=True):
@@ -45,7 +48,7 @@ def offer_for(scope: Scope, image: Reference, mirrors_last: bool) -> Offer | Non
     original, alternatives = _original_and_alternatives(scope, image)
     copies = [
         copy
-        for mirror in scope.mirrors_of(image)
+        for mirror in scope.mirrors_of(image)[:MAX_COPIES]
         if (copy := _copy(mirror, image, scope.catalog.cluster_id, mirrors_last))
     ]
     if not alternatives and not copies:
@@ -75,7 +78,9 @@ def _original_and_alternatives(scope: Scope, image: Reference) -> tuple[Candidat
         gone=any(entry.unavailable for _, _, entry in matches),
     )
     offered = (candidate for match in matches for candidate in _alternatives(image, *match))
-    return original, [candidate for candidate in offered if _identity(candidate) != _identity(original)]
+    return original, [
+        candidate for candidate in islice(offered, MAX_ALTERNATIVES) if _identity(candidate) != _identity(original)
+    ]
 
 
 def _alternatives(

@@ -10,6 +10,8 @@ from kuik.routing.catalog import Scope, cached_by_scope
 from kuik.routing.records import Records, Rewrite, read_records
 from kuik.workloads.pods import STATIC_POD_ANNOTATION, ImageSlot, Pod, image_slots
 
+MAX_IMAGES = 500
+
 
 class Choice(NamedTuple):
     """What probing found for one container."""
@@ -34,6 +36,8 @@ class Plan:
         self._scope = scope
         self._needed_secrets: list[str] = []
         self._slots = image_slots(pod.spec) if pod.spec else []
+        if len(self._slots) > MAX_IMAGES:
+            raise ValueError(f"the pod has more than the limit of {MAX_IMAGES} containers and image volumes")
         for slot in self._slots:
             self._start_from_records(slot, demote_mirror_with_pull_always)
 

@@ -70,8 +70,7 @@ def _shared(value: T) -> T:
 
 
 def pull_secrets_of(pod: Pod, namespace: str) -> PullSecrets:
-    names = pod.spec.pull_secret_names if pod.spec else ()
-    return PullSecrets(namespace, names) if names else NO_PULL_SECRETS
+    return PullSecrets(namespace, pod.spec.pull_secret_names if pod.spec else ())
 
 
 def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
@@ -83,7 +82,7 @@ def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
     workload = Workload(
         tuple(_shared(_use_of(slot, records)) for slot in image_slots(pod.spec)),
         tuple(image for image in ephemeral if image),
-        pull_secrets_of(pod, namespace),
+        pull_secrets_of(pod, namespace) if pod.spec.image_pull_secrets else NO_PULL_SECRETS,
     )
     labels = tuple(sys.intern(text) for label in pod.labels.items() for text in label)
     created = parse_time(pod.metadata.creation_timestamp or "") or 0.0

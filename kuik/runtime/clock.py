@@ -19,4 +19,5 @@ class Clock:
         return max(time.time(), self._epoch + self._loop.time())
 
     def now(self) -> Moment:
-        return Moment(self.wall(), self.monotonic())
+        wall, monotonic = self.wall(), self.monotonic()
+        return Moment(wall, monotonic, max(wall - self._epoch - monotonic, 0))

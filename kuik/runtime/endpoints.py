@@ -1,5 +1,6 @@
 """The health and metrics servers, and how any server of a process listens."""
 
+import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Callable
@@ -9,6 +10,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from kuik.runtime.errors import StartupError
+from kuik.runtime.metrics import TASKS
 
 
 class Address(NamedTuple):
@@ -44,6 +46,7 @@ def health_app(readiness: Readiness) -> web.Application:
 
 def metrics_app() -> web.Application:
     async def metrics(_: web.Request) -> web.Response:
+        TASKS.set(len(asyncio.all_tasks()))
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()

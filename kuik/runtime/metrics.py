@@ -13,6 +13,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 BUILD_INFO = Gauge("kuik_build_info", "The build that runs.", ["version", "revision", "python"])
 CLUSTER_INFO = Gauge("kuik_cluster_info", "The cluster ID in use.", ["cluster_id", "cluster_uid"])
+TASKS = Gauge("kuik_tasks", "Tasks on the event loop.")
 _REGISTRY_REQUESTS = Counter(
     "kuik_registry_requests", "Attempts on a source, one per credential.", ["registry", "operation", "result"]
 )

@@ -76,6 +76,12 @@ class Flights(Generic[K, T]):
         self._tasks: dict[K, tuple[asyncio.Task[T], float]] = {}
         self._running: set[asyncio.Task[T]] = set()
 
+    def __contains__(self, key: K) -> bool:
+        return key in self._tasks and not self._tasks[key][0].done()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
     def start(self, key: K, call: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         now = asyncio.get_running_loop().time()
         task, started = self._tasks.get(key, (None, now))

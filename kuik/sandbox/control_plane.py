@@ -5,6 +5,7 @@ import secrets
 import ssl
 import urllib.error
 import urllib.request
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ from kuik.runtime.pki import issue, make_ca
 from kuik.sandbox.processes import LOOPBACK, Child, Sandbox, free_port, is_listening, wait_until
 
 
+def validity() -> tuple[timedelta, datetime]:
+    """A month to either side, for a sandbox that is left running or whose clock is moved."""
+    return timedelta(days=60), datetime.now(UTC) - timedelta(days=30)
+
+
 class ControlPlane:
     address = LOOPBACK
     # Without nodes, nothing makes each namespace's default ServiceAccount or needs the API server's endpoints.
@@ -25,7 +31,7 @@ class ControlPlane:
     def __init__(self, sandbox: Sandbox, port: int = 0) -> None:
         self.sandbox, self.port, self.token = sandbox, port or free_port(), secrets.token_hex(16)
         self.url = f"https://{self.address}:{self.port}"
-        self.ca = make_ca("kuik sandbox")
+        self.ca = make_ca("kuik sandbox", *validity())
         self.certificates = self.write_certificates("apiserver")
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
         self.signing_key = sandbox.write("service-accounts.key", make_ca("tokens").key)
@@ -37,7 +43,7 @@ class ControlPlane:
         self.start_apiserver()
 
     def write_certificates(self, name: str) -> Path:
-        pair = issue(self.ca, [self.address, "localhost"])
+        pair = issue(self.ca, [self.address, "localhost"], *validity())
         self.sandbox.write(f"{name}/ca.crt", self.ca.certificate)
         self.sandbox.write(f"{name}/tls.key", pair.key)
         return self.sandbox.write(f"{name}/tls.crt", pair.certificate).parent

@@ -271,3 +271,15 @@ async def test_a_mirror_that_turns_invalid_keeps_its_records_and_can_be_deleted(
     sim.api.delete("imagemirrors", "prod")
     await sleep(2)
     assert (sim.api.get("imagemirrors", "prod"), tags(destination)) == (None, {TAG})
+
+
+async def test_a_leader_that_takes_over_after_the_clock_jumped_deletes_nothing_early(sim, monkeypatch):
+    sim.registries["a.io"].push("app:1", images.image())
+    await sim.run(mirror(cleanup={"retention": "24h"}), pod("a.io/app:1"))
+    sim.delete_pod()
+    await sleep(5)
+    in_a_week = time.time() + 7 * 86_400
+    monkeypatch.setattr(time, "time", lambda: in_a_week)
+    await sim.restart()
+    await sleep(130)
+    assert sim.registries["mirror.test"].all_tags() == {"m/a.io/app:1_test-1"}

@@ -26,9 +26,13 @@ class Seen:
 
 
 def server_context(ca, names):
+    return context_of(issue(ca, names))
+
+
+def context_of(pair):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "pair.pem").write_text("".join(issue(ca, names)))
+        Path(folder, "pair.pem").write_text("".join(pair))
         context.load_cert_chain(Path(folder, "pair.pem"))
     return context
 

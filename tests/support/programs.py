@@ -18,6 +18,8 @@ CONDA = {
     ("kubernetes-helm 3.*",): ("helm@3",),
     ("prometheus", "actionlint"): ("prometheus", "actionlint"),
     ("skopeo", "oras"): ("skopeo", "oras"),
+    ("libfaketime",): ("faketime",),
+    ("cosign",): ("cosign",),
 }
 # conda-forge has none of these. They are unpacked into the cache, so no service is installed.
 DEBIAN = {"docker-registry": "docker-registry", "tinyproxy": "tinyproxy-bin", "promtool": "prometheus"}

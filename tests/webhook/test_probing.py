@@ -276,3 +276,35 @@ async def test_one_tenants_slow_secret_does_not_spoil_the_verdict_of_another(sim
     monkeypatch.setattr(sim.api, "find", lambda *_, **__: asyncio.sleep(1.9))
     await sim.image_for(APP, secrets=["absent"])
     assert await sim.image_for(APP) == APP
+
+
+async def test_a_namespace_that_floods_hanging_hosts_holds_up_no_other(sim):
+    sim.apply(mirror())
+    sim.namespace("flood")
+    publish(sim, COPY, "mirror.test/m/h7.io/app:1_test-1")
+    fail(sim, "a.io", 503)
+    for number in range(200):
+        fail(sim, f"h{number}.io", "hang")
+    await sim.start_webhook()
+    flood = asyncio.gather(*(sim.image_for(f"h{number}.io/app:1", namespace="flood") for number in range(200)))
+    await asyncio.sleep(1)
+    assert sum(bool(sim.registries[f"h{number}.io"].calls) for number in range(200)) == 64
+    assert await timed(sim, sim.image_for(APP)) == (COPY, 0)
+    assert (await flood)[7] == "mirror.test/m/h7.io/app:1_test-1"
+
+
+async def test_a_dead_origin_leaves_the_mirror_its_turns(sim):
+    sim.apply(mirror())
+    publish(sim, *(f"mirror.test/m/a.io/app:{tag}_test-1" for tag in range(100)))
+    fail(sim, "a.io", "hang")
+    await sim.start_webhook()
+    chosen, seconds = await timed(sim, asyncio.gather(*(sim.image_for(f"a.io/app:{tag}") for tag in range(100))))
+    assert ({image.partition("/")[0] for image in chosen}, seconds) == ({"mirror.test"}, pytest.approx(2, abs=0.2))
+
+
+async def test_a_pod_with_too_many_containers_is_left_alone(sim, caplog):
+    sim.apply(mirror(rewritePolicy="Always"))
+    publish(sim, COPY)
+    assert (await sim.admit(pod(*[APP] * 500)))["spec"]["containers"][499]["image"] == COPY
+    assert await sim.admit(pod(*[APP] * 501)) == pod(*[APP] * 501)
+    assert "limit of 500" in caplog.records[-1].fields["error"]

@@ -114,3 +114,9 @@ def test_resources_that_do_not_cover_the_image_are_not_looked_at(monkeypatch):
     monkeypatch.setattr(Policy, "selects", lambda policy, *_: not looked_at.append(policy.name))
     assert offer_for(big.scope({}, {"app": "web", "hash": "2"}), parse_reference("a.io/new:1"), False)
     assert looked_at == ["alt"]
+
+
+def test_alternatives_past_the_limit_cost_neither_the_original_nor_the_mirror():
+    many = [alternative("a.io", *(f"h{n}-{i}.io" for i in range(99)), name=f"a{n}") for n in range(5)]
+    candidates = offer_for(catalog(*many, mirror()).scope({}, {}), parse_reference("a.io/app"), False).candidates
+    assert (len(candidates), candidates[0].by, candidates[-1].by) == (252, "", "ImageMirror/prod")

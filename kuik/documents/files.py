@@ -1,0 +1,77 @@
+"""The files, folders and standard input that a command is given, as documents."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from kuik.documents.nodes import MANIFESTS, DocumentError, child, compose, line_of, text_at
+
+STDIN = "-"
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Document(NamedTuple):
+    source: str
+    node: yaml.Node
+
+
+@contextlib.contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Adds the file's name to the errors raised inside."""
+    try:
+        yield
+    except DocumentError as error:
+        raise error.in_source("standard input" if source == STDIN else source) from error
+
+
+def files_in(names: Iterable[str]) -> list[str]:
+    """A folder stands for the YAML and JSON files below it, apart from hidden ones."""
+    files = []
+    for name in names:
+        if name == STDIN or not Path(name).is_dir():
+            files.append(name)
+            continue
+        found = [
+            str(path)
+            for path in sorted(Path(name).rglob("*"))
+            if path.suffix.lower() in SUFFIXES
+            and not path.is_dir()
+            and not any(part.startswith(".") for part in path.relative_to(name).parts)
+        ]
+        if not found:
+            raise DocumentError(f"the folder holds no {', '.join(SUFFIXES)} file: check the path", source=name)
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def read_file(name: str) -> bytes:
+    """One byte past the limit at most, which is enough to refuse it."""
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if name == STDIN else Path(name).open("rb") as file:
+            return file.read(MANIFESTS.bytes + 1)
+    except OSError as error:
+        raise DocumentError(f"cannot read the file ({error.strerror}): check the path", source=name) from error
+
+
+def objects_in(node: yaml.Node) -> Iterator[yaml.Node]:
+    """A `List` stands for its items."""
+    if not isinstance(node, yaml.MappingNode):
+        raise DocumentError("expected an object: write `key: value` lines", line_of(node))
+    items = child(node, "items")
+    if text_at(node, "kind").endswith("List") and items is not None:
+        for item in items.value if isinstance(items, yaml.SequenceNode) else ():
+            yield from objects_in(item)
+    else:
+        yield node
+
+
+def read_objects(names: Iterable[str]) -> Iterator[Document]:
+    for name in files_in(names):
+        data = read_file(name)
+        with blaming(name):
+            found = [each for node in compose(data, MANIFESTS) for each in objects_in(node)]
+        yield from (Document(name, each) for each in found)

@@ -1,0 +1,88 @@
+"""Resources as people write them in files, read as kubectl and the API server would."""
+
+from typing import Annotated, Any
+
+import yaml
+from msgspec import Meta
+
+from kuik.documents.loader import FieldError, load_node
+from kuik.documents.nodes import DocumentError, child, line_at, text_at
+from kuik.resources.auth import NAME_PATTERN
+from kuik.resources.kinds import API_VERSION, GROUP, KINDS, Kind
+from kuik.resources.model import Metadata, Resource, policy_of
+from kuik.resources.rules import Checked, matches
+from kuik.resources.selectors import check_labels
+from kuik.resources.status import read_status
+
+_BY_NAME = {kind.name: kind for kind in KINDS}
+
+
+class _Metadata(Checked, frozen=True, kw_only=True):
+    name: Annotated[str, Meta(max_length=253)]
+    namespace: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    deletion_timestamp: str | None = None
+    # What `kubectl get` adds.
+    creation_timestamp: Any = None
+    deletion_grace_period_seconds: Any = None
+    generate_name: Any = None
+    generation: Any = None
+    managed_fields: Any = None
+    owner_references: Any = None
+    resource_version: Any = None
+    self_link: Any = None
+    uid: Any = None
+
+    RULES = (matches("name", NAME_PATTERN, "lower-case letters and digits, joined by '-' or '.'"),)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field, keys, values in (
+            ("labels", self.labels, self.labels.values()),
+            ("annotations", map(str.lower, self.annotations), ()),
+        ):
+            try:
+                check_labels(keys, values)
+            except ValueError as error:
+                raise FieldError(str(error), field) from error
+
+
+class _Envelope(Checked, frozen=True, kw_only=True):
+    api_version: str
+    kind: str
+    metadata: _Metadata
+    spec: Any = None
+    status: Any = None
+
+
+def kind_in(node: yaml.Node) -> Kind | None:
+    """None for an object that is not kuik's. One that only seems to be is an error, since skipping it would hide it."""
+    version, name = text_at(node, "apiVersion"), text_at(node, "kind")
+    is_in_group = version.partition("/")[0].lower() == GROUP
+    # Other projects have kinds of these names, under groups of their own.
+    if not is_in_group and (name not in _BY_NAME or ("." in version and "kuik" not in version)):
+        return None
+    if name not in _BY_NAME:
+        problem = f"{name!r} is no kind of {GROUP}: write one of {', '.join(_BY_NAME)}"
+        raise DocumentError(problem, line_at(node, "kind"), "kind")
+    if version != API_VERSION:
+        raise DocumentError(
+            f"{version!r} is not served: write {API_VERSION}", line_at(node, "apiVersion"), "apiVersion"
+        )
+    return _BY_NAME[name]
+
+
+def resource_in(node: yaml.Node) -> Resource | None:
+    """Raises DocumentError for one that the API server or the processes would refuse."""
+    if (kind := kind_in(node)) is None:
+        return None
+    written = load_node(node, _Envelope, as_kubernetes=True)
+    nothing = yaml.MappingNode("", [], node.start_mark, node.end_mark)
+    spec = load_node(child(node, "spec") or nothing, kind.spec, "spec", as_kubernetes=True)
+    metadata = Metadata(written.metadata.name, deletion_timestamp=written.metadata.deletion_timestamp)
+    try:
+        return Resource(kind, metadata, read_status(written.status, kind.status), policy_of(kind, metadata, spec))
+    except ValueError as error:
+        raise DocumentError(str(error), line_at(node, "spec"), "spec") from error

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+
+import pytest
+
+from chaos import rules
+from fuzz.targets import SEEDS, TARGETS
+from scripts.generate import ROOT
+from tests.support.programs import program
+
+
+@pytest.mark.parametrize(
+    ("times", "too_fast"),
+    [([0, 5, 10, 15], False), ([4.9, 5, 10, 15], False), ([0, 1, 2], True), ([0, 4, 8, 12, 16, 20, 24], True)],
+)
+def test_the_pace_check_allows_a_late_start_and_no_burst(times, too_fast):
+    assert rules.is_too_fast(times, 5) is too_fast
+
+
+@pytest.mark.parametrize(
+    ("tag", "running", "kept", "complaint"),
+    [
+        ("a:1_east", {}, (), None),
+        ("a:1_east", {"a:1_east": 99}, (), None),
+        ("a:1_east", {"a:1_east": 50}, (), "a pod needed it"),
+        ("a:1_west", {}, (), "not its own"),
+        ("a:1_east", {}, ("a:1_east",), "before its retention"),
+    ],
+)
+def test_the_loss_check_names_each_wrong_deletion(tag, running, kept, complaint):
+    found = rules.wrong_with_loss(tag, "east", running, kept, 100)
+    assert complaint in found if complaint else found is None
+
+
+def test_a_rewrite_needs_a_recent_probe_of_the_right_image():
+    probes = [[(99, "d")], [(90, "d")], [(99, "placeholder")]]
+    assert [rules.was_pullable(each, "d", 100, 101, 1) for each in probes] == [True, False, False]
+
+
+def test_the_parsers_hold_on_the_fuzzers_seeds_and_finds():
+    finds = [(TARGETS[path.name.partition("-")[0]], path.read_bytes()) for path in (ROOT / "fuzz/finds").glob("*")]
+    for target, data in finds + [(target, seed.encode()) for target, seeds in SEEDS.items() for seed in seeds]:
+        target(data)
+
+
+@pytest.mark.cluster
+@pytest.mark.timeout(900)
+def test_a_slice_of_the_faults():
+    for name in ("docker-registry", "faketime"):
+        program(name)
+    command = [sys.executable, "-m", "chaos", "--seed=1", "--faults=6", "--short"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, " 0 violations" in result.stdout) == (0, True), result.stdout + result.stderr
