@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.instruments import ROUND_TRIP, Relay, go_tool, load
-from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS, register_webhook
+from kuik.cluster.hooks import CONFIGURATIONS
+from kuik.sandbox.kuik_processes import register_webhook
 from kuik.sandbox.processes import Sandbox, free_port, is_listening, wait_until
 from tests.support import images
 from tests.support.lab import Lab, metric, path_of
@@ -115,7 +116,7 @@ def through_the_api_server(sandbox, tiny):
 
     for _ in range(1 if tiny else 5):
         for name, port in ports.items():
-            lab.request("DELETE", WEBHOOK_CONFIGURATIONS)
+            lab.request("DELETE", CONFIGURATIONS)
             wait_until("no webhook is in effect", lambda: not is_rewritten())
             if port:
                 register_webhook(lab, port, is_rewritten)

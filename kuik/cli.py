@@ -3,10 +3,13 @@
 import atexit
 import gc
 from importlib.metadata import entry_points
+from typing import Any
 
 import click
 
 from kuik import __version__
+from kuik.documents.text import printable
+from kuik.flags import cluster_uid_flag
 
 ENTRY_POINT_GROUP = "kuik.commands"
 
@@ -24,8 +27,18 @@ class LazyGroup(click.Group):
             return command
         return None
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            # click repeats what was typed.
+            raise click.UsageError(printable(error.format_message(), 2000), error.ctx) from error
+
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="kuik %(version)s")
-def main() -> None:
+@cluster_uid_flag
+def main(cluster_uid: str | None) -> None:
     """Keep Kubernetes pods starting when a registry is down, rate-limits, or has deleted a tag."""

@@ -19,6 +19,7 @@ from kuik.cluster.informer import Informer
 from kuik.cluster.lease import Election
 from kuik.cluster.resources import ResourceCache
 from kuik.cluster.secrets import SecretCache, watch_secret_versions
+from kuik.cluster.target import Target
 from kuik.config.live import ConfigFile
 from kuik.config.loading import DEFAULT_PATH
 from kuik.credentials.bundles import CaBundles
@@ -26,7 +27,7 @@ from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.keyring import parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.documents.nodes import DocumentError
-from kuik.flags import F, cluster_flags
+from kuik.flags import F, cluster_flags, with_options
 from kuik.images.hosts import split_port
 from kuik.registry.connecting import registry_client
 from kuik.resources.auth import Provider
@@ -42,9 +43,7 @@ log = Logger("process")
 @dataclass(frozen=True)
 class Flags:
     config: Path | None
-    cluster_resource_namespace: str
-    kubeconfig: str | None
-    context: str | None
+    target: Target
     health_probe_bind_address: Address | None
     metrics_bind_address: Address | None
     log_level: str
@@ -60,7 +59,8 @@ def _address(_: click.Context, __: click.Parameter, text: str) -> Address | None
 
 
 def process_flags(command: F) -> F:
-    options = (
+    return with_options(
+        command,
         click.option(
             "--config",
             type=click.Path(path_type=Path),
@@ -83,9 +83,6 @@ def process_flags(command: F) -> F:
         ),
         click.option("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default="info", show_default=True),
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 leader_elect_flag = click.option("--leader-elect", is_flag=True, help="Work only while holding the Lease.")
@@ -169,9 +166,9 @@ def run_process(flags: Flags, main: Main) -> None:
 
 async def _run(flags: Flags, config: ConfigFile, main: Main) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        api = await stack.enter_async_context(connect(flags.kubeconfig, flags.context))
+        api = await stack.enter_async_context(connect(flags.target))
         group = asyncio.TaskGroup()
-        process = Process(api, flags.cluster_resource_namespace, config, group)
+        process = Process(api, flags.target.namespace, config, group)
         await process.connect_registries(stack)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)

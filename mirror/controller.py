@@ -11,6 +11,7 @@ from kuik.runtime.tasks import TaskOwner
 from mirror.reporting.routing import RoutingReport
 from mirror.reporting.writer import Report, StatusWriter
 from mirror.services import Services
+from mirror.standing import StandingWants
 
 
 class Controller:
@@ -18,9 +19,12 @@ class Controller:
         self.services, self.resource = services, resource
         self.tasks = TaskOwner(resource=resource.key)
         self.writer = StatusWriter(services, resource, self.report)
+        self.standing = StandingWants(services, resource)
 
     def start(self) -> None:
+        self.standing.follow(self.resource)
         self.services.inventory.listeners[self.resource.key] = [self.counted]
+        self.tasks.keep_running("resources", self.standing.expire)
         self.tasks.keep_running("status", self.publish)
 
     def update(self, resource: Resource) -> None:
@@ -30,10 +34,13 @@ class Controller:
         if old.spec_version != resource.spec_version:
             self.spec_changed()
             self.writer.changed()
+        if old.spec_version != resource.spec_version or old.metadata.annotations != resource.metadata.annotations:
+            self.standing.follow(resource)
 
     def halt(self) -> None:
         """From now on it starts nothing. `stop` then waits for its tasks."""
         self.services.inventory.listeners.pop(self.resource.key, None)
+        self.standing.withdraw()
         self.tasks.cancel()
 
     async def stop(self) -> None:

@@ -116,6 +116,8 @@ class Term:
         await inventory.recount(resources.catalog(self._around.identity.id))
         if self._halted or inventory.catalog is not resources.catalog(self._around.identity.id):
             return
+        for controller in self._controllers.values():
+            controller.standing.follow(controller.resource)  # Their alternatives may have changed.
         is_whole = True
         for resource in resources:
             if resource.key not in self._controllers:

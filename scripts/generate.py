@@ -24,10 +24,13 @@ _MARKED = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTAL
 def generated() -> dict[Path, str]:
     pages = {page: page.read_text() for page in sorted((ROOT / "docs").glob("*.md"))}
     docs = {page: _MARKED.sub(lambda part: part[1] + TABLES[part[2]]() + part[3], text) for page, text in pages.items()}
+    schema, defaults = render_values_schema(CHART), yaml.safe_load((CHART / "values.yaml").read_text())
     return docs | {
         CHART / "templates/crds.yaml": _CRDS_IF + render_definitions() + "{{- end }}\n",
-        CHART / "values.schema.json": render_values_schema(CHART),
-        CHART / "files/defaults.json": json.dumps(yaml.safe_load((CHART / "values.yaml").read_text()), indent=1) + "\n",
+        CHART / "values.schema.json": schema,
+        CHART / "files/defaults.json": json.dumps(defaults, indent=1) + "\n",
+        # An installed kuik has no chart to read.
+        ROOT / "kuik/lint/chart.json": json.dumps({"schema": json.loads(schema), "defaults": defaults}) + "\n",
         CHART / "files/dashboard.json": render_dashboard(),
     }
 

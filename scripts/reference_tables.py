@@ -15,6 +15,7 @@ from prometheus_client.metrics import MetricWrapperBase
 
 from kuik.config.schema import Config, HostSettings
 from kuik.documents.durations import format_duration
+from kuik.lint.findings import RULES
 from kuik.resources.kinds import KINDS
 
 _PROCESSES = ("webhook.command", "mirror.command", "syncer.command")
@@ -115,6 +116,7 @@ def _alerts() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     "alerts": _alerts,
     "config": partial(_fields, Config),
+    "lint rules": lambda: _table(("Rule", "Severity", "Finds"), ((f"`{name}`", *rule) for name, rule in RULES.items())),
     "metrics": _metrics,
     **{f"{kind.name} spec": partial(_fields, kind.spec) for kind in KINDS},
     **{f"{kind.name} status": partial(_status, kind.status) for kind in KINDS},

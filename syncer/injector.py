@@ -10,10 +10,10 @@ from kuik.cluster.events import EventRecorder, Subject
 from kuik.cluster.informer import Informer
 from kuik.cluster.inventory import Inventory
 from kuik.config.live import LiveConfig
-from kuik.credentials.injection import docker_config, injected_entries, injects_ahead
+from kuik.credentials.injection import docker_config, injected_entries
 from kuik.credentials.order import CredentialOrder
 from kuik.mirroring.facts import Table
-from kuik.resources.model import Resource
+from kuik.resources.model import Resource, injects_ahead
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
 from kuik.workloads.namespaces import Namespace

@@ -26,6 +26,8 @@ class Verdict(NamedTuple):
     """Only the anonymous try worked, which the kubelet skips once a credential matches."""
     timed_out: bool = False
     retry_after: float = 0.0
+    refused: str = ""
+    """The credential of the try that the reason is about."""
 
     @property
     def is_available(self) -> bool:
@@ -54,11 +56,11 @@ async def run_probe(
     before_send: Callable[[], Awaitable[None]] | None = None,
 ) -> Verdict:
     image, loop = probe.image, asyncio.get_running_loop()
-    started, had_credential = loop.time(), False
+    started, had_credential, first = loop.time(), False, ""
 
     async def attempt(credential: Credential) -> str:
-        nonlocal had_credential
-        had_credential = had_credential or not credential.is_anonymous
+        nonlocal had_credential, first
+        had_credential, first = had_credential or not credential.is_anonymous, first or credential.name
         session = Session(client, Endpoint(image.host, probe.insecure), [credential], before_send)
         try:
             async with asyncio.timeout_at((loop.time() if probe.timeout_per_credential else started) + probe.timeout):
@@ -75,6 +77,7 @@ async def run_probe(
             had_credential=had_credential,
             timed_out=isinstance(error, _NoAnswer),
             retry_after=error.retry_after,
+            refused=first,
         )
     last_resort = had_credential and credential.is_anonymous
     return Verdict(digest=digest, credential=credential.name, had_credential=had_credential, last_resort=last_resort)

@@ -10,7 +10,7 @@ from kuik.availability.prober import Prober
 from kuik.availability.race import Verdicts, best, is_decided, race, wins_outright
 from kuik.config.live import LiveConfig
 from kuik.routing.candidates import Candidate, Offer
-from kuik.routing.demotion import KnownFailures, demote
+from kuik.routing.demotion import Demotion, KnownFailures, demote
 from kuik.routing.plan import Choice, Plan
 from kuik.routing.usage import PullSecrets
 from kuik.runtime.logs import Logger
@@ -58,22 +58,34 @@ class Router:
         return not log.is_verbose
 
     def _order(self, offer: Offer, pod: PullSecrets) -> Sequence[Candidate]:
-        config, now = self._config.current, time.time()
-        if not config.demotes_hosts and not self._failures.mentions(offer):
+        if not self._config.current.demotes_hosts and not self._failures.mentions(offer):
             return offer.candidates
-        heeds_status = config.webhook.availability_check.demote_known_failures
 
         def is_demoted(candidate: Candidate) -> bool:
-            if config.host(candidate.reference.host).demote or self._failures.is_about_to_go(candidate, now):
-                return True
-            since = self._failures.failing_since(candidate, offer.origin) if heeds_status else None
-            if since is None or (not candidate.by and self._recovered.get(candidate.text) == since):
-                return False
-            if not candidate.by:
+            since = None if candidate.by else self._failures.failing_since(candidate, offer.origin)
+            recovered = since is not None and self._recovered.get(candidate.text) == since
+            reason = self._demotion(candidate, offer, recovered)
+            if reason is Demotion.REPORTED and since is not None:
                 self._rechecks.start((candidate, pod), lambda: self._recheck(candidate, pod, since))
-            return True
+            return reason is not None
 
         return demote(offer.candidates, is_demoted)
+
+    def _demotion(self, candidate: Candidate, offer: Offer, recovered: bool) -> Demotion | None:
+        config = self._config.current
+        if config.host(candidate.reference.host).demote:
+            return Demotion.HOST
+        if self._failures.is_about_to_go(candidate, time.time()):
+            return Demotion.DUE
+        is_reported = self._failures.failing_since(candidate, offer.origin) is not None
+        if is_reported and config.webhook.availability_check.demote_known_failures and not recovered:
+            return Demotion.REPORTED
+        return Demotion.GONE if candidate.gone else None
+
+    def ranked(self, offer: Offer, *, original_answers: bool) -> dict[Candidate, Demotion | None]:
+        """The order of a webhook that has looked at the original again, with the reason of each demotion."""
+        reasons = {each: self._demotion(each, offer, original_answers and not each.by) for each in offer.candidates}
+        return {each: reasons[each] for each in demote(offer.candidates, lambda each: reasons[each] is not None)}
 
     async def _recheck(self, original: Candidate, pod: PullSecrets, since: float) -> None:
         """A monitor may take days to come back to an image."""

@@ -8,21 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from kuik.cluster.api import Api, ApiError, Connection
+from kuik.cluster.target import Target
 from kuik.documents.text import printable
-from kuik.runtime.errors import StartupError
+from kuik.runtime.errors import StartupError, WrongCluster
+from kuik.workloads.namespaces import read_namespace
 
 TOKEN_REREAD_INTERVAL = 60.0
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @contextlib.asynccontextmanager
-async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
+async def connect(target: Target) -> AsyncIterator[Api]:
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.client.rest import RESTClientObject
 
     configuration: Any = Configuration()
     try:
-        reload = await _load(configuration, kubeconfig or os.environ.get("KUBECONFIG"), context)
+        reload = await _load(configuration, target.kubeconfig or os.environ.get("KUBECONFIG"), target.context)
         # Proxy variables are for registries. Watches must not take the connections that a Lease renewal needs.
         configuration.trust_env, configuration.connection_pool_maxsize = False, 0
         # The CAs of older clusters lack extensions that Python 3.13 asks for and kubectl does not.
@@ -47,9 +49,21 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
 
     try:
         session, server_name = client.pool_manager, configuration.tls_server_name
-        yield Api(Connection(configuration.host, session, authorization, server_name, configuration.proxy))
+        api = Api(Connection(configuration.host, session, authorization, server_name, configuration.proxy))
+        if target.uid is not None:
+            await _insist_on(api, target.uid)
+        yield api
     finally:
         await client.close()
+
+
+async def _insist_on(api: Api, expected: str) -> None:
+    try:
+        uid = read_namespace(await api.request("GET", "/api/v1/namespaces/kube-system")).uid
+    except ApiError as error:
+        raise StartupError(f"cannot check --cluster-uid: {error}") from error
+    if uid != expected:
+        raise WrongCluster(f"this cluster's UID is {uid}, and --cluster-uid is {expected!r}: check --context")
 
 
 async def _load(configuration: Any, kubeconfig: str | None, context: str | None) -> Callable[[], Awaitable[None]]:

@@ -29,7 +29,7 @@ async def wait_for_identity(api: Api, namespace: str, *, create: bool, initial: 
     reported = ""
     while True:
         try:
-            identity = await _read(api, namespace, create, initial)
+            identity = await read_identity(api, namespace, create, initial)
         except (ApiError, StartupError) as error:
             if create and isinstance(error, StartupError):
                 raise
@@ -42,7 +42,7 @@ async def wait_for_identity(api: Api, namespace: str, *, create: bool, initial: 
             return identity
 
 
-async def _read(api: Api, namespace: str, create: bool, initial: str) -> ClusterIdentity:
+async def read_identity(api: Api, namespace: str, create: bool = False, initial: str = "") -> ClusterIdentity:
     system = await api.request("GET", "/api/v1/namespaces/kube-system")
     uid = msgspec.json.decode(system, type=_Object).metadata.uid
     config_maps = f"/api/v1/namespaces/{namespace}/configmaps"

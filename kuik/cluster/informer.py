@@ -12,13 +12,13 @@ from typing import Generic, TypeVar
 import msgspec
 
 from kuik.cluster.api import JSON, METADATA_ONLY, METADATA_ONLY_LIST, Api, ApiError, ApiStatus
+from kuik.cluster.listing import pages
 from kuik.mirroring.pace import doubling
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import LOOP_ERRORS
 
 T = TypeVar("T")
 
-PAGE_SIZE = 500
 # The server ends each watch after about this long. One that outlasts it has gone silent.
 WATCH_SECONDS = 60
 SILENCE_MARGIN = 15.0
@@ -31,15 +31,10 @@ class _Metadata(msgspec.Struct, rename="camel"):
     name: str = ""
     namespace: str = ""
     resource_version: str = ""
-    continue_token: str = msgspec.field(default="", name="continue")
 
 
 class _Object(msgspec.Struct):
     metadata: _Metadata
-
-
-class _Page(_Object):
-    items: list[msgspec.Raw] | None
 
 
 class _Event(msgspec.Struct):
@@ -123,15 +118,9 @@ class Informer(Generic[T]):
 
     async def _list(self) -> None:
         unlisted = set(self.items)
-        query = self._query | {"limit": str(PAGE_SIZE)}
-        while True:
-            body = await self._api.request("GET", self._path, query=query, accept=self._accept_list, timeout=60)
-            page = msgspec.json.decode(body, type=_Page)
+        async for page in pages(self._api, self._path, self._query, self._accept_list):
             for item in page.items or ():
                 unlisted.discard(self._store(_decode_object(item).metadata, item))
-            if not page.metadata.continue_token:
-                break
-            query["continue"] = page.metadata.continue_token
         for key in unlisted:
             self._set(key, None)
         self._version = page.metadata.resource_version

@@ -12,6 +12,7 @@ from kuik.routing.catalog import Catalog, Scope
 from kuik.routing.usage import LivePod, read_live_pod
 from kuik.runtime.tasks import Signal
 from kuik.workloads.namespaces import Namespace
+from kuik.workloads.pods import UNFINISHED
 
 _SLICE_SECONDS = 0.02
 
@@ -21,8 +22,7 @@ FactsOf = Callable[[Scope, LivePod], tuple[Fact, ...]]
 
 
 def watch_live_pods(api: Api) -> Informer[LivePod]:
-    unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-    return Informer(api, "/api/v1/pods", read_live_pod, query={"fieldSelector": unfinished})
+    return Informer(api, "/api/v1/pods", read_live_pod, query=UNFINISHED)
 
 
 class Inventory:
@@ -91,8 +91,13 @@ class Inventory:
             after = self._facts_of(counted[key], new)
         elif not counted:
             del self._counted[namespace]
-        if before == after:
-            return
+        if before != after:
+            gained = self.exchange(before, after)
+            if new:
+                self.on_new_facts(key, new, gained, old is not new)
+
+    def exchange(self, before: Iterable[Fact], after: Iterable[Fact]) -> list[Fact]:
+        """Takes some facts out and puts others in, whether or not they are a pod's. Returns those that were gained."""
         change = Counter(after)
         change.subtract(before)
         # All counts move before anyone is told, so an image whose pod only changed never looks unused.
@@ -100,8 +105,7 @@ class Inventory:
         for fact, came_or_went in moved:
             for listener in tuple(self.listeners.get(fact.owner, ())):
                 listener(fact.table, fact.key, came_or_went)
-        if new:
-            self.on_new_facts(key, new, (fact for fact, amount in change.items() if amount > 0), old is not new)
+        return [fact for fact, amount in change.items() if amount > 0]
 
     def _scope_of(self, pod: LivePod) -> Scope:
         namespace = self._namespaces.items.get(pod.namespace)

@@ -7,7 +7,8 @@ import click
 import uvloop
 
 from kuik.availability.by_hand import copy_by_hand
-from kuik.commands.output import BadInput, Failure, Report, progress
+from kuik.cluster.target import Target
+from kuik.commands.output import BadInput, Failure, progress
 from kuik.config.live import LiveConfig
 from kuik.config.loading import load_config
 from kuik.config.schema import Config
@@ -20,7 +21,9 @@ from kuik.images.reference import Reference, parse_reference
 from kuik.registry.copier import Progress
 from kuik.registry.errors import RegistryError
 from kuik.registry.manifests import Descriptor
+from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import configure_logging
+from kuik.runtime.progress import Report
 
 
 class _Bar(Progress):
@@ -48,9 +51,7 @@ def command(
     destination: Reference,
     config: Path | None,
     insecure: tuple[str, ...],
-    cluster_resource_namespace: str,
-    kubeconfig: str | None,
-    context: str | None,
+    target: Target,
 ) -> None:
     """Copy an image with all its platforms, keeping its digest.
 
@@ -64,7 +65,7 @@ def command(
 
     async def run(live: LiveConfig, bar: Progress) -> str:
         async with contextlib.AsyncExitStack() as stack:
-            access = UserAccess(stack, live, cluster_resource_namespace, kubeconfig, context)
+            access = UserAccess(stack, live, target)
             client = await access.connect_registries()
             return await copy_by_hand(client, access, source, destination, set(insecure), bar)
 
@@ -72,7 +73,7 @@ def command(
         live = LiveConfig(load_config(config) if config else Config())
         with progress("Copying", of_bytes=True) as report:
             digest = uvloop.run(run(live, _Bar(report)))
-    except (DocumentError, DockerConfigError) as error:
+    except (DocumentError, DockerConfigError, StartupError) as error:
         raise BadInput(error) from error
     except RegistryError as error:
         raise Failure(error) from error

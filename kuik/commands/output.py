@@ -1,15 +1,17 @@
 """How commands talk to people: errors, exit codes and progress."""
 
 import contextlib
+import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NoReturn
 
 import click
+import msgspec
 
+from kuik.documents.nodes import DocumentError
 from kuik.documents.text import printable
-
-Report = Callable[[int, int], None]
-"""Takes how much is done, and of how much."""
+from kuik.runtime.progress import Report
 
 
 class Failure(click.ClickException):
@@ -23,6 +25,53 @@ class Failure(click.ClickException):
 
 class BadInput(Failure):
     exit_code = 2
+
+
+class CannotTell(Failure):
+    exit_code = 3
+
+
+output_flag = click.option(
+    "-o", "--output", type=click.Choice(("table", "json")), default="table", show_default=True, help="How to print."
+)
+
+
+def finish(*, finding: bool, unknown: bool = False) -> NoReturn:
+    sys.exit(Failure.exit_code if finding else CannotTell.exit_code if unknown else 0)
+
+
+def say(text: str = "", *, errors: bool = False) -> None:
+    """Names come from users and registries, so nothing that is printed may steer a terminal."""
+    click.echo("".join(each if each.isprintable() else " " for each in text).rstrip(), err=errors)
+
+
+def print_json(report: object) -> None:
+    click.echo(json.dumps(msgspec.to_builtins(report), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Nothing is cut or wrapped, so that a reference can be copied and a line can be searched for."""
+    lines = [[printable(str(cell), 2000) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines if len(lines) > 1 else ():
+        say("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)))
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
+
+
+@contextlib.contextmanager
+def one_message() -> Iterator[None]:
+    """Whatever is raised inside ends the command with one line."""
+    try:
+        yield
+    except (click.ClickException, click.Abort, BrokenPipeError):
+        raise
+    except DocumentError as error:
+        raise BadInput(error) from error
+    except Exception as error:
+        raise CannotTell(f"kuik failed ({type(error).__name__}: {error}): please report this") from error
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from kuik.mirroring.facts import Fact, Table
 from kuik.registry.credential import Credential
 from kuik.resources.auth import Auth
-from kuik.resources.model import Alternative, Mirror, Policy
+from kuik.resources.model import Mirror, Policy
 from kuik.routing.catalog import Scope, cached_by_scope
 from kuik.routing.usage import State, Workload
 
@@ -19,10 +19,6 @@ def injected_entries(policy: Policy | None) -> dict[str, Auth]:
         if auth and auth.injects:
             entries.setdefault(path, auth)
     return entries
-
-
-def injects_ahead(policy: Policy) -> bool:
-    return isinstance(policy, Alternative | Mirror) and policy.spec.rewrite_policy == "Always"
 
 
 @cached_by_scope(8192)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from kuik.cluster.api import Api
 from kuik.cluster.connection import connect
 from kuik.cluster.secrets import SecretCache, SecretProblem
+from kuik.cluster.target import Target
 from kuik.config.live import LiveConfig
 from kuik.config.schema import CaSecretRef
 from kuik.credentials.bundles import CaBundles
@@ -28,15 +29,8 @@ log = Logger("credentials")
 class UserAccess:
     """Reaches for the cluster only when a Secret is needed."""
 
-    def __init__(
-        self,
-        stack: contextlib.AsyncExitStack,
-        config: LiveConfig,
-        namespace: str,
-        kubeconfig: str | None,
-        context: str | None,
-    ) -> None:
-        self._stack, self._config, self._namespace, self._target = stack, config, namespace, (kubeconfig, context)
+    def __init__(self, stack: contextlib.AsyncExitStack, config: LiveConfig, target: Target) -> None:
+        self._stack, self._config, self._namespace, self._target = stack, config, target.namespace, target
         self._connecting = asyncio.Lock()
         self._readers: tuple[SecretCache[Keyring], CaBundles, Api] | None = None
 
@@ -44,6 +38,8 @@ class UserAccess:
         async def api() -> Api:
             return (await self._connected())[2]
 
+        if self._target.uid is not None:
+            await self._connected()
         client = await self._stack.enter_async_context(registry_client(self._config, self.read_bundle))
         clouds = CloudLogins(api, self._namespace, client.transport, lambda *_: True)
         self._stack.push_async_callback(clouds.stop)
@@ -77,7 +73,7 @@ class UserAccess:
     async def _connected(self) -> tuple[SecretCache[Keyring], CaBundles, Api]:
         async with self._connecting:
             if self._readers is None:
-                api: Api = await self._stack.enter_async_context(connect(*self._target))
+                api: Api = await self._stack.enter_async_context(connect(self._target))
                 secrets = SecretCache(api, parse_pull_secret, self._namespace, None)
                 self._readers = secrets, CaBundles(api, self._namespace, None), api
         return self._readers

@@ -38,6 +38,7 @@ class _Wildcards:
 
 class ImageGlob:
     def __init__(self, pattern: str) -> None:
+        self.pattern = pattern
         repository, tag = pattern, None
         if pattern.rfind(":") > pattern.rfind("/"):
             repository, _, tag = pattern.rpartition(":")

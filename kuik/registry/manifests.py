@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from kuik.images.platforms import Platform
 from kuik.images.reference import is_digest
 from kuik.registry.errors import RegistryError
 
@@ -26,6 +27,7 @@ class Descriptor(msgspec.Struct, frozen=True, rename="camel"):
     size: int
     media_type: str = ""
     urls: tuple[str, ...] | None = None
+    platform: Platform | None = None
 
     @property
     def is_foreign(self) -> bool:

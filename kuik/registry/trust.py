@@ -81,7 +81,8 @@ class Trust:
             return context
         _verifying(context)
         try:
-            context.load_verify_locations(cadata=bundle)
+            if bundle:
+                context.load_verify_locations(cadata=bundle)
         except ssl.SSLError as error:
             raise RegistryError(f"the CA bundle for {name} cannot be loaded: {error.reason}") from error
         return context

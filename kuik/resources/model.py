@@ -22,6 +22,13 @@ PULL_SECRET_PREFIX = "kuik-inject-"
 MIN_RETENTION = 10.0
 
 
+PREFLIGHT = "kuik.enix.io/preflight"
+
+
+class Annotations(msgspec.Struct, frozen=True):
+    preflight: str = msgspec.field(default="", name=PREFLIGHT)
+
+
 class Metadata(msgspec.Struct, frozen=True, rename="camel"):
     name: str
     uid: str = ""
@@ -29,6 +36,8 @@ class Metadata(msgspec.Struct, frozen=True, rename="camel"):
     resource_version: str = ""
     deletion_timestamp: str | None = None
     finalizers: tuple[str, ...] = ()
+    creation_timestamp: str | None = None
+    annotations: Annotations = Annotations()
 
 
 def pull_secret_name(kind: str, name: str) -> str:
@@ -84,7 +93,11 @@ class Mirror(Policy):
         self._exclusions = [ImageGlob(pattern) for pattern in spec.exclude_images]
 
     def covers(self, image: Reference) -> bool:
-        return not is_below(image.repository, self.path) and not any(glob.matches(image) for glob in self._exclusions)
+        return not is_below(image.repository, self.path) and not self.exclusion_of(image)
+
+    def exclusion_of(self, image: Reference) -> str:
+        """The first pattern that excludes it."""
+        return next((glob.pattern for glob in self._exclusions if glob.matches(image)), "")
 
     @property
     def credentials(self) -> list[tuple[str, Auth]]:
@@ -96,6 +109,10 @@ class Monitor(Policy):
         super().__init__(kind, metadata, spec)
         self.spec = spec
         self.retention = Duration.parse(spec.unused_image_retention)
+
+
+def injects_ahead(policy: Policy) -> bool:
+    return isinstance(policy, Alternative | Mirror) and policy.spec.rewrite_policy == "Always"
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,11 @@ class Requirement(Checked, frozen=True, kw_only=True):
         ),
     )
 
+    def __str__(self) -> str:
+        if self.values:
+            return f"{self.key} {self.operator.lower()} ({', '.join(self.values)})"
+        return self.key if self.operator == "Exists" else f"!{self.key}"
+
     def is_met(self, labels: Mapping[str, str]) -> bool:
         found = labels.get(self.key) in self.values if self.values else self.key in labels
         return found == (self.operator in ("In", "Exists"))
@@ -47,6 +52,16 @@ class Selector(Checked, frozen=True, kw_only=True):
         return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
             requirement.is_met(labels) for requirement in self.match_expressions
         )
+
+    def unmet(self, labels: Mapping[str, str]) -> str:
+        """The first requirement that the labels fail, as kubectl would write it."""
+        wrong = [f"{key}={value}" for key, value in self.match_labels.items() if labels.get(key) != value]
+        return next(iter(wrong + [str(each) for each in self.match_expressions if not each.is_met(labels)]), "")
+
+    def example(self) -> dict[str, str]:
+        """Labels that it selects, unless it contradicts itself."""
+        wanted = (each for each in self.match_expressions if each.operator in ("In", "Exists"))
+        return {each.key: each.values[0] if each.values else "kuik" for each in wanted} | self.match_labels
 
     def check_syntax(self) -> None:
         """A label that cannot exist is a typing mistake, and under NotIn it would select everything."""

@@ -81,7 +81,11 @@ def resource_in(node: yaml.Node) -> Resource | None:
     written = load_node(node, _Envelope, as_kubernetes=True)
     nothing = yaml.MappingNode("", [], node.start_mark, node.end_mark)
     spec = load_node(child(node, "spec") or nothing, kind.spec, "spec", as_kubernetes=True)
-    metadata = Metadata(written.metadata.name, deletion_timestamp=written.metadata.deletion_timestamp)
+    metadata = Metadata(
+        written.metadata.name,
+        creation_timestamp=text_at(node, "metadata", "creationTimestamp"),
+        deletion_timestamp=written.metadata.deletion_timestamp,
+    )
     try:
         return Resource(kind, metadata, read_status(written.status, kind.status), policy_of(kind, metadata, spec))
     except ValueError as error:

@@ -129,3 +129,8 @@ def _distinct(candidates: Iterable[Candidate]) -> tuple[Candidate, ...]:
     for candidate in candidates:
         first.setdefault(_identity(candidate), candidate)
     return tuple(first.values())
+
+
+def sole_offer(scope: Scope, image: Reference) -> Offer:
+    """For an image that no resource has a candidate for."""
+    return Offer(str(image), (_original_and_alternatives(scope, image)[0],), ())

@@ -1,6 +1,7 @@
 """Which candidates are tried last, going by the resources' status."""
 
 from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
 
 from kuik.documents.timestamps import parse_time
 from kuik.resources.model import Mirror, Resource
@@ -11,6 +12,13 @@ from kuik.routing.candidates import Candidate, Offer
 DELETION_MARGIN = 60.0
 
 _Report = tuple[str, str]
+
+
+class Demotion(StrEnum):
+    HOST = "the config demotes its host"
+    DUE = "it is due for deletion"
+    REPORTED = "a status reports it as failing"
+    GONE = "its entry is marked unavailable"
 
 
 class KnownFailures:

@@ -50,9 +50,9 @@ class Plan:
                 self._needed_secrets.append(_secret_earned_by(rewrite, self._scope))
             else:
                 self.after.conceded[slot.key] = rewrite
-        elif slot.pull_policy != "Never" and (image := reference_or_none(slot.image)):
-            pulls_always = slot.pull_policy == "Always" if slot.pull_policy else image.identifier == "latest"
-            if offer := offer_for(self._scope, image, demote_mirror and pulls_always):
+        elif slot.pull_policy != "Never":
+            image = reference_or_none(slot.image)
+            if image and (offer := offer_to(slot, image, self._scope, demote_mirror)):
                 self.open.append((slot, offer))
 
     def settle(self, slot: ImageSlot, offer: Offer, choice: Choice) -> None:
@@ -110,3 +110,8 @@ def _secrets_that_read(scope: Scope, image: Reference) -> frozenset[str]:
         *((resource, entry.auth) for resource, _, entry in catalog.entries.covering(image.repository)),
     ]
     return frozenset(policy.pull_secret for policy, auth in readers if auth and auth.injects and scope.includes(policy))
+
+
+def offer_to(slot: ImageSlot, image: Reference, scope: Scope, demote_mirror: bool) -> Offer | None:
+    pulls_always = slot.pull_policy == "Always" if slot.pull_policy else image.identifier == "latest"
+    return offer_for(scope, image, demote_mirror and pulls_always)

@@ -80,7 +80,7 @@ def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
     namespace, records = sys.intern(pod.metadata.namespace or ""), read_records(pod.annotations)
     ephemeral = (reference_or_none(container.image or "") for container in pod.spec.ephemeral_containers or ())
     workload = Workload(
-        tuple(_shared(_use_of(slot, records)) for slot in image_slots(pod.spec)),
+        tuple(_shared(use_of(slot, records)) for slot in image_slots(pod.spec)),
         tuple(image for image in ephemeral if image),
         pull_secrets_of(pod, namespace) if pod.spec.image_pull_secrets else NO_PULL_SECRETS,
     )
@@ -89,7 +89,7 @@ def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
     return LivePod(namespace, pod.metadata.uid or "", created, _shared(labels), _shared(workload))
 
 
-def _use_of(slot: ImageSlot, records: Records) -> ContainerUse:
+def use_of(slot: ImageSlot, records: Records) -> ContainerUse:
     image = reference_or_none(slot.image)
     if conceded := _well_formed(records.conceded.get(slot.key)):
         return ContainerUse(image, image, State.CONCEDED, conceded)

@@ -3,3 +3,7 @@
 
 class StartupError(Exception):
     """The process cannot run. The message says what to change."""
+
+
+class WrongCluster(StartupError):
+    pass

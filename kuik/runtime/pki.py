@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
@@ -86,3 +87,22 @@ def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> Key
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
     return KeyPair(certificate.public_bytes(pem).decode(), private.decode())
+
+
+def authorities_in(bundle: str) -> list[x509.Certificate]:
+    return x509.load_pem_x509_certificates(bundle.encode())
+
+
+def trusts(bundle: str, pair: KeyPair) -> bool:
+    try:
+        return any(is_signed(pair, authority) for authority in authorities_in(bundle))
+    except ValueError:
+        return False
+
+
+def is_signed(pair: KeyPair, authority: x509.Certificate) -> bool:
+    try:
+        pair.parsed.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature):
+        return False
+    return True

@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from kuik.cluster.hooks import CONFIGURATIONS, HOOK_NAME
 from kuik.routing.records import REWRITES
 from kuik.sandbox.control_plane import ControlPlane
 from kuik.sandbox.processes import LOOPBACK, Sandbox, fetch, free_port, wait_until
-
-WEBHOOK_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
 
 class KuikProcess:
@@ -45,7 +44,7 @@ def pod_manifest(name: str, image: str) -> dict[str, Any]:
 def register_webhook(control_plane: ControlPlane, port: int, is_called: Callable[[], bool] | None = None) -> None:
     """Returns once the API server calls it."""
     webhook = {
-        "name": "pods.kuik.enix.io",
+        "name": HOOK_NAME,
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Ignore",
@@ -56,7 +55,7 @@ def register_webhook(control_plane: ControlPlane, port: int, is_called: Callable
             "caBundle": base64.b64encode(control_plane.ca.certificate.encode()).decode(),
         },
     }
-    control_plane.request("POST", WEBHOOK_CONFIGURATIONS, {"metadata": {"name": "kuik"}, "webhooks": [webhook]})
+    control_plane.request("POST", CONFIGURATIONS, {"metadata": {"name": "kuik"}, "webhooks": [webhook]})
     wait_until("the webhook is in effect", is_called or partial(_removes_junk, control_plane))
 
 

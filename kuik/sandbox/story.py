@@ -1,6 +1,7 @@
 """The demo: a pod is created, its image is copied, its registry dies, and the next pod gets the copy."""
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -46,6 +47,7 @@ class Story:
         self._kill_origin()
         self._create_second_pod(copy)
         self._await_monitor()
+        self._explain(copy)
         return self._cluster
 
     def _start_servers(self) -> None:
@@ -124,6 +126,13 @@ class Story:
         )
         self._say.show(yaml.safe_dump({"unavailableImages": status["unavailableImages"]}, width=200))
         _expect("the monitor names the origin", status["unavailableImages"][0]["ref"], self._image)
+
+    def _explain(self, copy: str) -> None:
+        self._say.step("Ask why: kuik explain pod/second")
+        flags = (f"--kubeconfig={self._cluster.kubeconfig}", f"--config={self._sandbox.folder / 'config.yaml'}")
+        explanation = self._sandbox.run(sys.executable, "-m", "kuik", "explain", "pod/second", *flags)
+        self._say.show(explanation)
+        _expect("explain names the copy as the winner", explanation.splitlines()[-1], f"Winner: {copy}")
 
     def _await_status(self, what: str, path: str, holds: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
         def status_if_so() -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 STATIC_POD_ANNOTATION = "kubernetes.io/config.mirror"
+UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class Container(msgspec.Struct, rename="camel", gc=False):
@@ -34,6 +35,7 @@ class PodSpec(msgspec.Struct, rename="camel", gc=False):
     ephemeral_containers: list[Container] | None = None
     volumes: list[Volume] | None = None
     image_pull_secrets: list[SecretName] | None = None
+    service_account_name: str | None = None
 
     @property
     def pull_secret_names(self) -> tuple[str, ...]:

@@ -48,6 +48,7 @@ class MirrorController(Controller):
         self._is_finalizing = self._is_adding_finalizer = False
         state.on_tag_deleted, state.on_presence = self._self_check.request, self._drift.copy_changed
         state.on_dropped, state.on_write_ended = self._dropped, self._finalizer.retry.wake
+        self.standing.on_renewed = self._hold_renewed
 
     def start(self) -> None:
         super().start()
@@ -118,6 +119,11 @@ class MirrorController(Controller):
             state.ledger.release(image, self.services.clock.now())
             if not state.mirror.covers(origin):
                 state.drop(image)
+
+    def _hold_renewed(self, origin: Reference) -> None:
+        """`kuik preflight` renews its holds once it has pushed."""
+        if image := self._state.ledger.images.get(origin):
+            self._self_check.request(image)
 
     def _dropped(self, image: Image) -> None:
         self._copies.cancel(image)

@@ -6,20 +6,16 @@ from collections.abc import Callable, Iterator
 
 from cachetools import TTLCache
 
-from kuik.credentials.clouds.ecr import EcrRepository
-from kuik.credentials.clouds.hosts import cloud_of
+from kuik.availability.destination import open_destination, stored_copy
 from kuik.images.naming import anchor_tag
 from kuik.images.reference import Reference
 from kuik.mirroring.facts import CLUSTER, Table, repository_key
 from kuik.mirroring.ledger import Image, Ledger
 from kuik.registry.copier import Copier
-from kuik.registry.credential import ANONYMOUS
 from kuik.registry.errors import RegistryError, Side
-from kuik.registry.manifests import Manifest, algorithm_of, digest_of
-from kuik.registry.messages import Endpoint
+from kuik.registry.manifests import Manifest
 from kuik.registry.placeholder import placeholder_for
 from kuik.registry.repository import Repository
-from kuik.registry.session import Session
 from kuik.resources.model import Mirror
 from kuik.resources.status import FailedCopy, MirrorStatus, Status
 from kuik.runtime.logs import Logger
@@ -77,22 +73,10 @@ class MirrorState:
             if not self.services.holds_lease():
                 raise RegistryError("not sent, since the Lease is in doubt")
 
-        auth = self.mirror.manage_auth
-        found = self.services.credentials.for_reconciler(stored, auth)
-        credentials = [*[credential async for credential in found], ANONYMOUS]
-        endpoint = Endpoint(stored.host, self.mirror.spec.destination.insecure)
-        session, provider = Session(self.services.client, endpoint, credentials, fence), auth and auth.provider
-        if provider and provider.name == cloud_of(stored.host) == "aws":
-            return EcrRepository(session, stored.path, self.services.credentials.clouds, provider)
-        return Repository(session, stored.path, Side.DESTINATION)
+        return await open_destination(self.services.client, self.services.credentials, self.mirror, stored, fence)
 
     async def stored_manifest(self, destination: Repository, image: Image) -> Manifest | None:
-        """What the image's tag points at, if that is a whole image and the right one."""
-        manifest = await self.copier.find_whole(destination, image.name.stored.tag)
-        if manifest is None or manifest.digest == self.placeholder.digest:
-            return None
-        pinned = image.origin.digest
-        return manifest if not pinned or digest_of(manifest.body, algorithm_of(pinned)) == pinned else None
+        return await stored_copy(self.copier, destination, image.name.stored.tag, image.origin, self.ledger.cluster_id)
 
     def pinned_through(self, image: Image) -> set[str]:
         """The digests that a signature verifier has appended to this copy's tag, in live pods."""

@@ -3,18 +3,15 @@
 import asyncio
 from functools import partial
 
-from kuik.availability.attempts import first_success
+from kuik.availability.source import open_source
 from kuik.documents.durations import format_duration
 from kuik.mirroring.facts import repository_key
 from kuik.mirroring.ledger import Image
 from kuik.mirroring.routes import Route
-from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError, Side
 from kuik.registry.manifests import Manifest
-from kuik.registry.messages import Endpoint
 from kuik.registry.repository import Repository
 from kuik.registry.retries import with_retries
-from kuik.registry.session import Session
 from mirror.copying.state import MirrorState
 from mirror.reporting import metrics
 
@@ -66,14 +63,9 @@ async def _copy(state: MirrorState, image: Image, route: Route) -> None:
 
 
 async def _open_source(state: MirrorState, route: Route, preferred: str) -> tuple[Repository, Manifest]:
-    services, reference = state.services, route.reference
-    endpoint, spacing = Endpoint(reference.host, route.insecure), partial(services.spacing.wait_turn, reference.host)
-
-    async def attempt(credential: Credential) -> tuple[Repository, Manifest]:
-        source = Repository(Session(services.client, endpoint, [credential], spacing), reference.path, Side.SOURCE)
-        found = await with_retries(lambda: source.find_manifest(preferred)) if preferred else None
-        return source, found or await with_retries(lambda: source.get_manifest(reference.identifier))
-
-    credentials = services.credentials.for_reconciler(reference, route.auth, route.pods)
-    opened, _ = await first_success(credentials, attempt, reference.host, "Copy")
-    return opened
+    services, image = state.services, route.reference
+    credentials = services.credentials.for_reconciler(image, route.auth, route.pods)
+    spacing = partial(services.spacing.wait_turn, image.host)
+    return await open_source(
+        services.client, image, route.insecure, credentials, preferred=preferred, before_send=spacing
+    )

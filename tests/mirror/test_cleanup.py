@@ -1,11 +1,13 @@
 """Cleanup on a virtual clock: passes come every 60 s, and the retention is 100 s. Each invariant gets an attack."""
 
+import json
 import time
 from asyncio import sleep
 from itertools import pairwise
 
 import pytest
 
+from kuik.documents.timestamps import format_time
 from tests.support import images
 from tests.support.objects import auth, conditions, mirror, pod, pull_secret, rewritten_pod, sample, selector
 
@@ -283,3 +285,16 @@ async def test_a_leader_that_takes_over_after_the_clock_jumped_deletes_nothing_e
     await sim.restart()
     await sleep(130)
     assert sim.registries["mirror.test"].all_tags() == {"m/a.io/app:1_test-1"}
+
+
+async def test_a_hold_keeps_an_image_without_a_pod_until_it_ends_and_across_a_restart(sim, publish, destination):
+    publish(APP)
+    holds = json.dumps({APP: format_time(sim.clock.wall() + 600), "not an image": "x"})
+    held = cleaning()
+    held["metadata"]["annotations"] = {"kuik.enix.io/preflight": holds}
+    await sim.run(held, seconds=300)
+    await sim.restart()
+    await sleep(390)
+    assert destination.tags[REPOSITORY].keys() == {TAG}
+    await sleep(90)
+    assert destination.all_tags() == set()

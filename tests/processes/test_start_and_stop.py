@@ -7,8 +7,8 @@ import ssl
 import pytest
 import requests
 
+from kuik.cluster.hooks import CONFIGURATIONS
 from kuik.runtime.pki import issue, make_ca
-from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS
 from kuik.sandbox.processes import is_listening
 from tests.support.lab import logs, metric, until
 from tests.support.objects import REWRITES, b64, pod
@@ -114,7 +114,7 @@ def test_a_renewed_certificate_and_ca_need_no_restart_and_fail_no_admission(lab)
             "value": b64(lab.ca.certificate + new_ca.certificate),
         },
     ]
-    lab.request("PATCH", f"{WEBHOOK_CONFIGURATIONS}/kuik", strict, "application/json-patch+json")
+    lab.request("PATCH", f"{CONFIGURATIONS}/kuik", strict, "application/json-patch+json")
     pair = issue(new_ca, ["127.0.0.1"])
     (lab.webhook_certificates / "tls.crt").write_text(pair.certificate)
     until(lambda: lab.image_for("UPPER") and "the previous one stays" in process.child.log.read_text())

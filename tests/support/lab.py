@@ -7,11 +7,13 @@ import signal
 from prometheus_client.parser import text_string_to_metric_families
 
 from kuik.cluster.api import ApiError
+from kuik.cluster.hooks import CONFIGURATIONS
 from kuik.resources.kinds import KINDS
 from kuik.sandbox.control_plane import ControlPlane
-from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS, KuikProcess, register_webhook, webhook_flags
+from kuik.sandbox.kuik_processes import KuikProcess, register_webhook, webhook_flags
 from kuik.sandbox.processes import fetch, free_port, wait_until
 from tests.support import objects
+from tests.support.commands import kuik
 
 FAST = """\
 registries: {default: {copy: {interval: 5s}, check: {interval: 5s}}}
@@ -25,7 +27,8 @@ _numbers = itertools.count()
 def path_of(item):
     if item["kind"].startswith("Image"):
         return objects.kind_of(item).api_path
-    return f"/api/v1/namespaces/{item['metadata']['namespace']}/{item['kind'].lower()}s"
+    group = f"apis/{item['apiVersion']}" if "/" in item.get("apiVersion", "") else "api/v1"
+    return f"/{group}/namespaces/{item['metadata']['namespace']}/{item['kind'].lower()}s"
 
 
 def until(condition, timeout=120):
@@ -123,6 +126,11 @@ class Lab(ControlPlane):
             }
         )
 
+    def run(self, command, *arguments, kubeconfig=None, **options):
+        """A user command."""
+        flags = (f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--config={self.config}")
+        return kuik(command, *flags, *arguments, **options)
+
     def token_for(self, account, namespace="kuik-system"):
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts"
         if not self.answers(f"{path}/{account}"):
@@ -153,7 +161,7 @@ class Lab(ControlPlane):
             for item in self.request("GET", kind.api_path)["items"]:
                 self.request("PATCH", f"{kind.api_path}/{item['metadata']['name']}", {"metadata": {"finalizers": None}})
             self.request("DELETE", kind.api_path)
-        self.request("DELETE", WEBHOOK_CONFIGURATIONS)
+        self.request("DELETE", CONFIGURATIONS)
         for item in self.request("GET", "/api/v1/namespaces")["items"]:
             name = item["metadata"]["name"]
             for plural in ("pods", "secrets", "events", "configmaps") if not name.startswith("kube-") else ():

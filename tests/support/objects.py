@@ -114,3 +114,20 @@ def sample(series, /, **labels):
 
 def conditions(status):
     return {each["type"]: each["reason"] for each in status.get("conditions", ())}
+
+
+def workload(kind, *images, name="web", namespace="default", **more):
+    """A Deployment, StatefulSet, DaemonSet, Job or CronJob."""
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod(*images, **more)["spec"]}
+    spec = {"selector": selector(app=name), "template": template}
+    if kind.endswith("Job"):
+        spec = {"template": template | {"spec": template["spec"] | {"restartPolicy": "Never"}}}
+    if kind == "CronJob":
+        spec = {"schedule": "0 0 1 * *", "jobTemplate": {"spec": spec}}
+    group = "batch" if kind.endswith("Job") else "apps"
+    return {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec}
+
+
+def copy_of(origin, mirror_path):
+    host, _, name = origin.partition("/")
+    return f"{mirror_path}/{host.replace(':', '_')}/{name}_{CLUSTER_ID}"

@@ -3,7 +3,7 @@ import socket
 import ssl
 from datetime import UTC, datetime, timedelta
 
-from kuik.sandbox.kuik_processes import WEBHOOK_CONFIGURATIONS
+from kuik.cluster.hooks import CONFIGURATIONS
 from kuik.sandbox.processes import free_port
 from tests.support.chart import ACCESS_KINDS, RELEASE, kubeconfig_of
 from tests.support.lab import until
@@ -59,7 +59,7 @@ def test_a_new_name_starts_a_renewal():
 
 def test_replicas_agree_keep_the_ca_bundle_right_and_are_trusted_throughout_a_renewal(lab, chart_parts):
     def bundle():
-        webhook = lab.request("GET", f"{WEBHOOK_CONFIGURATIONS}/{RELEASE}")["webhooks"][0]
+        webhook = lab.request("GET", f"{CONFIGURATIONS}/{RELEASE}")["webhooks"][0]
         return base64.b64decode(webhook["clientConfig"].get("caBundle", "")).decode()
 
     def served():
@@ -84,7 +84,7 @@ def test_replicas_agree_keep_the_ca_bundle_right_and_are_trusted_throughout_a_re
     assert len(first) == 1
     lab.request(
         "PATCH",
-        f"{WEBHOOK_CONFIGURATIONS}/{RELEASE}",
+        f"{CONFIGURATIONS}/{RELEASE}",
         [{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}],
         "application/json-patch+json",
     )

@@ -3,57 +3,25 @@
 import asyncio
 import uuid
 from datetime import UTC, datetime
-from urllib.parse import urlsplit
 
 import msgspec
 
 from kuik.cluster.api import APPLY_PATCH, JSON_PATCH, Api, ApiError
+from kuik.cluster.hooks import CONFIGURATIONS, Configuration
 from kuik.cluster.informer import Informer, resource_version_of
 from kuik.cluster.secrets import Secret
 from kuik.runtime.logs import Logger
-from kuik.runtime.pki import KeyPair
+from kuik.runtime.pki import KeyPair, trusts
 from kuik.runtime.tasks import Signal
-from webhook.certificates.renewal import Certificates, first_certificates, next_step, trusts, with_staged
+from webhook.certificates.renewal import Certificates, first_certificates, next_step, with_staged
 from webhook.certificates.serving import ServingCertificate, context_for
 
-CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 # Time for every API server to see a new caBundle.
 SETTLE_SECONDS = 10.0
 REVIEW_INTERVAL = 600.0
 RETRY_INTERVAL = 2.0
 
 log = Logger("certificate")
-
-
-class _Service(msgspec.Struct):
-    name: str
-    namespace: str
-
-
-class _ClientConfig(msgspec.Struct, rename="camel"):
-    ca_bundle: bytes = b""
-    service: _Service | None = None
-    url: str = ""
-
-    @property
-    def server_name(self) -> str:
-        return (
-            f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname or ""
-        )
-
-
-class _Webhook(msgspec.Struct, rename="camel"):
-    client_config: _ClientConfig
-
-
-class _Metadata(msgspec.Struct, rename="camel"):
-    uid: str
-    resource_version: str
-
-
-class _Configuration(msgspec.Struct):
-    metadata: _Metadata
-    webhooks: list[_Webhook] = []
 
 
 class CertificateKeeper:
@@ -64,7 +32,7 @@ class CertificateKeeper:
         self.configurations = Informer(
             api,
             CONFIGURATIONS,
-            msgspec.json.Decoder(_Configuration).decode,
+            msgspec.json.Decoder(Configuration).decode,
             query={"fieldSelector": f"metadata.name={name}"},
         )
         self._api, self._name, self._serving, self._secret_name = api, name, serving, f"{name}-webhook-tls"
@@ -116,14 +84,14 @@ class CertificateKeeper:
             )
         return 1.0 if wanted.staged or wanted != stored else REVIEW_INTERVAL
 
-    async def _adopt(self, certificates: Certificates, configuration: _Configuration) -> None:
+    async def _adopt(self, certificates: Certificates, configuration: Configuration) -> None:
         self._known = certificates
         self._serving.use(certificates.served)
         if any(each.client_config.ca_bundle != certificates.bundle.encode() for each in configuration.webhooks):
             await self._publish(certificates.bundle, configuration)
         self.is_trusted = True
 
-    def _is_settled(self, stored: Certificates, configuration: _Configuration) -> bool:
+    def _is_settled(self, stored: Certificates, configuration: Configuration) -> bool:
         now = asyncio.get_running_loop().time()
         if any(each.client_config.ca_bundle != stored.bundle.encode() for each in configuration.webhooks):
             self._published_at = None
@@ -169,7 +137,7 @@ class CertificateKeeper:
         )
         await self._api.request("PATCH", self._secret_path, secret, query=query, content_type=APPLY_PATCH)
 
-    async def _publish(self, bundle: str, configuration: _Configuration) -> None:
+    async def _publish(self, bundle: str, configuration: Configuration) -> None:
         patch: list[dict[str, object]] = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": configuration.metadata.resource_version}
         ]

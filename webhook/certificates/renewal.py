@@ -12,10 +12,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from kuik.runtime.pki import BACKDATE, KeyPair, issue, make_ca
+from kuik.runtime.pki import BACKDATE, KeyPair, authorities_in, is_signed, issue, make_ca
 
 LIFETIME = timedelta(days=365)
 RENEW_BEFORE = LIFETIME / 3
@@ -26,25 +25,6 @@ class Certificates(NamedTuple):
     bundle: str
     served: KeyPair
     staged: KeyPair | None = None
-
-
-def _authorities(bundle: str) -> list[x509.Certificate]:
-    return x509.load_pem_x509_certificates(bundle.encode())
-
-
-def trusts(bundle: str, pair: KeyPair) -> bool:
-    try:
-        return any(_signed(pair, authority) for authority in _authorities(bundle))
-    except ValueError:
-        return False
-
-
-def _signed(pair: KeyPair, authority: x509.Certificate) -> bool:
-    try:
-        pair.parsed.verify_directly_issued_by(authority)
-    except (ValueError, TypeError, InvalidSignature):
-        return False
-    return True
 
 
 def _fresh(names: Collection[str], now: datetime) -> tuple[str, KeyPair]:
@@ -81,8 +61,8 @@ def next_step(current: Certificates, names: Collection[str], now: datetime, bund
     served = current.served.parsed
     if served.not_valid_after_utc - now < RENEW_BEFORE or not _covers(current.served, names):
         return with_staged(current, names, now)
-    authorities = _authorities(current.bundle)
+    authorities = authorities_in(current.bundle)
     if len(authorities) > 1 and now - served.not_valid_before_utc > BACKDATE + OLD_CA_STAYS:
-        own = next(each for each in authorities if _signed(current.served, each))
+        own = next(each for each in authorities if is_signed(current.served, each))
         return current._replace(bundle=own.public_bytes(Encoding.PEM).decode())
     return current

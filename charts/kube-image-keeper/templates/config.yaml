@@ -19,6 +19,7 @@ metadata:
   name: {{ include "kuik.fullname" . }}-config
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "kuik.labels" . | nindent 4 }}
+    kuik.enix.io/config: "true"
 data:
   config.yaml: |
     {{- omit $config "clusterID" | toYaml | nindent 4 }}

@@ -8,12 +8,12 @@ import pytest
 import yaml
 
 from kuik.cluster import connection
-from kuik.cluster import informer as informer_module
 from kuik.cluster.api import ApiError
 from kuik.cluster.connection import connect
 from kuik.cluster.informer import Informer
 from kuik.cluster.inventory import watch_live_pods
 from kuik.cluster.secrets import SecretCache, watch_secret_versions
+from kuik.cluster.target import Target
 from tests.support.memory_api import MemoryApi
 from tests.support.objects import pod, secret
 
@@ -81,10 +81,10 @@ async def test_backs_off_while_the_server_is_away(running, caplog):
 
 
 async def test_lists_in_pages_and_watches_across_an_api_server_restart(lab, running, monkeypatch):
-    monkeypatch.setattr(informer_module, "PAGE_SIZE", 2)
+    monkeypatch.setattr("kuik.cluster.listing.PAGE_SIZE", 2)
     for name in "abcde":
         lab.create(pod("a", name=name))
-    async with connect(str(lab.kubeconfig)) as api:
+    async with connect(Target(kubeconfig=str(lab.kubeconfig))) as api:
         informer = await running(watch_live_pods(api))
         await informer.synced.wait()
         assert names(informer) == set("abcde")
@@ -99,7 +99,7 @@ async def test_lists_in_pages_and_watches_across_an_api_server_restart(lab, runn
 
 
 async def test_a_refused_list_is_never_taken_for_an_empty_one(lab, running, caplog):
-    async with connect(str(lab.write_kubeconfig("nobody", lab.token_for("nobody")))) as api:
+    async with connect(Target(kubeconfig=str(lab.write_kubeconfig("nobody", lab.token_for("nobody"))))) as api:
         informer = await running(Informer(api, "/api/v1/pods", bytes))
         await eventually(lambda: caplog.records)
     assert ("403 pods is forbidden" in caplog.records[0].fields["error"], informer.synced.is_set()) == (True, False)
@@ -122,7 +122,7 @@ async def test_a_rotated_token_is_read_again_and_no_proxy_is_used(lab, tmp_path,
         kubeconfig["users"][0]["user"] = {"tokenFile": str(tmp_path / "token")}
         (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
-    async with connect() as api:
+    async with connect(Target()) as api:
         with pytest.raises(ApiError, match="401"):
             await api.request("GET", "/api/v1/namespaces/default")
         (tmp_path / "token").write_text(lab.token + "\n")
@@ -132,7 +132,7 @@ async def test_a_rotated_token_is_read_again_and_no_proxy_is_used(lab, tmp_path,
 async def test_unrelated_secrets_cost_only_their_name_and_version(lab, running):
     lab.create(secret("large", {"data": "x" * 500_000}))
     lab.create(secret("used", {"data": "1"}))
-    async with connect(str(lab.kubeconfig)) as api:
+    async with connect(Target(kubeconfig=str(lab.kubeconfig))) as api:
         versions = await running(watch_secret_versions(api, "kuik-system"))
         await versions.synced.wait()
         cache = SecretCache(api, lambda _, found: found.data["data"], "kuik-system", versions)

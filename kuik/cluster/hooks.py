@@ -1,0 +1,69 @@
+"""MutatingWebhookConfigurations: how the API server reaches the webhook, and which pods it sends."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from kuik.cluster.api import Api
+from kuik.cluster.listing import list_all
+from kuik.resources.selectors import Selector
+
+CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+HOOK_NAME = "pods.kuik.enix.io"
+
+
+class _Service(msgspec.Struct):
+    name: str
+    namespace: str
+
+
+class _ClientConfig(msgspec.Struct, rename="camel"):
+    ca_bundle: bytes = b""
+    service: _Service | None = None
+    url: str = ""
+
+    @property
+    def server_name(self) -> str:
+        return (
+            f"{self.service.name}.{self.service.namespace}.svc" if self.service else urlsplit(self.url).hostname or ""
+        )
+
+
+class Webhook(msgspec.Struct, rename="camel"):
+    client_config: _ClientConfig
+    name: str = ""
+    namespace_selector: Selector = msgspec.field(default_factory=Selector)
+    object_selector: Selector = msgspec.field(default_factory=Selector)
+
+    def why_not_called(self, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> str:
+        if unmet := self.namespace_selector.unmet(namespace_labels):
+            return f"the webhook's namespaceSelector wants {unmet}"
+        unmet = self.object_selector.unmet(pod_labels)
+        return unmet and f"the webhook's objectSelector wants {unmet}"
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str
+    uid: str
+    resource_version: str
+
+
+class Configuration(msgspec.Struct):
+    metadata: _Metadata
+    webhooks: list[Webhook] = []
+
+
+class Registration(NamedTuple):
+    name: str
+    webhook: Webhook
+
+
+async def find_registration(api: Api) -> Registration | None:
+    async for body in list_all(api, CONFIGURATIONS):
+        configuration = msgspec.json.decode(body, type=Configuration)
+        for webhook in configuration.webhooks:
+            if webhook.name == HOOK_NAME:
+                return Registration(configuration.metadata.name, webhook)
+    return None

@@ -1,0 +1,77 @@
+"""What the commands that read a cluster, or files in its place, have in common."""
+
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import click
+import uvloop
+
+from kuik.cluster.api import ApiError
+from kuik.cluster.target import Target
+from kuik.commands.output import BadInput, CannotTell, one_message, say
+from kuik.credentials.docker_config import DockerConfigError
+from kuik.flags import F, cluster_flags, with_options
+from kuik.mirroring.cluster_id import identity_from
+from kuik.runtime.errors import StartupError, WrongCluster
+from kuik.runtime.logs import configure_logging
+from kuik.survey.given import Given
+from kuik.survey.loading import Origins, open_survey
+from kuik.survey.survey import Refusal, Survey
+
+T = TypeVar("T")
+
+
+def survey_flags(command: F) -> F:
+    """The command gets them as `origins`."""
+
+    @functools.wraps(command)
+    def gather(target: Target, files: tuple[str, ...], config: Path | None, cluster_id: str | None, **rest: Any) -> Any:
+        return command(origins=Origins(target, files, config, cluster_id), **rest)
+
+    return with_options(
+        cast(F, gather),
+        click.option(
+            "-f",
+            "--filename",
+            "files",
+            multiple=True,
+            metavar="FILE|DIR|-",
+            help="Read the resources there, and ask no cluster. Your Docker config stands in for Secrets.",
+        ),
+        click.option("--config", type=click.Path(path_type=Path), help="A config file, in place of the cluster's."),
+        click.option(
+            "--cluster-id",
+            type=lambda text: identity_from({"clusterID": text}, "").id,
+            metavar="ID",
+            help="The cluster ID, in place of the cluster's.",
+        ),
+        cluster_flags,
+    )
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    configure_logging("error", readable=True)
+    with one_message():
+        try:
+            return uvloop.run(work)
+        except (DockerConfigError, WrongCluster, Refusal) as error:
+            raise BadInput(error) from error
+        except (ApiError, StartupError) as error:
+            raise CannotTell(error) from error
+
+
+def run_survey(origins: Origins, work: Callable[[Survey], Awaitable[T]], manifests: Given | None = None) -> T:
+    notes: list[str] = []
+
+    async def surveyed() -> T:
+        async with open_survey(origins, manifests) as survey:
+            result = await work(survey)
+            notes.extend((*survey.notes, *survey.secrets.unreadable.values()))
+            return result
+
+    result = run(surveyed())
+    for note in notes:
+        say(f"Note: {note}", errors=True)
+    return result

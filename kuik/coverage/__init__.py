@@ -1,0 +1,1 @@
+"""Which running images would outlive a registry."""

@@ -1,0 +1,156 @@
+"""Pods that are created with `dryRun`, so that they pass all of admission and are never stored."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+import msgspec
+
+from kuik.cluster.api import Api, ApiError
+from kuik.cluster.hooks import find_registration
+from kuik.cluster.listing import list_all
+from kuik.cluster.resources import NAMESPACES
+from kuik.doctor.checks import Check, check
+from kuik.images.naming import copy_name
+from kuik.images.reference import Reference, reference_or_none
+from kuik.resources.model import Mirror
+from kuik.routing.records import REWRITES
+from kuik.survey.survey import Survey
+from kuik.workloads.namespaces import read_namespace
+from kuik.workloads.pods import STATIC_POD_ANNOTATION
+from kuik.workloads.templates import dig
+
+MAX_NAMESPACES = 20
+SAMPLE = Reference("registry.k8s.io", "pause", "3.10")
+_PODS_READ = 50
+# Refusals that are about the user or the namespace, whatever the image.
+_BESIDE_THE_POINT = ("cannot create resource", "exceeded quota", "service account", "serviceaccount", "terminated")
+
+
+def _pod(labels: Mapping[str, str]) -> dict[str, Any]:
+    """One that the `restricted` Pod Security level and a quota let through."""
+    amounts = {"cpu": "10m", "memory": "16Mi"}
+    container = {
+        "name": "probe",
+        "image": str(SAMPLE),
+        "resources": {"requests": amounts, "limits": amounts},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "runAsNonRoot": True,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    return {"metadata": {"generateName": "kuik-doctor-", "labels": labels}, "spec": {"containers": [container]}}
+
+
+async def _create(api: Api, namespace: str, pod: Mapping[str, Any]) -> Any:
+    path = f"{NAMESPACES}/{namespace}/pods"
+    return msgspec.json.decode(await api.request("POST", path, pod, query={"dryRun": "All"}, timeout=35))
+
+
+async def _namespaces(api: Api, only: str | None) -> dict[str, dict[str, str]]:
+    """Their labels. `default` comes first, and the system's own last."""
+    found = {}
+    async for body in list_all(api, NAMESPACES, {"fieldSelector": f"metadata.name={only}"} if only else {}):
+        if not (namespace := read_namespace(body)).terminating:
+            found[namespace.labels["kubernetes.io/metadata.name"]] = namespace.labels
+    return dict(sorted(found.items(), key=lambda each: (each[0] != "default", each[0].startswith("kube-"))))
+
+
+async def admission(api: Api, only: str | None) -> AsyncIterator[Check]:
+    """The webhook removes a record that does not decode, and with the pull policy Never it asks no registry."""
+    if (registration := await find_registration(api)) is None:
+        fix = "Install the chart, with webhook.enabled"
+        yield check("admission", "failed", "no MutatingWebhookConfiguration calls kuik", fix)
+        return
+    hook, pod = registration.webhook, _pod(registration.webhook.object_selector.example())
+    pod["metadata"]["annotations"], pod["spec"]["containers"][0]["imagePullPolicy"] = {REWRITES: "-"}, "Never"
+    seen = [name for name, labels in (await _namespaces(api, only)).items() if hook.namespace_selector.selects(labels)]
+    result = check(
+        "admission", "failed", "the webhook selects no such namespace", "See -n and webhook.namespaceSelector"
+    )
+    for namespace in seen[:MAX_NAMESPACES]:
+        try:
+            admitted = await _create(api, namespace, pod)
+        except ApiError as error:
+            result = check("admission", "unknown", str(error), "Name a namespace where you may create a pod, with -n")
+            continue
+        if dig(admitted, "metadata", "annotations", REWRITES) is None:
+            result = check("admission", "ok", f"the webhook changed a dry-run pod in {namespace}")
+        else:
+            fix = (
+                "See that the webhook is ready, and that the API server can reach its port (webhook.port, hostNetwork)"
+            )
+            result = check("admission", "failed", f"a dry-run pod in {namespace} was admitted without the webhook", fix)
+        break
+    yield result
+
+
+async def policies(survey: Survey, api: Api, mirror: Mirror, only: str | None) -> AsyncIterator[Check]:
+    """Whether anything would deny a pod that runs this mirror's copy."""
+    name, hook = f"policy {mirror.key}", survey.registration and survey.registration.webhook
+    selected = [
+        namespace
+        for namespace, labels in (await _namespaces(api, only)).items()
+        if mirror.namespace_selector.selects(labels) and (not hook or hook.namespace_selector.selects(labels))
+    ]
+    admitted, unclear = 0, ""
+    for namespace in selected[:MAX_NAMESPACES]:
+        model = await _model_pod(api, namespace, mirror)
+        pod = _with_copies(model or _pod(mirror.pod_selector.example()), mirror, survey.identity.id)
+        if not (refusal := await _refusal(api, namespace, pod)):
+            admitted += 1
+        elif _is_beside_the_point(refusal) or (model and await _refusal(api, namespace, model)):
+            unclear = str(refusal)
+        else:
+            fix = f"Let that policy allow {mirror.path}/, or in an outage it will deny the pods that kuik reroutes"
+            yield check(name, "failed", f"a pod with a copy is denied in {namespace}: {refusal}", fix)
+            return
+    if admitted:
+        yield check(name, "ok", f"a pod with a copy is admitted (namespaces tried: {admitted} of {len(selected)})")
+    elif unclear:
+        yield check(name, "unknown", unclear, "Name a namespace where you may create a pod, with -n")
+    else:
+        yield check(name, "warning", "it selects no namespace that the webhook sees", "Check its namespaceSelector")
+
+
+def _is_beside_the_point(refusal: ApiError) -> bool:
+    is_about_secrets = "imagePullSecrets" in str(refusal)
+    return not refusal.status or (not is_about_secrets and any(each in str(refusal) for each in _BESIDE_THE_POINT))
+
+
+async def _refusal(api: Api, namespace: str, pod: Mapping[str, Any]) -> ApiError | None:
+    try:
+        await _create(api, namespace, pod)
+    except ApiError as error:
+        return error
+    return None
+
+
+async def _model_pod(api: Api, namespace: str, mirror: Mirror) -> dict[str, Any] | None:
+    """A copy of a real pod, which passes the rules that are not about images."""
+    with contextlib.suppress(ApiError):
+        body = await api.request("GET", f"{NAMESPACES}/{namespace}/pods", query={"limit": str(_PODS_READ)})
+        for pod in msgspec.json.decode(body)["items"]:
+            labels, annotations = (pod["metadata"].get(field, {}) for field in ("labels", "annotations"))
+            if mirror.pod_selector.selects(labels) and not annotations.keys() & {REWRITES, STATIC_POD_ANNOTATION}:
+                spec = {
+                    key: value for key, value in pod["spec"].items() if key not in ("nodeName", "ephemeralContainers")
+                }
+                metadata = {"generateName": "kuik-doctor-", "labels": labels, "annotations": annotations}
+                return {"metadata": metadata, "spec": spec}
+    return None
+
+
+def _with_copies(pod: dict[str, Any], mirror: Mirror, cluster_id: str) -> dict[str, Any]:
+    def rerouted(container: dict[str, Any]) -> dict[str, Any]:
+        image = reference_or_none(container["image"]) or SAMPLE
+        is_copied = mirror.covers(image) or image == SAMPLE
+        return container | {"image": str(copy_name(image, mirror.path, cluster_id).in_pod)} if is_copied else container
+
+    spec = pod["spec"] | {"containers": [rerouted(each) for each in pod["spec"]["containers"]]}
+    if mirror.pull_auth and mirror.pull_auth.injects:
+        spec["imagePullSecrets"] = [*spec.get("imagePullSecrets", ()), {"name": mirror.pull_secret}]
+    return pod | {"spec": spec}

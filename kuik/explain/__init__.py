@@ -1,0 +1,1 @@
+"""Why an image is routed as it is."""

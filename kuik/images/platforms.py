@@ -1,0 +1,29 @@
+"""Platforms, as an index names them and as people write them."""
+
+import re
+
+import msgspec
+
+PLATFORM_PATTERN = "[a-z0-9]+/[a-z0-9]+(?:/[a-z0-9.]+)?"
+_USUAL_VARIANTS = {"amd64": "v1", "arm64": "v8", "arm": "v7"}
+
+
+class Platform(msgspec.Struct, frozen=True):
+    os: str | None = None
+    architecture: str | None = None
+    variant: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Platform":
+        if not re.fullmatch(PLATFORM_PATTERN, text):
+            raise ValueError(f"{text!r} is not a platform: write os/architecture, as linux/amd64 or linux/arm/v7")
+        return cls(*text.split("/"))
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.os, self.architecture, self.variant)))
+
+    def admits(self, other: "Platform | None") -> bool:
+        """Without a variant, any is admitted. Images often leave out the usual one."""
+        if other is None or (self.os, self.architecture) != (other.os, other.architecture):
+            return False
+        return self.variant in (None, other.variant or _USUAL_VARIANTS.get(other.architecture or ""))

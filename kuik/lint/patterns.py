@@ -1,0 +1,45 @@
+"""Whether a glob or a selector can match anything at all."""
+
+import itertools
+import re
+
+from kuik.images.globs import ImageGlob
+from kuik.images.reference import reference_or_none
+from kuik.resources.selectors import Selector
+
+_FOR_ONE_STAR = ("a", "a.a", "1", "", "library")
+_FOR_TWO_STARS = (*_FOR_ONE_STAR, "a.a/a", "a.a/", "/a", "a/a", "a/", "/a/a", "/")
+_MOST_STARS = 3
+
+
+def can_match_an_image(pattern: str) -> bool:
+    """It looks for a normalised reference that matches, by filling in the stars."""
+    if "@" in pattern or "://" in pattern:
+        return False
+    parts, glob = re.split(r"(\*+)", pattern), ImageGlob(pattern)
+    if len(parts) // 2 > _MOST_STARS:
+        return True
+    choices = [_FOR_ONE_STAR if part == "*" else _FOR_TWO_STARS if "*" in part else (part,) for part in parts]
+    for filled in itertools.product(*choices):
+        text = "".join(filled)
+        if any(image and glob.matches(image) for image in map(reference_or_none, (text, _lower_name(text)))):
+            return True
+    return False
+
+
+def _lower_name(text: str) -> str:
+    name, colon, tag = text.rpartition(":")
+    return name.lower() + colon + tag if colon and "/" not in tag else text.lower()
+
+
+def can_match_labels(selector: Selector) -> bool:
+    """Keys do not depend on each other, and a value that is named nowhere stands for all others."""
+    for key in selector.keys:
+        requirements = [each for each in selector.match_expressions if each.key == key]
+        values = {value for each in requirements for value in each.values} | {"?"}
+        trials = (
+            [{key: selector.match_labels[key]}] if key in selector.match_labels else [{}, *({key: v} for v in values)]
+        )
+        if not any(all(each.is_met(labels) for each in requirements) for labels in trials):
+            return False
+    return True

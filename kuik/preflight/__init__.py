@@ -1,0 +1,1 @@
+"""Whether a cold node could pull every image of some manifests."""

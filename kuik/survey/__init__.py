@@ -1,0 +1,1 @@
+"""What a command knows of a cluster, read once from the API server or from files."""

@@ -1,0 +1,7 @@
+"""The base of what commands print as JSON. Programs read it, so fields are added and never changed."""
+
+import msgspec
+
+
+class Reported(msgspec.Struct, kw_only=True, rename="camel"):
+    pass

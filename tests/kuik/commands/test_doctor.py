@@ -1,0 +1,96 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kuik.cluster.hooks import CONFIGURATIONS
+from kuik.runtime.pki import make_ca
+from tests.support.commands import dump, kuik
+from tests.support.front import answer
+from tests.support.lab import until
+from tests.support.objects import auth, b64, mirror, pod, secret, workload
+
+POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+
+
+def results(lab, *flags):
+    ran = lab.run("doctor", "-o", "json", *flags)
+    checks = ran.json["checks"]
+    assert all(each["fix"] for each in checks if each["state"] in ("failed", "warning", "unknown"))
+    return ran.code, {each["name"]: each["state"] for each in checks}
+
+
+def failed(lab):
+    code, states = results(lab)
+    assert code == 1
+    return {name for name, state in states.items() if state == "failed"}
+
+
+@pytest.fixture
+def allow_list(lab):
+    def install(prefix):
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+        validation = {"expression": f"object.spec.containers.all(c, !c.image.startsWith('{prefix}'))"}
+        spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+        lab.request("POST", f"{POLICIES}ies", {"metadata": {"name": "hosts"}, "spec": spec})
+        binding = {"policyName": "hosts", "validationActions": ["Deny"]}
+        lab.request("POST", f"{POLICIES}ybindings", {"metadata": {"name": "hosts"}, "spec": binding})
+
+    yield install
+    for plural in ("ybindings", "ies"):
+        lab.request("DELETE", POLICIES + plural)
+
+
+def test_waits_for_admission_and_then_finds_each_fault(lab, crane, allow_list):
+    assert failed(lab) == {"admission", "cluster ID"}
+    subject = lab.create(mirror(path=f"{crane.host}/m"))
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(results, lab, "--wait", "120s")
+        reconciler, webhook = lab.reconciler("--leader-elect"), lab.webhook()
+        assert waiting.result()[0] == 0
+    until(lambda: lab.status(subject))
+    states = results(lab)[1]
+    good = ("crds", "leader reconciler", "certificate", "cluster ID", "admission", "ImageMirror/prod")
+    assert {states[name] for name in (*good, "destination ImageMirror/prod", "policy ImageMirror/prod")} == {"ok"}
+
+    allow_list(crane.host)
+    until(lambda: results(lab)[0] == 1)
+    assert failed(lab) == {"policy ImageMirror/prod"}
+    lab.create(pod("127.0.0.1:1/app:1"))
+    lab.create(mirror("bad", "127.0.0.1:1/m", {"pull": auth("absent")}))
+    assert failed(lab) == {"policy ImageMirror/prod", "ImageMirror/bad", "destination ImageMirror/bad"}
+
+    webhook.child.stop()
+    reconciler.child.stop(15)
+    assert failed(lab) >= {"admission", "leader reconciler"}
+
+
+def test_finds_an_old_crd_a_wrong_bundle_and_a_process_that_is_not_ready(lab, chart_parts):
+    chart_parts("Deployment", "ConfigMap", "MutatingWebhookConfiguration")
+    assert failed(lab) >= {"certificate", "process webhook", "process reconciler", "leader secret-syncer"}
+    change = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": b64(make_ca("a").certificate)}]
+    lab.request("PATCH", f"{CONFIGURATIONS}/kube-image-keeper", change, "application/json-patch+json")
+    assert results(lab)[1]["certificate"] == "warning"
+    lab.create(secret("kube-image-keeper-webhook-tls", {"tls.crt": make_ca("another").certificate}))
+    assert "certificate" in failed(lab)
+    checks = kuik("doctor", "-o", "json", f"--kubeconfig={lab.kubeconfig}").json["checks"]
+    assert next(each["state"] for each in checks if each["name"] == "config") == "ok"
+
+    crd, field = "crd/imagemonitors.kuik.enix.io", "/spec/versions/0/schema/openAPIV3Schema/description"
+    lab.kubectl("patch", crd, "--type=json", "-p", f'[{{"op":"replace","path":"{field}","value":"older"}}]')
+    try:
+        assert "crds" in failed(lab)
+    finally:
+        lab.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=kuik("crds").out)
+    assert "crds" not in failed(lab)
+
+
+async def test_suggests_node_credentials_for_a_cloud_host_that_refuses(front, monkeypatch, tmp_path):
+    cloud = await front()
+    cloud.on("*", "", answer(401, WWW_Authenticate='Basic realm="ecr"'))
+    monkeypatch.setattr("kuik.doctor.resources.cloud_of", lambda host: "aws" if host == cloud.host else None)
+    objects = dump(mirror(path="127.0.0.1:1/m"), workload("Deployment", f"{cloud.host}/app:1"))
+    (tmp_path / "config.yaml").write_text(f'registries: {{"{cloud.host}": {{nodeCredentials: true}}}}')
+    for flags, suggests in (((), True), (("--config", tmp_path / "config.yaml"), False)):
+        ran = await asyncio.to_thread(kuik, "doctor", "-f", "-", "--cluster-id", "c", *flags, stdin=objects)
+        assert (f'registries."{cloud.host}".nodeCredentials: true' in ran.out) is suggests

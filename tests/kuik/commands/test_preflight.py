@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from tests.support import images
+from tests.support.commands import dump, kuik, saved
+from tests.support.lab import until
+from tests.support.objects import CLUSTER_ID, auth, copy_of, mirror, monitor, pod, pull_secret, workload
+from tests.support.registries import PASSWORD, Distribution
+
+HOLDS = "kuik.enix.io/preflight"
+
+
+@pytest.fixture
+def preflight(tmp_path):
+    def run(*arguments, manifests, resources=None):
+        files = ("-f", saved(tmp_path, *resources or [monitor()]), "--cluster-id", CLUSTER_ID)
+        return kuik("preflight", "-", "-o", "json", *files, *arguments, stdin=dump(*manifests))
+
+    return run
+
+
+def test_missing_and_could_not_answer_are_different_results(preflight, registries, push):
+    good, absent = push(f"{registries[0].host}/pre/good:1", images.multi_arch()), f"{registries[0].host}/pre/absent:1"
+    ran = preflight(manifests=[workload(kind, good) for kind in ("Deployment", "CronJob")])
+    assert (ran.code, ran.json["images"][0]["workloads"]) == (0, ["default/Deployment/web", "default/CronJob/web"])
+    assert preflight(manifests=[pod(good, absent)]).code == 1
+    assert preflight(manifests=[pod(good, "127.0.0.1:1/app")]).code == 3
+    assert preflight(manifests=[pod(absent)], resources=[mirror(path="127.0.0.1:1/m")]).code == 3
+    assert [preflight(manifests=manifests).code for manifests in ([], [pod("Not Valid")])] == [2, 2]
+
+
+def test_the_whole_image_is_checked_or_the_platforms_asked_for(preflight, registries, push):
+    built = images.multi_arch()
+    lost = built.children[1].blobs.popitem()[0]
+    broken = push(f"{registries[0].host}/pre/broken:1", built)
+    ran = preflight(manifests=[pod(broken)])
+    assert (ran.code, f"lacks the blob {lost}" in ran.json["images"][0]["message"]) == (1, True)
+    single = push(f"{registries[0].host}/pre/single:1", images.image())
+    for platform, code in (("linux/amd64", 0), ("linux/arm64", 1), ("linux/s390x", 1)):
+        assert [preflight("--platform", platform, manifests=[pod(each)]).code for each in (broken, single)] == [
+            code
+        ] * 2
+
+
+def test_mirrored_asks_as_if_the_origin_were_gone(preflight, registries, push):
+    path, built = f"{registries[1].host}/pre", images.image()
+    image = push(f"{registries[0].host}/pre/mirrored:1", built)
+    options = {"manifests": [pod(image)], "resources": [mirror(path=path)]}
+    assert (preflight(**options).code, preflight("--mirrored", **options).code) == (0, 1)
+    copy = push(copy_of(image, path), built)
+    assert preflight("--mirrored", **options).json["images"][0]["source"] == copy
+
+
+def test_a_pull_secret_in_the_manifests_counts_before_it_is_applied(preflight, sandbox):
+    registry = Distribution(sandbox, htpasswd=True)
+    registry.remote.push("app:1", images.image())
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
+    manifests = [workload("Job", f"{registry.host}/app:1"), pull_secret("own", {registry.host: PASSWORD}, "default")]
+    assert preflight(manifests=manifests).code == 3
+    assert preflight(manifests=[*manifests, account | {"imagePullSecrets": [{"name": "own"}]}]).code == 0
+
+
+def test_copy_pushes_once_the_repository_is_recorded_and_the_copy_is_swept_when_no_pod_comes(lab, sandbox, crane):
+    destination, built = Distribution(sandbox, htpasswd=True), crane.remote.push("app:1", images.multi_arch())
+    image, path = f"{crane.host}/app:1", f"{destination.host}/m"
+    repository, tag = copy_of(image, path).partition("/")[2].split(":")
+    lab.config.write_text("mirror: {destinationScan: {interval: 5s}}\nregistries: {default: {copy: {interval: 1h}}}")
+    lab.choose_id()
+    lab.create(pull_secret("login", {destination.host: PASSWORD}))
+    subject = lab.create(
+        mirror(path=path, destination={"manage": auth("login"), "pull": auth("login")}, cleanup={"retention": "10s"})
+    )
+
+    def copy(timeout):
+        flags = ("--copy", "--mirrored", "--timeout", timeout, "--hold", "1s", "-o", "json")
+        return lab.run("preflight", "-", *flags, stdin=dump(workload("Deployment", image)))
+
+    ran = copy("1s")
+    assert (ran.code, "did not record" in ran.json["copies"][0]["message"]) == (1, True)
+    assert destination.remote.tags(repository) == set()
+
+    lab.reconciler()
+    ran = copy("20s")
+    assert (ran.code, ran.json["copies"][0]["result"]) == (0, "copied")
+    assert destination.remote.digest(repository, tag) == built.digest
+    assert list(json.loads(lab.get(subject)["metadata"]["annotations"][HOLDS])) == [image]
+    until(lambda: lab.status(subject)["images"]["copy"]["available"] == 1)
+    assert "pendingDeletion" not in lab.status(subject)
+    until(lambda: not destination.remote.tags(repository))

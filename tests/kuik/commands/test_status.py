@@ -1,0 +1,51 @@
+from tests.support import images
+from tests.support.commands import dump, kuik
+from tests.support.objects import CLUSTER_ID, copy_of, mirror, pod, rewritten_pod, workload
+
+
+def status(*arguments, objects):
+    return kuik("status", "-f", "-", "--cluster-id", CLUSTER_ID, "-o", "json", *arguments, stdin=dump(*objects))
+
+
+def test_counts_what_has_a_second_source_what_waits_and_what_has_none(registries, push):
+    origin, path = registries[0].host, f"{registries[1].host}/status"
+    safe, gone = push(f"{origin}/status/safe:1", images.image()), f"{origin}/status/gone:1"
+    for image in (safe, gone):
+        push(copy_of(image, path), images.image())
+    failed = {"failedImageCopies": [{"ref": f"{origin}/status/failed:1", "reason": "SourceNotFound"}]}
+    objects = [
+        mirror(path=path, excludeImages=["**/excluded"]) | {"status": failed},
+        rewritten_pod(gone, copy_of(gone, path)),
+        workload("Deployment", safe, *(f"{origin}/status/{name}:1" for name in ("new", "newer", "excluded", "failed"))),
+    ]
+    ran = status(objects=objects)
+    counts = {"images": 6, "covered": 2, "waiting": 2, "waitSeconds": 360, "none": 2, "unknown": 0}
+    assert (ran.code, ran.json["registries"]) == (1, [{"registry": origin} | counts])
+    assert [(each["state"], *each["workloads"]) for each in ran.json["exposed"]] == [
+        (state, "default/Deployment/web") for state in ("none", "none", "waiting", "waiting")
+    ]
+    assert status(objects=objects[:2]).code == 0
+
+    ran = status("--without", registries[1].host, objects=[*objects[:2], pod(safe, name="fine")])
+    assert (ran.code, [each["image"] for each in ran.json["exposed"]]) == (1, [gone])
+
+
+def test_a_mirror_that_does_not_answer_is_not_taken_for_an_empty_one():
+    ran = status(objects=[mirror(path="127.0.0.1:1/m"), pod("a.io/app:1")])
+    assert (ran.code, ran.json["exposed"][0]["state"]) == (3, "unknown")
+
+
+def test_pods_are_named_by_their_controller(lab):
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d4c", "uid": "u", "controller": True}
+    for name in ("a", "b"):
+        replica = pod("nginx", name=name, labels={"pod-template-hash": "5d4c"})
+        replica["metadata"]["ownerReferences"] = [owner]
+        lab.create(replica)
+    ran = lab.run("status", "--without", "docker.io")
+    assert ran.code == 1
+    assert ran.out.splitlines()[-1].split()[:4] == [
+        "docker.io/library/nginx:latest",
+        "none",
+        "default/Deployment/web",
+        "no",
+    ]

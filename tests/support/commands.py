@@ -1,0 +1,43 @@
+"""Runs the user commands in this process, which saves each test an interpreter's start."""
+
+import json
+import logging
+from typing import NamedTuple
+
+import yaml
+from click.testing import CliRunner
+
+from kuik.cli import main
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def kuik(*arguments, stdin=None, **environment):
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], logging.getLogger("kuik").level
+    environment = {"KUBECONFIG": "/absent", "DOCKER_CONFIG": "/absent"} | environment
+    try:
+        result = CliRunner().invoke(main, list(map(str, arguments)), stdin, environment, catch_exceptions=False)
+    finally:
+        root.handlers[:] = handlers
+        logging.getLogger("kuik").setLevel(level)
+    assert "s3cret" not in result.output and "\x1b" not in result.output
+    return Ran(result.exit_code, result.stdout, result.stderr)
+
+
+def dump(*items):
+    return yaml.dump_all(items, Dumper=yaml.CSafeDumper)
+
+
+def saved(folder, *items, name="objects.yaml"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(dump(*items))
+    return folder / name
