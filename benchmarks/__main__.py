@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import admission, copying, election, growth, scale, secrets
+from benchmarks import admission, copying, election, growth, proxy, scale, secrets
 from benchmarks.measuring import show
 from kuik.sandbox.processes import Sandbox
 from tests.support.programs import program
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "scale": scale.many_pods,
     "copy": copying.large_image,
     "layer": copying.large_layer,
+    "proxy": proxy.pull,
     "secrets": secrets.injection,
     "election": election.takeover,
 }

@@ -9,6 +9,7 @@ import msgspec
 
 from benchmarks.measuring import timed
 from fuzz import targets
+from kuik.cli import calm_the_collector
 from kuik.config.loading import parse_config
 from kuik.images.globs import ImageGlob
 from kuik.images.reference import parse_reference
@@ -90,6 +91,7 @@ def _cost(work):
 
 
 def ten_times(_, tiny):
+    calm_the_collector()
     for name, (make, near, past) in INPUTS.items():
         sizes = [near // 10] if tiny else [near // 10, near, *([past] if past else [])]
         costs = {size: _cost(make(size)) for size in sizes}

@@ -1,11 +1,14 @@
 """Looks at the clusters and the destination once a fault has ended."""
 
 import base64
+import contextlib
 import time
+
+from aiohttp import web
 
 from chaos import rules
 from chaos.clusters import INTERVAL
-from kuik.sandbox.processes import fetch
+from kuik.sandbox.processes import fetch, wait_until
 from kuik.sandbox.programs import SandboxError
 from tests.support.lab import logs
 from tests.support.objects import conditions, pull_secret
@@ -69,8 +72,33 @@ def settle(world):
         world.check_harness()
         time.sleep(0.5)
     found = [f"did not converge: {each}" for each in left]
+    found += [] if left else _not_rerouted(world)
     found += [*_invalid_tags(world), *_bursts(world), *_crashes(world), *world.violations]
     world.violations.clear()
+    return found
+
+
+def _not_rerouted(world):
+    """With the origins down for the webhooks, every wanted image must lead to its copy."""
+
+    async def down(request):
+        return None if world.reconciler_of(request) else web.Response(status=503)
+
+    def astray():
+        return [
+            f"{cluster.id}: {image} is not rerouted while its origin is down"
+            for cluster in world.clusters
+            for image in cluster.wanted
+            if cluster.lab.image_for(image, labels={"mirror": "busy"}) != cluster.copy_of(image)
+        ]
+
+    for origin in world.origins:
+        origin.fault = down
+    with contextlib.suppress(SandboxError):
+        wait_until("the verdicts have expired", lambda: not astray(), timeout=15, pause=0.3)
+    found = astray()
+    for origin in world.origins:
+        origin.fault = None
     return found
 
 
@@ -88,7 +116,7 @@ def _invalid_tags(world):
 def _bursts(world):
     for origin in world.origins:
         for (cluster, method), reads in list(origin.reads.items()):
-            if rules.is_too_fast([moment for moment, _ in reads], INTERVAL):
+            if rules.is_too_fast([moment for moment, *_ in reads], INTERVAL):
                 yield f"{cluster} sent {method} to {origin.host} faster than its pace: {reads}"
                 reads.clear()
             del reads[:-20]

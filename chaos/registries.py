@@ -8,6 +8,7 @@ import time
 
 from aiohttp import web
 
+from chaos import rules
 from chaos.gates import Gate, headers_of
 from kuik.runtime.pki import issue, make_ca
 from kuik.sandbox.control_plane import validity
@@ -16,6 +17,8 @@ from tests.support.images import ACCEPT
 from tests.support.objects import basic
 from tests.support.registries import Distribution
 
+# A request is sent again on a connection that turns out stale. A copy also retries twice, by digest and by tag.
+_TRIES = {"HEAD": 2, "GET": 8}
 _MANIFEST = re.compile(r"/v2/(.+)/manifests/(.+)")
 
 
@@ -27,7 +30,8 @@ class Watched(Gate):
 
     async def serve(self, request):
         def note(answer):
-            if request.method == "HEAD" and answer.status == 200 and (found := _MANIFEST.fullmatch(request.path)):
+            found = request.method == "HEAD" and answer.status == 200 and _MANIFEST.fullmatch(request.path)
+            if found and not self.world.reconciler_of(request):
                 seen = (time.monotonic(), answer.headers["Docker-Content-Digest"])
                 self.probes[f"{self.host}/{found[1]}:{found[2]}"].append(seen)
 
@@ -38,7 +42,7 @@ class Origin(Watched):
     def __init__(self, world, secure):
         self.tops = set()
         self.reads = collections.defaultdict(list)
-        """By cluster and method: the time and the repository of each background read of an image."""
+        """By cluster and method: the background reads of images."""
         super().__init__(world, self.new_trust() if secure else None)
 
     def new_trust(self):
@@ -49,8 +53,7 @@ class Origin(Watched):
         found = _MANIFEST.fullmatch(request.path)
         if found and (":" not in found[2] or found[2] in self.tops) and (caller := self.world.reconciler_of(request)):
             reads = self.reads[caller[0].id, request.method]
-            if not reads or reads[-1][1] != found[1]:  # The same image again is a retry.
-                reads.append((time.monotonic(), found[1]))
+            rules.note_read(reads, time.monotonic(), found[1], _TRIES[request.method])
 
 
 class Destination(Watched):

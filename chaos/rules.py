@@ -4,7 +4,16 @@ import statistics
 
 # A pod this new may have been admitted while the tag's deletion was under way. Its tag must then come back.
 RACE_SECONDS = 4.0
+_RETRY_SECONDS = 4.5
 _JITTER = 0.5
+
+
+def note_read(reads, now, repository, most_tries):
+    """Each read is its start, its repository and its requests. A few more of them, soon after, are retries."""
+    if reads and reads[-1][1] == repository and reads[-1][2] < most_tries and now - reads[-1][0] < _RETRY_SECONDS:
+        reads[-1][2] += 1
+    else:
+        reads.append([now, repository, 1])
 
 
 def is_too_fast(times, interval):

@@ -15,7 +15,7 @@ from kuik.sandbox.processes import Sandbox
 from tests.support import images
 from tests.support.programs import program
 
-IMAGES_PER_ORIGIN, WANTED_PER_ORIGIN = 3, 1
+IMAGES_PER_ORIGIN, WANTED_PER_ORIGIN = 5, 2
 
 
 class World(contextlib.ExitStack):

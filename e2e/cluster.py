@@ -88,7 +88,7 @@ class Cluster:
 
     def await_rollout(self):
         """Until every replica is the new one and ready, and the API server calls the webhook."""
-        self.kubectl("-n", NAMESPACE, "rollout", "status", "deployment", "--timeout=170s")
+        self.kubectl("-n", NAMESPACE, "rollout", "status", "deployment,daemonset", "--timeout=170s")
         until(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in self.own_pods()))
         canary = self.pod("UPPER", records={objects.REWRITES: "junk"})
         until(

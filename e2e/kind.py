@@ -19,6 +19,7 @@ def run(suite):
     with tempfile.TemporaryDirectory() as folder:
         certs, kubeconfig = Path(folder, "certs.d"), f"{folder}/kubeconfig"
         certs.mkdir()
+        (static_pods := Path(folder, "manifests")).mkdir()
         cluster = {
             "kind": "Cluster",
             "apiVersion": "kind.x-k8s.io/v1alpha4",
@@ -29,7 +30,10 @@ def run(suite):
             "nodes": [
                 {
                     "role": "control-plane",
-                    "extraMounts": [{"hostPath": str(certs), "containerPath": "/etc/containerd/certs.d"}],
+                    "extraMounts": [
+                        {"hostPath": str(certs), "containerPath": "/etc/containerd/certs.d"},
+                        {"hostPath": str(static_pods), "containerPath": "/etc/kubernetes/manifests"},
+                    ],
                 }
             ],
         }
@@ -62,6 +66,7 @@ def run(suite):
                 "E2E_IMAGE": REPOSITORY,
                 "E2E_ADDRESS": gateway.strip(),
                 "E2E_CERTS_DIR": str(certs),
+                "E2E_STATIC_PODS_DIR": str(static_pods),
             }
             return subprocess.call(suite, env=os.environ | settings)
         finally:

@@ -117,7 +117,7 @@ class _ControlPlane(ControlPlane):
         super().__init__(sandbox, port=443)
 
 
-def _start_node(sandbox, cluster, pause_image, certs):
+def _start_node(sandbox, cluster, pause_image, certs, static_pods):
     network = {
         "type": "host-local",
         "subnet": "10.244.0.0/24",
@@ -161,6 +161,7 @@ def _start_node(sandbox, cluster, pause_image, certs):
         "protectKernelDefaults": True,
         "makeIPTablesUtilChains": False,
         "syncFrequency": "5s",
+        "staticPodPath": str(static_pods),
         "serializeImagePulls": False,
         "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
         "imageGCHighThresholdPercent": 100,
@@ -189,7 +190,8 @@ def _inside(image_layers, suite):
         cluster, registry = _ControlPlane(sandbox), Distribution(sandbox)
         registry.remote.push("pause:1", layers.sleeper())
         certs, image = sandbox.write("certs.d/.keep", "").parent, f"{registry.host}/kuik"
-        _start_node(sandbox, cluster, f"{registry.host}/pause:1", certs)
+        static_pods = sandbox.write("static-pods/.keep", "").parent
+        _start_node(sandbox, cluster, f"{registry.host}/pause:1", certs, static_pods)
         sandbox.run(
             "crane",
             "append",
@@ -211,6 +213,7 @@ def _inside(image_layers, suite):
             "E2E_IMAGE": image,
             "E2E_ADDRESS": NODE_ADDRESS,
             "E2E_CERTS_DIR": str(certs),
+            "E2E_STATIC_PODS_DIR": str(static_pods),
         }
         return subprocess.call(suite, env=sandbox.environment | given)
 

@@ -1,6 +1,7 @@
 """`python -m fuzz` runs atheris on each parser. Finds go to fuzz/finds, which the tests replay."""
 
 import argparse
+import hashlib
 import multiprocessing
 import sys
 import tempfile
@@ -17,6 +18,14 @@ _WORDS = r"[ ] [::1] [v1.a] :: @ % %zz :// // :99999 :0 .. __ \ \ud800 \u0000 ²
 
 
 def fuzz(name, seconds, corpus):
+    def attempt(data):
+        try:
+            TARGETS[name](data)
+        except Exception:
+            # libFuzzer saves a hang itself, and an exception only from an exit handler that a fork skips.
+            (FINDS / f"{name}-{hashlib.sha256(data).hexdigest()[:8]}").write_bytes(data)
+            raise
+
     for number, seed in enumerate(SEEDS[TARGETS[name]]):
         Path(corpus, str(number)).write_text(seed)
     words = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in _WORDS.split())
@@ -24,7 +33,7 @@ def fuzz(name, seconds, corpus):
     limits = [f"-dict={dictionary}", f"-max_total_time={seconds}", "-timeout=5", "-rss_limit_mb=1024", "-max_len=4096"]
     atheris.Setup(
         [name, *limits, "-verbosity=0", "-print_final_stats=1", f"-artifact_prefix={FINDS}/{name}-", corpus],
-        TARGETS[name],
+        attempt,
     )
     atheris.Fuzz()
 
@@ -35,7 +44,6 @@ parser.add_argument("--seconds", type=int, default=180)
 options = parser.parse_args()
 if unknown := set(options.names) - TARGETS.keys():
     parser.error(f"no target is called {unknown.pop()}")
-FINDS.mkdir(exist_ok=True)
 failed = []
 for name in options.names or TARGETS:
     print(f"\n=== {name}", flush=True)

@@ -14,14 +14,18 @@ from kuik.flags import cluster_uid_flag
 ENTRY_POINT_GROUP = "kuik.commands"
 
 
+def calm_the_collector() -> None:
+    """Modules, pods and verdicts hold hardly any garbage. The collector would keep walking them, at the exit too."""
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
+
+
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        # Modules, pods and verdicts hold hardly any garbage. The collector would keep walking them, at the exit too.
-        gc.set_threshold(50_000, 20, 100)
-        atexit.register(gc.freeze)
+        calm_the_collector()
         for entry_point in entry_points(group=ENTRY_POINT_GROUP, name=cmd_name):
             command: click.Command = entry_point.load()
             return command

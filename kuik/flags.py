@@ -7,12 +7,18 @@ from typing import Any, TypeVar, cast
 import click
 
 from kuik.cluster.target import Target
+from kuik.images.hosts import split_port
+from kuik.runtime.address import Address
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 cluster_uid_flag = click.option(
     "--cluster-uid", metavar="UID", help="Refuse to act on a cluster whose kube-system namespace has another UID."
 )
+
+
+# For a command that asks no cluster, so that a script can give the flag to every command.
+unused_cluster_uid_flag = click.option("--cluster-uid", hidden=True, expose_value=False)
 
 
 def with_options(command: F, *options: Callable[[F], F]) -> F:
@@ -48,3 +54,12 @@ def cluster_flags(command: F) -> F:
         click.option("--context", help="The kubeconfig's context."),
         cluster_uid_flag,
     )
+
+
+def read_address(_: click.Context, __: click.Parameter, text: str) -> Address | None:
+    if text == "0":
+        return None
+    host, port = split_port(text)
+    if not port.isdecimal() or len(port) > 5 or int(port) > 65_535:
+        raise click.BadParameter(f"{text!r} is no address: write :8080, 127.0.0.1:8080, or 0 for none")
+    return Address(host.strip("[]") or None, int(port))

@@ -27,12 +27,12 @@ from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.keyring import parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.documents.nodes import DocumentError
-from kuik.flags import F, cluster_flags, with_options
-from kuik.images.hosts import split_port
+from kuik.flags import F, cluster_flags, read_address, with_options
 from kuik.registry.connecting import registry_client
 from kuik.resources.auth import Provider
+from kuik.runtime.address import Address
 from kuik.runtime.clock import Clock
-from kuik.runtime.endpoints import Address, Readiness, health_app, metrics_app, serving
+from kuik.runtime.endpoints import Readiness, health_app, metrics_app, serving
 from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import LEVELS, Logger, configure_logging
 from kuik.runtime.metrics import export_build_info
@@ -49,15 +49,6 @@ class Flags:
     log_level: str
 
 
-def _address(_: click.Context, __: click.Parameter, text: str) -> Address | None:
-    if text == "0":
-        return None
-    host, port = split_port(text)
-    if not port.isdecimal() or len(port) > 5 or int(port) > 65_535:
-        raise click.BadParameter(f"{text!r} is no address: write :8080, 127.0.0.1:8080, or 0 for none")
-    return Address(host.strip("[]") or None, int(port))
-
-
 def process_flags(command: F) -> F:
     return with_options(
         command,
@@ -71,14 +62,14 @@ def process_flags(command: F) -> F:
             "--health-probe-bind-address",
             default=":8081",
             show_default=True,
-            callback=_address,
+            callback=read_address,
             help="Where /healthz and /readyz are served.",
         ),
         click.option(
             "--metrics-bind-address",
             default=":8080",
             show_default=True,
-            callback=_address,
+            callback=read_address,
             help="Where /metrics is served. 0 turns it off.",
         ),
         click.option("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default="info", show_default=True),
@@ -147,7 +138,7 @@ class Process:
 Main = Callable[[Process], Awaitable[None]]
 
 
-def run_process(flags: Flags, main: Main) -> None:
+def run_process(flags: Flags, main: Main, *, reads_namespaces: bool = True) -> None:
     """`main` sets its readiness checks before it first waits, and returns once `stopping` is set."""
     configure_logging(flags.log_level)
     export_build_info()
@@ -155,7 +146,7 @@ def run_process(flags: Flags, main: Main) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        uvloop.run(_run(flags, ConfigFile(flags.config), main))
+        uvloop.run(_run(flags, ConfigFile(flags.config), main, reads_namespaces))
     except* (DocumentError, StartupError) as refusals:
         log.error("cannot start", error=str(refusals.exceptions[0]))
         sys.exit(1)
@@ -164,7 +155,7 @@ def run_process(flags: Flags, main: Main) -> None:
         sys.exit(1)
 
 
-async def _run(flags: Flags, config: ConfigFile, main: Main) -> None:
+async def _run(flags: Flags, config: ConfigFile, main: Main, reads_namespaces: bool) -> None:
     async with contextlib.AsyncExitStack() as stack:
         api = await stack.enter_async_context(connect(flags.target))
         group = asyncio.TaskGroup()
@@ -182,7 +173,10 @@ async def _run(flags: Flags, config: ConfigFile, main: Main) -> None:
             await stack.enter_async_context(serving(metrics_app(), address, "--metrics-bind-address"))
         async with group:
             process.start("reload-config", config.watch())
-            process.watch([*process.resources.informers, process.secret_versions])
+            resources = process.resources
+            process.watch(
+                [*(resources.informers if reads_namespaces else resources.kinds.values()), process.secret_versions]
+            )
             process.start("read-ca-secrets", process.read_ca_secrets())
             await main(process)
             process.cancel()

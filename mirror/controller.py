@@ -23,7 +23,7 @@ class Controller:
 
     def start(self) -> None:
         self.standing.follow(self.resource)
-        self.services.inventory.listeners[self.resource.key] = [self.counted]
+        self.services.tally.listeners[self.resource.key] = [self.counted]
         self.tasks.keep_running("resources", self.standing.expire)
         self.tasks.keep_running("status", self.publish)
 
@@ -39,7 +39,7 @@ class Controller:
 
     def halt(self) -> None:
         """From now on it starts nothing. `stop` then waits for its tasks."""
-        self.services.inventory.listeners.pop(self.resource.key, None)
+        self.services.tally.listeners.pop(self.resource.key, None)
         self.standing.withdraw()
         self.tasks.cancel()
 
@@ -66,6 +66,17 @@ class Controller:
 
     def emit(self, reason: str, note: str, *, warning: bool = False) -> None:
         self.services.events.emit(self.writer.subject, reason, note, warning=warning)
+
+    def wanting_troubles(self) -> list[Trouble]:
+        policy, refusal, troubles = self.resource.policy, self.services.templates.refusal, []
+        if policy and policy.tracks_workloads and refusal:
+            message = f"Set the chart's rbac.trackWorkloads. While a mirror lacks that, no tag is deleted. {refusal}"
+            troubles.append(Trouble(READY, "WorkloadsUnreadable", message))
+        if bad := [text for text, image in policy.listed_images.items() if image is None] if policy else []:
+            troubles.append(
+                Trouble(READY, "InvalidConfig", f"spec.images has {bad[0]}, which is no image: it is skipped")
+            )
+        return troubles
 
     async def secret_troubles(self, policy: Policy | None) -> list[Trouble]:
         problems = [

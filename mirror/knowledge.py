@@ -11,7 +11,7 @@ CONFIRMATION_LIFETIME = 3.0
 
 
 class Knowledge:
-    def __init__(self, informers: Sequence[Informer[Any]], is_counted: Callable[[], bool]) -> None:
+    def __init__(self, informers: Callable[[], Sequence[Informer[Any]]], is_counted: Callable[[], bool]) -> None:
         """`is_counted` is true while every change that the informers brought has been taken in."""
         self._informers, self._is_counted = informers, is_counted
         self._now = asyncio.get_running_loop().time
@@ -20,7 +20,7 @@ class Knowledge:
 
     @property
     def is_whole(self) -> bool:
-        return self._is_counted() and all(informer.is_current for informer in self._informers)
+        return self._is_counted() and all(informer.is_current for informer in self._informers())
 
     async def confirm(self) -> bool:
         """Like `is_whole`, and proves against the API server that no watch has gone silent."""
@@ -29,5 +29,5 @@ class Knowledge:
         return self._now() - self._confirmed_at <= CONFIRMATION_LIFETIME and self.is_whole
 
     async def _ask(self) -> None:
-        if all(await run_together(informer.confirm() for informer in self._informers)):
+        if all(await run_together(informer.confirm() for informer in self._informers())):
             self._confirmed_at = self._now()

@@ -11,6 +11,7 @@ from kuik.credentials.order import CredentialOrder
 from kuik.images.reference import Reference
 from kuik.mirroring.cluster_id import ClusterIdentity
 from kuik.mirroring.facts import ImageUse
+from kuik.mirroring.tally import Tally
 from kuik.registry.session import RegistryClient
 from kuik.routing.candidates import sources_for
 from kuik.runtime.clock import Clock
@@ -18,6 +19,7 @@ from mirror.knowledge import Knowledge
 from mirror.pacing.checks import Checker
 from mirror.pacing.spacing import RequestSpacing
 from mirror.pacing.windows import Pacer
+from mirror.templates import Templates
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,15 @@ class Services:
     credentials: CredentialOrder
     events: EventRecorder
     inventory: Inventory
+    templates: Templates
     knowledge: Knowledge
     pacer: Pacer
     spacing: RequestSpacing
     checker: Checker
+
+    @property
+    def tally(self) -> Tally:
+        return self.inventory.tally
 
     async def write(self, method: str, path: str, body: object, content_type: str) -> bytes:
         if not self.holds_lease():

@@ -24,7 +24,8 @@ class StandingWants:
         if isinstance(policy, Mirror):
             holds = read_holds(resource.metadata.annotations.preflight, services.clock.wall())
             self._holds = {origin: end for origin, end in holds.items() if policy.covers(origin)}
-        origins = [origin for origin in self._holds if not services.inventory.catalog.is_copy(origin)]
+        listed = filter(None, policy.listed_images.values()) if policy else ()
+        origins = [origin for origin in {*listed, *self._holds} if not services.inventory.catalog.is_copy(origin)]
         self._count([Fact(resource.key, Table.IMAGES, origin, services.use_without_pod(origin)) for origin in origins])
         for origin, end in self._holds.items():
             if before.get(origin, end) != end:
@@ -42,4 +43,4 @@ class StandingWants:
 
     def _count(self, facts: list[Fact]) -> None:
         before, self._facts = self._facts, facts
-        self._services.inventory.exchange(before, facts)
+        self._services.tally.exchange(before, facts)

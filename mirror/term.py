@@ -14,6 +14,7 @@ from kuik.config.live import LiveConfig
 from kuik.credentials.order import CredentialOrder
 from kuik.mirroring.cluster_id import ClusterIdentity
 from kuik.mirroring.facts import facts_of
+from kuik.mirroring.tally import Tally
 from kuik.registry.session import RegistryClient
 from kuik.resources.kinds import MIRROR, MONITOR
 from kuik.resources.model import Resource
@@ -32,7 +33,9 @@ from mirror.pacing.checks import Checker
 from mirror.pacing.spacing import RequestSpacing
 from mirror.pacing.windows import Pacer
 from mirror.reporting.pod_events import announce
+from mirror.rescue.rescuer import Rescuer
 from mirror.services import Services
+from mirror.templates import Templates
 
 LOOPS = ("status", "scan", "lookup", "copy", "check", "monitor", "pacing", "finalizer", "resources")
 
@@ -63,12 +66,13 @@ class Term:
         self._is_up_to_date = False
         catalog = resources.catalog(around.identity.id)
         inventory = Inventory(
-            around.pods, resources.namespaces, catalog, lambda scope, pod: facts_of(scope, pod.workload)
+            around.pods, resources.namespaces, catalog, lambda scope, pod: facts_of(scope, pod.workload), Tally()
         )
         events = EventRecorder(around.api, "kuik.enix.io/reconciler", holds_lease)
         inventory.on_new_facts = partial(announce, events)
         pacer, spacing = Pacer(around.config), RequestSpacing(around.config)
         informers: list[Informer[Any]] = [around.pods, resources.namespaces, resources.kinds[MIRROR]]
+        templates = Templates(around.api, inventory, resources.namespaces, self._surroundings_changed)
         self._services = Services(
             api=around.api,
             config=around.config,
@@ -79,7 +83,11 @@ class Term:
             credentials=around.credentials,
             events=events,
             inventory=inventory,
-            knowledge=Knowledge(informers, lambda: self._is_up_to_date and inventory.is_settled),
+            templates=templates,
+            knowledge=Knowledge(
+                lambda: [*informers, *templates.needed_for_cleanup],
+                lambda: self._is_up_to_date and inventory.is_settled and templates.is_settled,
+            ),
             pacer=pacer,
             spacing=spacing,
             checker=Checker(around.client, around.credentials, around.config, pacer, spacing),
@@ -91,8 +99,12 @@ class Term:
         for loop in LOOPS:
             LOOP_ERRORS.labels(loop)
         self._tasks.keep_running("events", self._services.events.run)
+        rescuer = Rescuer(self._services, around.resources, around.pods, self._tasks)
+        self._tasks.keep_running("rescue", rescuer.run)
         try:
             with listening(
+                (around.pods.listeners, rescuer.pod_changed),
+                (around.config.listeners, rescuer.wake),
                 (around.resources.listeners, self._resource_changed),
                 (around.config.listeners, self._surroundings_changed),
                 (around.secret_versions.listeners, self._surroundings_changed),
@@ -105,7 +117,9 @@ class Term:
             inventory.close()
             for key in list(self._controllers):
                 self._halt(key)
+            self._tasks.cancel()
             await self._services.pacer.stop()
+            await self._services.templates.stop()
             await self._stop_halted()
             await self._tasks.stop()
 
@@ -114,6 +128,7 @@ class Term:
         resources, inventory = self._around.resources, self._services.inventory
         await self._stop_halted()
         await inventory.recount(resources.catalog(self._around.identity.id))
+        await self._services.templates.recount(inventory.catalog)
         if self._halted or inventory.catalog is not resources.catalog(self._around.identity.id):
             return
         for controller in self._controllers.values():

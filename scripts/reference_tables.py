@@ -18,7 +18,7 @@ from kuik.documents.durations import format_duration
 from kuik.lint.findings import RULES
 from kuik.resources.kinds import KINDS
 
-_PROCESSES = ("webhook.command", "mirror.command", "syncer.command")
+_PROCESSES = ("webhook.command", "mirror.command", "syncer.command", "kuik.commands.proxy")
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:

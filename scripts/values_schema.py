@@ -52,7 +52,10 @@ def _custom(cls: type) -> Schema:
             return duration | {"not": {"pattern": r"^(0[smh]?|[0-4](\.[0-9]*)?s|[0-9]{1,3}ms)$"}}
         return duration | {"not": {"pattern": "^0[a-z]*$"}} if cls is Positive else {"anyOf": [duration, {"const": 0}]}
     if cls in (Host, RegistryKey):
-        return {"pattern": f"^(default|{QUALIFIED_HOST_PATTERN})$" if cls is RegistryKey else "^[^/ ]+$"}
+        return {
+            "type": "string",
+            "pattern": f"^(default|{QUALIFIED_HOST_PATTERN})$" if cls is RegistryKey else "^[^/ ]+$",
+        }
     segments = f"(/{SEGMENT_PATTERN})*/?" if cls is GroupText else f"(/{SEGMENT_PATTERN})+"
     return {"type": "string", "pattern": f"^{QUALIFIED_HOST_PATTERN}{segments}$"}
 
@@ -175,6 +178,7 @@ def render_values_schema(chart: Path) -> str:
         **pod,
         webhook=exactly(
             **pod,
+            enabled=BOOLEAN,
             port=PORT,
             hostNetwork=BOOLEAN,
             metricsPort=PORT,
@@ -187,8 +191,14 @@ def render_values_schema(chart: Path) -> str:
         ),
         reconciler=exactly(**pod),
         secretSyncer=exactly(**pod),
+        proxy=exactly(
+            **{name: setting for name, setting in pod.items() if name not in ("replicas", "topologySpreadConstraints")},
+            **dict.fromkeys(("port", "metricsPort", "healthPort"), PORT),
+            enabled=BOOLEAN,
+            exposeMetrics=BOOLEAN,
+        ),
         crds=exactly(install=BOOLEAN),
-        rbac=exactly(create=BOOLEAN),
+        rbac=exactly(create=BOOLEAN, trackWorkloads=BOOLEAN),
         networkPolicy=exactly(
             enabled=BOOLEAN,
             apiServerPorts=list_of(PORT) | {"minItems": 1},

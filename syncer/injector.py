@@ -13,6 +13,7 @@ from kuik.config.live import LiveConfig
 from kuik.credentials.injection import docker_config, injected_entries
 from kuik.credentials.order import CredentialOrder
 from kuik.mirroring.facts import Table
+from kuik.mirroring.tally import Tally
 from kuik.resources.model import Resource, injects_ahead
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
@@ -36,6 +37,10 @@ class Services:
     events: EventRecorder
     queue: WriteQueue
     holds_lease: Callable[[], bool]
+
+    @property
+    def tally(self) -> Tally:
+        return self.inventory.tally
 
 
 class _Written(NamedTuple):
@@ -66,7 +71,7 @@ class Injector:
         return self._services.config.current.secret_syncer.on_failure_grace
 
     async def run(self) -> None:
-        for namespace in self._services.inventory.table(self.resource.key, Table.NEEDS):
+        for namespace in self._services.tally.table(self.resource.key, Table.NEEDS):
             self._note_needs(namespace)
         while True:
             resource = self.resource
@@ -93,7 +98,7 @@ class Injector:
             self.review(namespace, Urgency.POD)
 
     def _note_needs(self, namespace: str) -> None:
-        live = self._services.inventory.table(self.resource.key, Table.NEEDS).get(namespace, ())
+        live = self._services.tally.table(self.resource.key, Table.NEEDS).get(namespace, ())
         paths = self._used_until.setdefault(namespace, {})
         for path in {*paths, *live}:
             paths[path] = None if path in live else paths[path] or self._now()

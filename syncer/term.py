@@ -11,6 +11,7 @@ from kuik.cluster.resources import ResourceCache
 from kuik.config.live import LiveConfig
 from kuik.credentials.injection import needs_of
 from kuik.credentials.order import CredentialOrder
+from kuik.mirroring.tally import Tally
 from kuik.resources.kinds import MONITOR
 from kuik.resources.model import Resource
 from kuik.routing.usage import LivePod
@@ -41,7 +42,11 @@ class Term:
         self._by_secret: dict[str, Injector] = {}
         catalog = resources.catalog(_NO_CLUSTER_ID)
         inventory = Inventory(
-            pods, resources.namespaces, catalog, lambda scope, pod: needs_of(scope, pod.namespace, pod.workload)
+            pods,
+            resources.namespaces,
+            catalog,
+            lambda scope, pod: needs_of(scope, pod.namespace, pod.workload),
+            Tally(),
         )
         events, queue = (
             EventRecorder(api, "kuik.enix.io/secret-syncer", holds_lease),
@@ -85,7 +90,7 @@ class Term:
                     TaskOwner(resource=resource.key),
                 )
                 self._by_secret[resource.pull_secret] = injector
-                inventory.listeners[resource.key] = [injector.needs_changed]
+                inventory.tally.listeners[resource.key] = [injector.needs_changed]
                 tasks.keep_running("inject", injector.run)
 
     async def _resync(self) -> None:
@@ -131,4 +136,4 @@ class Term:
         injector, tasks = self._injectors.pop(key)
         tasks.cancel()
         del self._by_secret[injector.resource.pull_secret]
-        del self._services.inventory.listeners[key]
+        del self._services.tally.listeners[key]

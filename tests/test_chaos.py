@@ -17,6 +17,17 @@ def test_the_pace_check_allows_a_late_start_and_no_burst(times, too_fast):
     assert rules.is_too_fast(times, 5) is too_fast
 
 
+def test_retries_of_one_image_count_once_and_a_storm_of_them_does_not():
+    def is_too_fast(moments):
+        reads = []
+        for moment in moments:
+            rules.note_read(reads, moment, "app", 3)
+        return rules.is_too_fast([start for start, *_ in reads], 5)
+
+    assert not is_too_fast([0, 1, 4, 5, 6, 9, 10])
+    assert is_too_fast([number / 100 for number in range(20)])
+
+
 @pytest.mark.parametrize(
     ("tag", "running", "kept", "complaint"),
     [
@@ -38,7 +49,8 @@ def test_a_rewrite_needs_a_recent_probe_of_the_right_image():
 
 
 def test_the_parsers_hold_on_the_fuzzers_seeds_and_finds():
-    finds = [(TARGETS[path.name.partition("-")[0]], path.read_bytes()) for path in (ROOT / "fuzz/finds").glob("*")]
+    finds = [(TARGETS[path.name.partition("-")[0]], path.read_bytes()) for path in (ROOT / "fuzz/finds").iterdir()]
+    assert finds
     for target, data in finds + [(target, seed.encode()) for target, seeds in SEEDS.items() for seed in seeds]:
         target(data)
 

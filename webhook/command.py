@@ -15,7 +15,8 @@ from kuik.documents.durations import Duration
 from kuik.process import Flags, Process, process_flags, run_process
 from kuik.resources.model import Mirror, Resource
 from kuik.routing.demotion import KnownFailures
-from kuik.runtime.endpoints import Address, serving
+from kuik.runtime.address import Address
+from kuik.runtime.endpoints import serving
 from kuik.runtime.logs import Logger
 from webhook.admission import Admission
 from webhook.certificates.folder import CertificateFolder

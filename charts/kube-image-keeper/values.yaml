@@ -27,7 +27,7 @@ cloudIdentity:
 nameOverride: ""
 fullnameOverride: ""
 
-# Pod settings. Each can be set again under webhook, reconciler or secretSyncer: maps are merged, lists replaced.
+# Pod settings. Each can be set again under webhook, reconciler, secretSyncer or proxy: maps are merged, lists replaced.
 image:
   # kuik has no published image. docs/install.md says how to build and push one.
   repository: localhost/kuik
@@ -69,6 +69,8 @@ serviceAccount:
   extraLabels: {}
 
 webhook:
+  # Without it, no pod is rewritten. For clusters that use the proxy or `kuik rewrite` alone.
+  enabled: true
   # For control planes that cannot reach pod ports: private GKE lets 10250 through, and EKS with an overlay needs
   # hostNetwork, which the `restricted` Pod Security level forbids.
   port: 9443
@@ -94,12 +96,26 @@ reconciler: {}
 
 secretSyncer: {}
 
+# A registry mirror for containerd on each node. See docs/proxy.md, and list its origins in config.proxy.registries.
+proxy:
+  # It uses the node's network, which only the `privileged` Pod Security level allows.
+  enabled: false
+  # All three are on the node's loopback, and must be free there.
+  port: 7439
+  metricsPort: 7440
+  healthPort: 7441
+  # Serve the metrics on the node's addresses, where Prometheus can reach them.
+  exposeMetrics: false
+  tolerations: [{operator: Exists}]
+
 crds:
   # They stay when the release goes.
   install: true
 
 rbac:
   create: true
+  # Lets the reconciler read workloads, for the resources that set trackWorkloads.
+  trackWorkloads: false
 
 networkPolicy:
   enabled: false

@@ -28,7 +28,17 @@ _Key = tuple[str, bool, tuple[str, ...]]
 
 
 class Prober:
-    def __init__(self, client: RegistryClient, order: CredentialOrder, config: LiveConfig, cluster_id: str) -> None:
+    def __init__(
+        self,
+        client: RegistryClient,
+        order: CredentialOrder,
+        config: LiveConfig,
+        cluster_id: str,
+        *,
+        for_nodes: bool = True,
+    ) -> None:
+        """Without `for_nodes`, the caller pulls for itself, and the nodes' own credentials do not count."""
+        self._is_for_nodes = for_nodes
         self._client, self._order, self._config, self._cluster_id = client, order, config, cluster_id
         self._now = asyncio.get_running_loop().time
         self._verdicts: dict[_Key, tuple[float, Verdict]] = {}
@@ -91,7 +101,7 @@ class Prober:
 
     def _for_nodes(self, candidate: Candidate, verdict: Verdict) -> Verdict:
         refused = verdict.reason is CheckReason.UNAUTHORIZED or verdict.last_resort
-        if refused and self._config.current.host(candidate.reference.host).node_credentials:
+        if refused and self._is_for_nodes and self._config.current.host(candidate.reference.host).node_credentials:
             return Verdict(credential="the node's own")
         return verdict
 

@@ -44,6 +44,12 @@ class Router:
                 slot, offer, Choice(candidates, None if winner is None else candidates[winner], is_decided(verdicts))
             )
 
+    async def choose(self, offer: Offer, pod: PullSecrets, deadline: float) -> Candidate | None:
+        """The winner of one offer."""
+        candidates = self._order(offer, pod)
+        winner = best(await self._race(candidates, pod, deadline))
+        return None if winner is None else candidates[winner]
+
     def would_repeat(self, plan: Plan, pod: PullSecrets) -> bool:
         """Whether the cached verdicts would settle a plan just as it was settled before."""
         for (_, offer), choice in zip(plan.open, plan.choices, strict=True):

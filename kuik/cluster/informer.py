@@ -71,6 +71,8 @@ class Informer(Generic[T]):
         self.listeners: list[Callable[[str, T | None, T | None], None]] = []
         self.synced = asyncio.Event()
         self.is_current = False
+        self.refusal = ""
+        """Set while the API server forbids it."""
         self._api, self._path, self._read, self._query = api, path, read, dict(query or {})
         self._accept_list = METADATA_ONLY_LIST if metadata_only else JSON
         self._accept_watch = METADATA_ONLY if metadata_only else JSON
@@ -88,6 +90,8 @@ class Informer(Generic[T]):
             except (ApiError, msgspec.DecodeError) as error:
                 if not isinstance(error, ApiError) or error.status == 410 or "Too large resource version" in str(error):
                     self._version = ""
+                if isinstance(error, ApiError) and error.status == 403:
+                    self.refusal = str(error)
                 LOOP_ERRORS.labels("informer").inc()
                 log.warning("a watch broke and will be opened again", collection=self.name, error=str(error))
             finally:
@@ -143,7 +147,7 @@ class Informer(Generic[T]):
 
     def _handle(self, line: bytes) -> None:
         if not line:
-            self.is_current = True
+            self.is_current, self.refusal = True, ""
             return
         event = _checked_event(line)
         metadata = _decode_object(event.object).metadata

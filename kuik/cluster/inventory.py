@@ -1,13 +1,12 @@
-"""Sums the facts of all live pods, per resource. A pod's event touches that pod's facts and no others."""
+"""Keeps the facts of all live pods in a tally. A pod's event touches that pod's facts and no others."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
-from kuik.mirroring.facts import Fact, Table
+from kuik.mirroring.facts import Fact
+from kuik.mirroring.tally import Tally
 from kuik.routing.catalog import Catalog, Scope
 from kuik.routing.usage import LivePod, read_live_pod
 from kuik.runtime.tasks import Signal
@@ -16,8 +15,6 @@ from kuik.workloads.pods import UNFINISHED
 
 _SLICE_SECONDS = 0.02
 
-Listener = Callable[[Table, Any, bool], None]
-"""Gets the table, the key, and whether a detail came or went; if not, only a count changed."""
 FactsOf = Callable[[Scope, LivePod], tuple[Fact, ...]]
 
 
@@ -27,15 +24,19 @@ def watch_live_pods(api: Api) -> Informer[LivePod]:
 
 class Inventory:
     def __init__(
-        self, pods: Informer[LivePod], namespaces: Informer[Namespace], catalog: Catalog, facts_of: FactsOf
+        self,
+        pods: Informer[LivePod],
+        namespaces: Informer[Namespace],
+        catalog: Catalog,
+        facts_of: FactsOf,
+        tally: Tally,
     ) -> None:
         self.catalog = catalog
-        self.listeners: dict[str, list[Listener]] = {}
+        self.tally = tally
         self.on_new_facts: Callable[[str, LivePod, Iterable[Fact], bool], None] = lambda *_: None
         """The last argument is true when the pod itself has just changed."""
         self.needs_recount = Signal()
         self._pods, self._namespaces, self._facts_of = pods, namespaces, facts_of
-        self._tables: dict[tuple[str, Table], dict[Any, Counter[Any]]] = {}
         self._counted: dict[str, dict[str, Scope]] = {}
         """By namespace and pod: the scope in which it was counted, to take the same facts out again."""
         self._stale: set[str] = set(pods.items)
@@ -49,13 +50,6 @@ class Inventory:
     @property
     def is_settled(self) -> bool:
         return not self._stale
-
-    def table(self, owner: str, table: Table) -> Mapping[Any, Counter[Any]]:
-        return self._tables.get((owner, table), {})
-
-    def count(self, owner: str, table: Table, key: object) -> int:
-        details = self.table(owner, table).get(key)
-        return details.total() if details else 0
 
     async def recount(self, catalog: Catalog) -> None:
         """Counts again what a change of resources or namespaces has outdated, a slice at a time."""
@@ -92,20 +86,9 @@ class Inventory:
         elif not counted:
             del self._counted[namespace]
         if before != after:
-            gained = self.exchange(before, after)
+            gained = self.tally.exchange(before, after)
             if new:
                 self.on_new_facts(key, new, gained, old is not new)
-
-    def exchange(self, before: Iterable[Fact], after: Iterable[Fact]) -> list[Fact]:
-        """Takes some facts out and puts others in, whether or not they are a pod's. Returns those that were gained."""
-        change = Counter(after)
-        change.subtract(before)
-        # All counts move before anyone is told, so an image whose pod only changed never looks unused.
-        moved = [(fact, self._add(fact, amount)) for fact, amount in change.items() if amount]
-        for fact, came_or_went in moved:
-            for listener in tuple(self.listeners.get(fact.owner, ())):
-                listener(fact.table, fact.key, came_or_went)
-        return [fact for fact, amount in change.items() if amount > 0]
 
     def _scope_of(self, pod: LivePod) -> Scope:
         namespace = self._namespaces.items.get(pod.namespace)
@@ -113,15 +96,3 @@ class Inventory:
             # Its namespace is still on the way. No labels would pass for a match of NotIn.
             return self.catalog.unlabelled
         return self.catalog.scope(namespace.labels if namespace else {}, pod.label_map())
-
-    def _add(self, fact: Fact, amount: int) -> bool:
-        rows = self._tables.setdefault((fact.owner, fact.table), {})
-        details = rows.get(fact.key) or rows.setdefault(fact.key, Counter())
-        count = details[fact.detail] = details[fact.detail] + amount
-        if not count:
-            del details[fact.detail]
-            if not details:
-                del rows[fact.key]
-            if not rows:
-                del self._tables[fact.owner, fact.table]
-        return count in (0, amount)

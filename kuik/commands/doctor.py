@@ -3,7 +3,8 @@
 import click
 
 from kuik.commands.output import finish, output_flag, print_json, print_table, progress, say
-from kuik.commands.surveying import run, survey_flags
+from kuik.commands.surveying import read_labels, run, survey_flags
+from kuik.doctor.dry_runs import Trial
 from kuik.doctor.examination import examine
 from kuik.documents.durations import Duration
 from kuik.survey.loading import Origins
@@ -11,12 +12,13 @@ from kuik.survey.loading import Origins
 
 @click.command()
 @click.option("-n", "--namespace", help="Make the dry runs in this namespace only.")
+@click.option("-l", "--labels", callback=read_labels, multiple=True, metavar="KEY=VALUE,...", help="For the dry runs.")
 @click.option(
     "--wait", type=Duration.parse, default="0s", metavar="DURATION", help="Wait until admission is in effect."
 )
 @output_flag
 @survey_flags
-def command(namespace: str | None, wait: float, output: str, origins: Origins) -> None:
+def command(namespace: str | None, labels: dict[str, str], wait: float, output: str, origins: Origins) -> None:
     """Check an installation, and prove with dry runs that it would work in an outage.
 
     It changes nothing. It exits with 1 when a check fails, and with 3 when one could not be made.
@@ -27,7 +29,7 @@ def command(namespace: str | None, wait: float, output: str, origins: Origins) -
       kuik doctor --wait 60s && kubectl apply -f workloads/
     """
     with progress("Checking") as report:
-        checks = run(examine(origins, namespace, wait, report))
+        checks = run(examine(origins, Trial(namespace, labels), wait, report))
     if output == "json":
         print_json({"checks": checks})
     else:

@@ -4,28 +4,18 @@ import click
 import msgspec
 
 from kuik.commands.output import BadInput, finish, output_flag, print_json, print_table, progress, say
-from kuik.commands.surveying import run_survey, survey_flags
+from kuik.commands.surveying import read_labels, run_survey, survey_flags
 from kuik.explain.explanation import Explanation, explain, find_pod
 from kuik.images.reference import parse_reference
-from kuik.resources.selectors import check_labels
 from kuik.survey.loading import Origins
 from kuik.survey.survey import Refusal, Survey
 from kuik.workloads.pods import Container, ObjectMeta, Pod, PodSpec
 
 
-def _labels(text: str) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in text.split(",")]
-    if not all(equals for _, equals, _ in pairs):
-        raise ValueError(f"{text!r} is not a list of labels: write app=web,tier=front")
-    labels = {key.strip(): value.strip() for key, _, value in pairs}
-    check_labels(labels, labels.values())
-    return labels
-
-
 @click.command()
 @click.argument("subject", metavar="IMAGE|pod/NAME")
 @click.option("-n", "--namespace", default="default", show_default=True, help="The pod's namespace.")
-@click.option("-l", "--labels", type=_labels, multiple=True, metavar="KEY=VALUE,...", help="The pod's labels.")
+@click.option("-l", "--labels", callback=read_labels, multiple=True, metavar="KEY=VALUE,...", help="The pod's labels.")
 @click.option("--pull-policy", type=click.Choice(("Always", "IfNotPresent", "Never")), help="The container's.")
 @click.option("-c", "--container", help="Only this container of the pod.")
 @click.option("--no-probe", is_flag=True, help="Ask no registry.")
@@ -34,7 +24,7 @@ def _labels(text: str) -> dict[str, str]:
 def command(
     subject: str,
     namespace: str,
-    labels: tuple[dict[str, str], ...],
+    labels: dict[str, str],
     pull_policy: str | None,
     container: str | None,
     no_probe: bool,
@@ -61,7 +51,7 @@ def command(
         raise BadInput(error) from error
 
     async def work(survey: Survey) -> list[Explanation]:
-        metadata = ObjectMeta(labels={key: value for each in labels for key, value in each.items()})
+        metadata = ObjectMeta(labels=labels)
         imagined = Pod(metadata, PodSpec(containers=[Container("app", image, pull_policy)]))
         pod = await find_pod(survey, namespace, name) if is_pod else imagined
         with progress("Probing"):

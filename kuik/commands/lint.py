@@ -8,6 +8,7 @@ import click
 from kuik.commands.output import finish, one_message, output_flag, print_json, progress, say
 from kuik.documents.files import files_in, read_file
 from kuik.documents.loader import unknown_key
+from kuik.flags import unused_cluster_uid_flag
 from kuik.lint.files import Shape, lint_file
 from kuik.lint.findings import RULES, Finding, Severity, graded
 from kuik.runtime.progress import counting
@@ -39,6 +40,7 @@ def print_findings(findings: Sequence[Finding], *, errors: bool = False) -> None
     "--as", "shape", type=click.Choice(get_args(Shape)), help="What a file without `kind` is, if not guessed."
 )
 @output_flag
+@unused_cluster_uid_flag
 def command(
     names: tuple[str, ...],
     filename: tuple[str, ...],

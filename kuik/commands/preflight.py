@@ -56,7 +56,8 @@ def command(
 ) -> None:
     """Before an apply, show that a cold node could pull every image of some manifests.
 
-    It exits with 1 when every source lacks an image, and with 3 when a source could not answer or a copy failed.
+    It exits with 1 when every source lacks an image or the chosen one lacks a part,
+    and with 3 when a source could not answer or a copy failed.
 
     \b
     Examples:
@@ -72,7 +73,6 @@ def command(
         given = Given(read_objects(manifests))
         workloads = list(given.workloads(namespace))
     if not given.documents:
-        # A `helm template` that failed gives an empty pipe, which must not pass.
         raise BadInput("the manifests are empty: check the command or the file that they come from")
 
     async def work(survey: Survey) -> tuple[list[CopyReport], list[ImageReport]]:
@@ -90,7 +90,7 @@ def command(
         _print(copies, images)
     results = {each.result for each in images}
     finish(
-        finding="missing" in results,
+        finding=bool(results & {"missing", "incomplete"}),
         unknown="unknown" in results or any(each.result in ("missing", "failed") for each in copies),
     )
 

@@ -49,7 +49,7 @@ def _print(coverage: Coverage) -> None:
     )
     say()
     if not coverage.exposed:
-        say(f"Every image could be pulled without {hosts or 'its registry'}.")
+        say(f"Every image has a source other than {hosts or 'its registry'}. `kuik doctor` shows that pods are routed.")
         return
     say(f"Without {hosts or 'their registry'}, these would fail, or may:")
     print_table(

@@ -14,6 +14,7 @@ from kuik.commands.output import BadInput, CannotTell, one_message, say
 from kuik.credentials.docker_config import DockerConfigError
 from kuik.flags import F, cluster_flags, with_options
 from kuik.mirroring.cluster_id import identity_from
+from kuik.resources.selectors import check_labels
 from kuik.runtime.errors import StartupError, WrongCluster
 from kuik.runtime.logs import configure_logging
 from kuik.survey.given import Given
@@ -49,6 +50,18 @@ def survey_flags(command: F) -> F:
         ),
         cluster_flags,
     )
+
+
+def read_labels(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = [pair.partition("=") for text in texts for pair in text.split(",")]
+    labels = {key.strip(): value.strip() for key, _, value in pairs}
+    try:
+        if not all(equals for _, equals, _ in pairs):
+            raise ValueError(f"{','.join(texts)!r} is not a list of labels: write app=web,tier=front")
+        check_labels(labels, labels.values())
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+    return labels
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

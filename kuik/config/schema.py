@@ -172,11 +172,27 @@ class TlsEntry(Checked, frozen=True, kw_only=True):
             raise ValueError("caSecretRef and insecureSkipVerify exclude each other: keep one")
 
 
+class ProxySettings(Checked, frozen=True, kw_only=True):
+    registries: Annotated[
+        tuple[Host, ...], Meta(description="The origins that the proxy serves, besides the hosts that resources name.")
+    ] = ()
+    private_sources: Annotated[
+        tuple[str, ...],
+        Meta(description="The resources, as name or Kind/name, whose pull credential the proxy may use."),
+    ] = ()
+
+
+class Rescue(Checked, frozen=True, kw_only=True):
+    enabled: Annotated[bool, Meta(description="Change the image of a container that cannot pull it, in place.")] = False
+
+
 class Config(Checked, frozen=True, kw_only=True, dict=True):
     metrics: Metrics = Metrics()
     mirror: MirrorSettings = MirrorSettings()
     secret_syncer: SecretSyncer = SecretSyncer()
     webhook: WebhookSettings = WebhookSettings()
+    proxy: ProxySettings = ProxySettings()
+    rescue: Rescue = Rescue()
     registries: dict[RegistryKey, RegistrySettings] = msgspec.field(default_factory=dict)
     fallback_auth: tuple[FallbackAuth, ...] = ()
     tls: dict[Host, TlsEntry] = msgspec.field(default_factory=dict)

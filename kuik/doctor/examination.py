@@ -7,6 +7,7 @@ from kuik.cluster.api import Api, ApiError
 from kuik.cluster.connection import connect
 from kuik.doctor import dry_runs, installation, resources
 from kuik.doctor.checks import Check, check, gather
+from kuik.doctor.dry_runs import Trial
 from kuik.documents.nodes import DocumentError
 from kuik.resources.model import Mirror
 from kuik.runtime.errors import StartupError
@@ -21,21 +22,21 @@ def is_healthy(checks: Sequence[Check]) -> bool:
     return not any(each.state in ("failed", "unknown") for each in checks)
 
 
-async def examine(origins: Origins, namespace: str | None, wait: float, report: Report) -> list[Check]:
+async def examine(origins: Origins, trial: Trial, wait: float, report: Report) -> list[Check]:
     checks = [check("installation", "skipped", "with -f, no cluster is asked")]
     if not origins.files:
         async with connect(origins.target) as api:
-            checks = await _until_installed(api, origins, namespace, wait)
+            checks = await _until_installed(api, origins, trial, wait)
     try:
         async with open_survey(origins) as survey:
-            return checks + await _of_resources(survey, namespace, report)
+            return checks + await _of_resources(survey, trial, report)
     except (ApiError, StartupError, DocumentError) as error:
         if is_healthy(checks):
             raise
         return [*checks, check("resources", "skipped", str(error))]
 
 
-async def _until_installed(api: Api, origins: Origins, only: str | None, wait: float) -> list[Check]:
+async def _until_installed(api: Api, origins: Origins, trial: Trial, wait: float) -> list[Check]:
     loop, namespace = asyncio.get_running_loop(), origins.target.namespace
     deadline = loop.time() + wait
     while True:
@@ -48,20 +49,20 @@ async def _until_installed(api: Api, origins: Origins, only: str | None, wait: f
             *await gather("certificate", installation.certificate(api, namespace)),
             *await gather("cluster ID", installation.cluster_id(api, namespace)),
             *([] if origins.config else await gather("config", installation.config(api, namespace))),
-            *await gather("admission", dry_runs.admission(api, only)),
+            *await gather("admission", dry_runs.admission(api, namespace, trial)),
         ]
         if is_last or is_healthy(checks):
             return checks
         await asyncio.sleep(RETRY_INTERVAL)
 
 
-async def _of_resources(survey: Survey, only: str | None, report: Report) -> list[Check]:
+async def _of_resources(survey: Survey, trial: Trial, report: Report) -> list[Check]:
     checks, step = await gather("config", resources.config_secrets(survey)), counting(report, len(survey.resources))
     for resource in survey.resources:
         checks += await gather(resource.key, resources.resource_checks(survey, resource))
         if isinstance(mirror := resource.policy, Mirror):
             checks += await gather(f"destination {mirror.key}", resources.destination(survey, resource, mirror))
             if survey.api and mirror.spec.rewrite_policy != "None":
-                checks += await gather(f"policy {mirror.key}", dry_runs.policies(survey, survey.api, mirror, only))
+                checks += await gather(f"policy {mirror.key}", dry_runs.policies(survey, survey.api, mirror, trial))
         step()
     return checks + await gather("cloud hosts", resources.cloud_hosts(survey))

@@ -40,7 +40,7 @@ async def crds(api: Api) -> AsyncIterator[Check]:
     yield check("crds", "failed", "; ".join(problems), _APPLY_CRDS) if problems else check("crds", "ok", "current")
 
 
-async def _workloads(api: Api, namespace: str) -> dict[str, dict[str, Any]]:
+async def deployed_processes(api: Api, namespace: str) -> dict[str, dict[str, Any]]:
     """By the process that they run."""
     found = {}
     for plural in ("deployments", "daemonsets"):
@@ -54,7 +54,7 @@ async def _workloads(api: Api, namespace: str) -> dict[str, dict[str, Any]]:
 
 
 async def processes(api: Api, namespace: str) -> AsyncIterator[Check]:
-    workloads = await _workloads(api, namespace)
+    workloads = await deployed_processes(api, namespace)
     if not workloads:
         fix = "If the chart is installed in another namespace, give --cluster-resource-namespace"
         yield check("processes", "warning", f"the chart has no Deployment in {namespace}", fix)

@@ -9,7 +9,7 @@ from kuik.credentials.clouds.hosts import cloud_of
 from kuik.credentials.injection import injected_entries
 from kuik.doctor.checks import Check, State, check
 from kuik.images.reference import Reference
-from kuik.registry.errors import CheckReason, RegistryError
+from kuik.registry.errors import CheckReason, RegistryError, Side
 from kuik.resources.auth import CredentialRef
 from kuik.resources.conditions import READY
 from kuik.resources.model import Mirror, Resource
@@ -99,7 +99,11 @@ async def destination(survey: Survey, resource: Resource, mirror: Mirror) -> Asy
             state: State = "unknown" if survey.secrets.unreadable else "failed"
             yield check(name, state, str(error) or "no answer", "Give destination.manage a credential that may push")
             return
-    if verdict.reason is not CheckReason.UNAUTHORIZED or mirror.spec.rewrite_policy == "None":
+    failures = status.failed_image_copies if isinstance(status, MirrorStatus) else ()
+    if refused := [each for each in failures if each.message.startswith(f"{Side.DESTINATION}: ")]:
+        fix = "Give destination.manage a credential that may push, and see the registry's quota and rules"
+        yield check(name, "failed", f"{len(refused)} copies fail there, such as {refused[0].message}", fix)
+    elif verdict.reason is not CheckReason.UNAUTHORIZED or mirror.spec.rewrite_policy == "None":
         yield check(name, "ok", f"{mirror.host} answers")
     elif survey.lacks_access(as_node, NO_PULL_SECRETS, verdict):
         yield check(name, "skipped", f"{mirror.host} answers, and its pull credential cannot be tried from here")

@@ -52,9 +52,13 @@ def read_file(name: str) -> bytes:
     """One byte past the limit at most, which is enough to refuse it."""
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if name == STDIN else Path(name).open("rb") as file:
-            return file.read(MANIFESTS.bytes + 1)
+            data = file.read(MANIFESTS.bytes + 1)
     except OSError as error:
         raise DocumentError(f"cannot read the file ({error.strerror}): check the path", source=name) from error
+    if name == STDIN and not data.strip():
+        # A command that failed gives an empty pipe, which must not pass for a clean result.
+        raise DocumentError("standard input is empty: check the command before the pipe")
+    return data
 
 
 def objects_in(node: yaml.Node) -> Iterator[yaml.Node]:
@@ -62,8 +66,8 @@ def objects_in(node: yaml.Node) -> Iterator[yaml.Node]:
     if not isinstance(node, yaml.MappingNode):
         raise DocumentError("expected an object: write `key: value` lines", line_of(node))
     items = child(node, "items")
-    if text_at(node, "kind").endswith("List") and items is not None:
-        for item in items.value if isinstance(items, yaml.SequenceNode) else ():
+    if text_at(node, "kind").endswith("List") and isinstance(items, yaml.SequenceNode) and items.value:
+        for item in items.value:
             yield from objects_in(item)
     else:
         yield node

@@ -48,6 +48,8 @@ class _Builder:
     def build(self, node: yaml.Node, shape: types.Type, path: str) -> Any:
         match shape:
             case types.Metadata():
+                if (parse := (shape.extra or {}).get("parse")) and isinstance(node, yaml.ScalarNode):
+                    _at(node, path, lambda: parse(node.value))  # Its error says more than a pattern can.
                 return self.build(node, shape.type, path)
             case types.AnyType():
                 return value_of(node)
@@ -133,6 +135,8 @@ def _scalar(text: str, shape: types.Type) -> Any:
             return text
         case types.StrType():
             _check_length(len(text), shape, "characters")
+            if shape.pattern and not re.fullmatch(shape.pattern, text):
+                raise ValueError(f"{text!r} is not valid here: `kubectl explain` shows the form")
             return text
     raise TypeError(f"no reader for {shape}")
 

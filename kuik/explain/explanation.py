@@ -129,7 +129,7 @@ def _recorded(survey: Survey, pod: Pod, slot: ImageSlot, use: ContainerUse, need
     if use.state in _RECORDED:
         message = _RECORDED[use.state] + (f" ({use.rewrite.by}, {use.rewrite.policy})" if use.rewrite else "")
     elif older_than:
-        message = f"nothing: the pod is older than {', '.join(older_than)}. Recreate it to have it routed"
+        message = f"nothing: the pod is older than {', '.join(older_than)}, or of the same second. Recreate it"
     elif offered_by:
         message = "nothing: its own image won at admission, or the webhook was not reached"
     else:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
-from kuik.images.hosts import DOCKER_HUB, is_qualified, normalise_host
+from kuik.images.hosts import DOCKER_HUB, QUALIFIED_HOST_PATTERN, is_qualified, normalise_host
 
 SEGMENT_PATTERN = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 MAX_PATH_LENGTH = 255
@@ -14,6 +14,11 @@ MAX_REFERENCE_LENGTH = 800
 _PATH = re.compile(rf"{SEGMENT_PATTERN}(?:/{SEGMENT_PATTERN})*", re.ASCII)
 _TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
+# For the CRDs. It lets through a few that `parse_reference` refuses, such as a path that is too long.
+REFERENCE_PATTERN = (
+    rf"(?:{QUALIFIED_HOST_PATTERN}/)?{_PATH.pattern}"
+    rf"(?::[a-zA-Z0-9_][a-zA-Z0-9_.-]{{0,127}})?(?:@(?:{_DIGEST.pattern}))?"
+)
 _IMAGE_ID = re.compile(r"[0-9a-f]{64}")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from kuik.documents.nodes import DocumentError
+from kuik.documents.text import printable
 
 Severity = Literal["error", "warning", "off"]
 
@@ -22,6 +23,7 @@ RULES: dict[str, tuple[Severity, str]] = {
         "An `Always` resource injects a credential, and has no `namespaceSelector`.",
     ),
     "check-timeout-too-short": ("warning", "A check could use up its timeout waiting for `requestInterval`."),
+    "platforms-ignored": ("warning", "`platforms.list` has no effect, and every platform is copied."),
     "pattern-matches-nothing": ("warning", "No image or pod can match the pattern or selector."),
 }
 
@@ -39,5 +41,10 @@ def refusal(rule: str, error: DocumentError) -> Finding:
 
 
 def graded(findings: Iterable[Finding], file: str, overrides: Mapping[str, Severity]) -> list[Finding]:
-    found = (each._replace(file=file, severity=overrides.get(each.rule, RULES[each.rule][0])) for each in findings)
+    found = (
+        each._replace(
+            message=printable(each.message, 1000), file=file, severity=overrides.get(each.rule, RULES[each.rule][0])
+        )
+        for each in findings
+    )
     return sorted(each for each in found if each.severity != "off")

@@ -42,6 +42,12 @@ def _warnings(policy: Policy) -> Iterator[tuple[_Path, str, str]]:
             "this deletes every tag on a manifest, other clusters' too: remove it unless the destination is yours alone"
         )
         yield ("cleanup", "deleteByDigest"), "delete-by-digest", message
+    if (
+        (platforms := policy.spec.platforms)
+        and platforms.list
+        and (platforms.mode == "All" or policy.spec.copy_referrers)
+    ):
+        yield ("platforms",), "platforms-ignored", "every platform is copied: set mode: List, without copyReferrers"
     for index, pattern in enumerate(policy.spec.exclude_images):
         if not can_match_an_image(pattern):
             message = f"no image matches {pattern!r}: write the full name without a digest, as docker.io/library/nginx"

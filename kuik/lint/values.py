@@ -69,15 +69,19 @@ def _against_schema(values: Any) -> Iterator[tuple[_Path, str]]:
 
 
 def _against_templates(values: dict[str, Any]) -> Iterator[tuple[_Path, str]]:
-    webhook = values.get("webhook") or {}
-    ports = [webhook.get(name) for name in ("port", "metricsPort", "healthPort")]
-    if webhook and len(set(ports)) < len(ports):
-        yield ("webhook",), "port, metricsPort and healthPort must differ: change one"
+    webhook, proxy = values.get("webhook") or {}, values.get("proxy") or {}
+    optional = {"webhook": webhook and webhook.get("enabled", True), "proxy": proxy.get("enabled")}
+    deployed = [name for name, is_on in optional.items() if is_on]
+    for process in deployed:
+        if len(set(ports := [values[process].get(name) for name in ("port", "metricsPort", "healthPort")])) < len(
+            ports
+        ):
+            yield (process,), "port, metricsPort and healthPort must differ: change one"
     shared = dig(values, "serviceAccount", "name")
-    own = [dig(values, process, "serviceAccount", "name") for process in ("webhook", "reconciler", "secretSyncer")]
+    own = [dig(values, process, "serviceAccount", "name") for process in (*deployed, "reconciler", "secretSyncer")]
     if len(set(named := [name for each in own if (name := shared if each is None else each)])) < len(named):
         yield ("serviceAccount",), "each process needs a ServiceAccount of its own: set the name under each process"
     certificate = webhook.get("certificate") or {}
     lacks_issuer = certificate.get("createIssuer") is False and not certificate.get("issuerRef")
-    if certificate.get("provider") == "cert-manager" and lacks_issuer:
+    if "webhook" in deployed and certificate.get("provider") == "cert-manager" and lacks_issuer:
         yield ("webhook", "certificate"), "cert-manager needs an issuer: set issuerRef, or createIssuer: true"

@@ -1,7 +1,7 @@
 """Counts of images that are kept up to date one change at a time."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 from kuik.mirroring.facts import ImageUse
 from kuik.resources.status import ImageCounts
@@ -31,3 +31,8 @@ def usage_state(reference: str, live_uses: Iterable[ImageUse]) -> str:
             return "running"
         state = "standby"
     return state
+
+
+def without_pod(live_uses: Collection[ImageUse]) -> tuple[str, ...]:
+    """The label of an image that is wanted, and by no pod."""
+    return ("without pod",) if live_uses and not any(use.running for use in live_uses) else ()

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from kuik.images.reference import Reference
 from kuik.resources.model import Alternative, Mirror, Policy
@@ -71,6 +72,16 @@ def spellings(image: Reference) -> tuple[str, str]:
 @cached_by_scope(8192)
 def facts_of(scope: Scope, workload: Workload) -> tuple[Fact, ...]:
     return (*_routing(scope, workload), *_images(scope, workload), *_runs(scope, workload))
+
+
+@cached_by_scope(8192)
+def facts_of_template(scope: Scope, workload: Workload) -> tuple[Fact, ...]:
+    """A template runs nothing, and counts only for the resources that ask for it."""
+    return tuple(
+        fact._replace(detail=replace(fact.detail, running=frozenset()))
+        for fact in _images(scope, workload)
+        if scope.catalog.policies[fact.owner].tracks_workloads
+    )
 
 
 def _routing(scope: Scope, workload: Workload) -> Iterator[Fact]:

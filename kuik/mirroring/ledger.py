@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kuik.images.naming import CopyName, copy_name, is_cluster_tag
 from kuik.images.paths import is_below
 from kuik.images.reference import Reference, is_digest, reference_or_none
-from kuik.mirroring.census import Census, usage_state
+from kuik.mirroring.census import Census, usage_state, without_pod
 from kuik.mirroring.facts import ImageUse
 from kuik.mirroring.moments import Moment
 from kuik.resources.capacity import MAX_REPOSITORY_BYTES
@@ -26,6 +26,10 @@ class Image:
     """None until the destination has been asked."""
     digest: str = ""
     """The last digest seen at the destination. It stays known when the copy goes missing."""
+    upstream_digest: str = ""
+    """What `digest` was made from. It differs for a trimmed index."""
+    lacks_platforms: bool = False
+    lacks_referrers: bool = False
     failure: FailedCopy | None = None
     failed_host: str = ""
     drift: Drift | None = None
@@ -33,6 +37,11 @@ class Image:
     """An earlier leader may have copied it, so a look that fails is no failure of its copy."""
     revision: int = 0
     """Goes up when its tag is written or deleted, so that an answer from before can be told."""
+
+    @property
+    def needs_more(self) -> bool:
+        """Whether a copy that is there may still have work waiting."""
+        return bool(self.drift) or self.lacks_platforms or self.lacks_referrers
 
 
 class Pending(NamedTuple):
@@ -94,7 +103,9 @@ class Ledger:
         labels = [state, "available" if image.present else "unavailable"]
         if image.present is False or (image.failure and not image.present):
             labels.append("missing")
-        self.census.set(image.origin, *labels)
+        if image.present and image.upstream_digest != image.digest:
+            labels.append("trimmed")
+        self.census.set(image.origin, *labels, *without_pod(() if image.left else image.uses))
         if image.failure or image.drift:
             self.troubled[image.origin] = image
         else:

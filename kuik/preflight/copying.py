@@ -20,6 +20,8 @@ from kuik.mirroring.holds import with_holds
 from kuik.mirroring.routes import copy_routes
 from kuik.registry.copier import Copier
 from kuik.registry.errors import RegistryError, Side, copy_reason
+from kuik.registry.referrers import copy_lacking, find_lacking
+from kuik.registry.trimming import trimmed
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import PREFLIGHT, Mirror, Resource, read_resource
 from kuik.resources.status import MirrorStatus
@@ -132,10 +134,14 @@ class _Fill:
         if await stored_copy(self._copier, destination, stored.tag, origin, survey.identity.id):
             return False
         for route in copy_routes(self._uses[origin]):
-            credentials = survey.order.for_reconciler(route.reference, route.auth, route.pods)
+            # Never the user's own login: a copy is open to pods that could not read its origin.
+            credentials = survey.processes_order.for_reconciler(route.reference, route.auth, route.pods)
             try:
                 source, top = await open_source(survey.client, route.reference, route.insecure, credentials)
-                await self._copier.copy(source, top, destination, stored.tag)
+                copy = trimmed(top, self._mirror.platforms_for(origin))
+                await self._copier.copy(source, copy, destination, stored.tag)
+                if self._mirror.spec.copy_referrers:
+                    await copy_lacking(self._copier, source, destination, await find_lacking(source, destination, copy))
             except RegistryError as error:
                 if error.side is Side.DESTINATION:
                     raise

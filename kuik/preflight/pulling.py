@@ -14,7 +14,7 @@ from kuik.images.reference import InvalidReference, parse_reference
 from kuik.preflight.whole import check_whole
 from kuik.registry.credential import Credential
 from kuik.registry.errors import CheckReason, RegistryError
-from kuik.registry.placeholder import placeholder_for
+from kuik.registry.placeholder import is_placeholder
 from kuik.routing.candidates import Candidate
 from kuik.routing.usage import PullSecrets
 from kuik.runtime.progress import Report, counting
@@ -27,7 +27,8 @@ from kuik.survey.survey import Survey
 IMAGES_AT_ONCE = 8
 SOURCE_TIMEOUT = 60
 
-Result = Literal["pullable", "missing", "unknown"]
+Result = Literal["pullable", "missing", "incomplete", "unknown"]
+_DECISIVE: tuple[Result, ...] = ("pullable", "incomplete", "unknown", "missing")
 
 
 class SourceReport(Reported):
@@ -51,11 +52,12 @@ async def needs_in(survey: Survey, workloads: Iterable[Workload]) -> dict[Need, 
     found: dict[Need, list[str]] = defaultdict(list)
     for name, namespace, pod in workloads:
         for slot, _, need in needs_of(pod, await survey.setting_of(namespace, pod), survey.config):
-            if need is None and slot.image:
+            if need is None:
                 try:
                     parse_reference(slot.image)
                 except InvalidReference as error:
-                    raise DocumentError(str(error), path=name) from error
+                    problem = str(error) if slot.image else f"{slot.key} has no image: set one"
+                    raise DocumentError(problem, path=name) from error
             if need and slot.pull_policy != "Never" and name not in found[need]:
                 found[need].append(name)
     return found
@@ -85,10 +87,11 @@ class Pulls:
                 sources.append(
                     SourceReport(reference=candidate.text, by=candidate.by or None, result=result, message=message)
                 )
-                if result == "pullable":
+                # The webhook asks for the manifest alone, so it would pick an incomplete source and look no further.
+                if result in ("pullable", "incomplete"):
                     break
         results = {each.result for each in sources}
-        overall: Result = "pullable" if "pullable" in results else "unknown" if "unknown" in results else "missing"
+        overall = next((each for each in _DECISIVE if each in results), _DECISIVE[-1])
         no_source = "" if sources else need.why_unrouted or "no resource offers another source"
         return ImageReport(
             image=str(need.origin),
@@ -110,18 +113,20 @@ class Pulls:
     async def _ask(
         self, candidate: Candidate, secrets: PullSecrets, credentials: tuple[Credential, ...]
     ) -> tuple[Result, str]:
-        survey = self._survey
+        survey, top = self._survey, None
         try:
             async with asyncio.timeout(SOURCE_TIMEOUT):
                 source, top = await open_source(
                     survey.client, candidate.reference, candidate.insecure, each_of(credentials)
                 )
-                if top.digest == placeholder_for(survey.identity.id).digest:
+                if is_placeholder(top):
                     return "missing", f"{candidate.text} is being deleted"
                 await check_whole(source, top, self._platforms)
         except TimeoutError:
             return "unknown", f"{candidate.text} did not answer within {SOURCE_TIMEOUT}s"
         except RegistryError as error:
+            if top and error.reason is CheckReason.NOT_FOUND:
+                return "incomplete", error.message
             may_be_hidden = survey.lacks_access(
                 candidate, secrets, Verdict(error.reason, had_credential=bool(credentials))
             )

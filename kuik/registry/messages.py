@@ -9,6 +9,9 @@ from yarl import URL
 from kuik.images.hosts import DOCKER_HUB, DOCKER_HUB_INDEX
 from kuik.registry.errors import RegistryError
 
+# yarl raises the second for a bracket in front of an `@`.
+NOT_A_URL = (ValueError, IndexError)
+
 Body = bytes | AsyncIterator[bytes] | None
 
 
@@ -81,7 +84,7 @@ def resolve(response: Response, location: str) -> URL:
         url = response.url.join(URL(location.replace(" ", "%20"), encoded=True))
         if url.scheme not in ("http", "https") or not url.raw_host or url.port is None:
             raise ValueError
-    except ValueError:
+    except NOT_A_URL:
         raise RegistryError(f"{response.request_line}: the answer has no usable HTTP location") from None
     return url.with_user(None) if url.raw_user is not None or url.raw_password is not None else url
 

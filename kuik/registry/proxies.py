@@ -8,6 +8,7 @@ from yarl import URL
 from kuik.images.hosts import split_port
 from kuik.registry.addresses import is_loopback, literal
 from kuik.registry.errors import RegistryError
+from kuik.registry.messages import NOT_A_URL
 
 
 class Proxies:
@@ -26,7 +27,7 @@ class Proxies:
             proxy = URL(written if "://" in written else f"http://{written}")
             if proxy.scheme not in ("http", "https") or not proxy.raw_host:
                 raise ValueError
-        except ValueError:
+        except NOT_A_URL:
             # Not quoted: it may hold a password.
             raise RegistryError(f"{url.scheme.upper()}_PROXY is no proxy URL: write http://host:port") from None
         # On another machine, loopback is another place.

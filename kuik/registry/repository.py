@@ -29,6 +29,7 @@ class ManifestHead(NamedTuple):
     """As the registry announces it: it may be empty, or wrong."""
     size: int | None
     quota_exhausted: bool
+    media_type: str
 
 
 class _TagPage(msgspec.Struct):
@@ -81,7 +82,10 @@ class Repository:
         digest, size = response.headers.get("Docker-Content-Digest", ""), response.headers.get("Content-Length", "")
         remaining = response.headers.get("RateLimit-Remaining", "").partition(";")[0].strip()
         return ManifestHead(
-            digest if is_digest(digest) else "", int(size) if size.isdecimal() else None, remaining == "0"
+            digest if is_digest(digest) else "",
+            int(size) if size.isdecimal() else None,
+            remaining == "0",
+            response.headers.get("Content-Type", ""),
         )
 
     async def has_manifest(self, identifier: str) -> bool:
@@ -95,7 +99,7 @@ class Repository:
     async def get_manifest(self, identifier: str) -> Manifest:
         response = await self.send("GET", f"manifests/{identifier}", (200,), _ACCEPT)
         with self.blame():
-            body = await _read_in_time(response, MAX_MANIFEST_BYTES)
+            body = await read_in_time(response, MAX_MANIFEST_BYTES)
             return parse_manifest(body, response.headers.get("Content-Type", ""), identifier, response.request_line)
 
     async def find_manifest(self, identifier: str) -> Manifest | None:
@@ -169,14 +173,14 @@ def next_page(response: Response) -> URL | None:
 
 async def _read_tags(response: Response) -> list[str]:
     try:
-        page = msgspec.json.decode(await _read_in_time(response, MAX_TAG_PAGE_BYTES), type=_TagPage)
+        page = msgspec.json.decode(await read_in_time(response, MAX_TAG_PAGE_BYTES), type=_TagPage)
     except (msgspec.DecodeError, ValueError, RecursionError):
         raise RegistryError(f"{response.request_line}: the answer is not a list of tags") from None
     # A tag becomes part of a URL when it is deleted.
     return [tag for tag in (page.tags or ())[: MAX_TAGS + 1] if is_tag(tag)]
 
 
-async def _read_in_time(response: Response, limit: int) -> bytes:
+async def read_in_time(response: Response, limit: int) -> bytes:
     try:
         async with asyncio.timeout(BODY_TIMEOUT):
             return await read_body(response, limit)

@@ -75,7 +75,9 @@ def schema_of(shape: types.Type, *, defaults: bool) -> Schema:
             items = schema_of(shape.item_type, defaults=defaults)
             return _present(type="array", items=items, minItems=shape.min_length, maxItems=shape.max_length)
         case types.StrType():
-            return _present(type="string", minLength=shape.min_length, maxLength=shape.max_length)
+            return _present(
+                type="string", minLength=shape.min_length, maxLength=shape.max_length, pattern=shape.pattern
+            )
         case types.LiteralType():
             return {"type": "string", "enum": list(shape.values)}
         case types.BoolType():

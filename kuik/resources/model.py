@@ -11,11 +11,12 @@ from kuik.documents.durations import Duration
 from kuik.documents.text import printable
 from kuik.images.globs import ImageGlob
 from kuik.images.paths import is_below, parse_entry, parse_group
-from kuik.images.reference import Reference
+from kuik.images.platforms import Platform
+from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.auth import Auth
 from kuik.resources.kinds import Kind
 from kuik.resources.selectors import Selector
-from kuik.resources.specs import AlternativeEntry, AlternativeSpec, MirrorSpec, MonitorSpec, SelectingSpec
+from kuik.resources.specs import AlternativeEntry, AlternativeSpec, MirrorSpec, MonitorSpec, SelectingSpec, WantingSpec
 from kuik.resources.status import Status, read_status
 
 PULL_SECRET_PREFIX = "kuik-inject-"
@@ -57,6 +58,11 @@ class Policy:
         self.namespace_selector = spec.namespace_selector or Selector()
         self.pod_selector.check_syntax()
         self.namespace_selector.check_syntax()
+        self.tracks_workloads = isinstance(spec, WantingSpec) and spec.track_workloads
+        self.listed_images = {
+            text: reference_or_none(text) for text in (spec.images if isinstance(spec, WantingSpec) else ())
+        }
+        """None for one that does not parse, which must not cost the others."""
 
     def selects(self, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
         return self.namespace_selector.selects(namespace_labels) and self.pod_selector.selects(pod_labels)
@@ -91,6 +97,13 @@ class Mirror(Policy):
         self.manage_auth = spec.destination.manage.auth if spec.destination.manage else None
         self.pull_auth = spec.destination.pull.auth if spec.destination.pull else None
         self._exclusions = [ImageGlob(pattern) for pattern in spec.exclude_images]
+
+    def platforms_for(self, origin: Reference) -> tuple[Platform, ...]:
+        """Empty for all of them. A pin and a signature both hold for the whole index only."""
+        platforms = self.spec.platforms
+        if platforms is None or platforms.mode == "All" or origin.digest or self.spec.copy_referrers:
+            return ()
+        return tuple(map(Platform.parse, platforms.list))
 
     def covers(self, image: Reference) -> bool:
         return not is_below(image.repository, self.path) and not self.exclusion_of(image)

@@ -8,7 +8,8 @@ from msgspec import Meta
 from kuik.documents.durations import DURATION_PATTERN, Duration
 from kuik.images.hosts import QUALIFIED_HOST_PATTERN
 from kuik.images.paths import parse_group, parse_repository
-from kuik.images.reference import SEGMENT_PATTERN
+from kuik.images.platforms import PLATFORM_PATTERN, Platform
+from kuik.images.reference import MAX_REFERENCE_LENGTH, REFERENCE_PATTERN, SEGMENT_PATTERN, parse_reference
 from kuik.resources.auth import Auth
 from kuik.resources.rules import Checked, Rule, exactly_one, matches
 from kuik.resources.selectors import Selector
@@ -27,6 +28,25 @@ class SelectingSpec(Checked, frozen=True, kw_only=True):
     namespace_selector: Annotated[
         Selector | None, Meta(description="The namespaces it applies to. Empty selects all.")
     ] = None
+
+
+class WantingSpec(SelectingSpec, frozen=True, kw_only=True):
+    track_workloads: Annotated[
+        bool,
+        Meta(description="Also count the pod templates of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs."),
+    ] = False
+    images: Annotated[
+        tuple[
+            Annotated[
+                str,
+                Meta(
+                    max_length=MAX_REFERENCE_LENGTH, pattern=f"^{REFERENCE_PATTERN}$", extra={"parse": parse_reference}
+                ),
+            ],
+            ...,
+        ],
+        Meta(description="References that count in any case, with or without a pod.", max_length=1000),
+    ] = ()
 
 
 class AlternativeEntry(Checked, frozen=True, kw_only=True):
@@ -93,7 +113,25 @@ class Cleanup(Checked, frozen=True, kw_only=True):
     RULES = (matches("retention", DURATION_PATTERN, _A_DURATION, Duration.parse),)
 
 
-class MirrorSpec(SelectingSpec, frozen=True, kw_only=True):
+class Platforms(Checked, frozen=True, kw_only=True):
+    mode: Annotated[Literal["All", "List"], Meta(description="Copy every platform, or those of the list.")] = "All"
+    list: Annotated[
+        tuple[
+            Annotated[str, Meta(max_length=64, pattern=f"^{PLATFORM_PATTERN}$", extra={"parse": Platform.parse})], ...
+        ],
+        Meta(description="Each as os/architecture, with an optional /variant.", max_length=32),
+    ] = ()
+
+    RULES = (
+        Rule(
+            "self.mode != 'List' || (has(self.list) && size(self.list) > 0)",
+            "mode List needs a list of platforms",
+            lambda self: self.mode != "List" or bool(self.list),
+        ),
+    )
+
+
+class MirrorSpec(WantingSpec, frozen=True, kw_only=True):
     rewrite_policy: Annotated[
         Literal["OnFailure", "Always", "None"],
         Meta(description="Try the copy after the pod's own image (OnFailure), before it (Always), or never (None)."),
@@ -108,9 +146,11 @@ class MirrorSpec(SelectingSpec, frozen=True, kw_only=True):
         Literal["Ignore", "Warn", "Sync"],
         Meta(description="When a copied tag moves upstream: do nothing, report it, or copy it again."),
     ] = "Ignore"
+    copy_referrers: Annotated[bool, Meta(description="Also copy signatures, attestations and SBOMs.")] = False
+    platforms: Annotated[Platforms | None, Meta(description="The platforms that are copied of an index.")] = None
 
 
-class MonitorSpec(SelectingSpec, frozen=True, kw_only=True):
+class MonitorSpec(WantingSpec, frozen=True, kw_only=True):
     unused_image_retention: Annotated[
         str, Meta(description="How long an image is still checked after its last pod.", max_length=64)
     ] = "168h"

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
+import msgspec
 import yaml
 from msgspec import Meta
 
-from kuik.documents.loader import FieldError, load_node
+from kuik.documents.loader import FieldError, load_node, unknown_key
 from kuik.documents.nodes import DocumentError, child, line_at, text_at
 from kuik.resources.auth import NAME_PATTERN
 from kuik.resources.kinds import API_VERSION, GROUP, KINDS, Kind
@@ -15,6 +16,15 @@ from kuik.resources.selectors import check_labels
 from kuik.resources.status import read_status
 
 _BY_NAME = {kind.name: kind for kind in KINDS}
+
+
+class _Owner(Checked, frozen=True, kw_only=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    block_owner_deletion: bool = False
 
 
 class _Metadata(Checked, frozen=True, kw_only=True):
@@ -27,13 +37,13 @@ class _Metadata(Checked, frozen=True, kw_only=True):
     # What `kubectl get` adds.
     creation_timestamp: Any = None
     deletion_grace_period_seconds: Any = None
-    generate_name: Any = None
-    generation: Any = None
+    generate_name: str = ""
+    generation: int = 0
     managed_fields: Any = None
-    owner_references: Any = None
-    resource_version: Any = None
-    self_link: Any = None
-    uid: Any = None
+    owner_references: tuple[_Owner, ...] = ()
+    resource_version: str = ""
+    self_link: str = ""
+    uid: str = ""
 
     RULES = (matches("name", NAME_PATTERN, "lower-case letters and digits, joined by '-' or '.'"),)
 
@@ -41,6 +51,7 @@ class _Metadata(Checked, frozen=True, kw_only=True):
         super().__post_init__()
         for field, keys, values in (
             ("labels", self.labels, self.labels.values()),
+            ("finalizers", self.finalizers, ()),
             ("annotations", map(str.lower, self.annotations), ()),
         ):
             try:
@@ -64,6 +75,8 @@ def kind_in(node: yaml.Node) -> Kind | None:
     # Other projects have kinds of these names, under groups of their own.
     if not is_in_group and (name not in _BY_NAME or ("." in version and "kuik" not in version)):
         return None
+    if name.removesuffix("List") in _BY_NAME.keys() - {name}:
+        return None
     if name not in _BY_NAME:
         problem = f"{name!r} is no kind of {GROUP}: write one of {', '.join(_BY_NAME)}"
         raise DocumentError(problem, line_at(node, "kind"), "kind")
@@ -81,6 +94,10 @@ def resource_in(node: yaml.Node) -> Resource | None:
     written = load_node(node, _Envelope, as_kubernetes=True)
     nothing = yaml.MappingNode("", [], node.start_mark, node.end_mark)
     spec = load_node(child(node, "spec") or nothing, kind.spec, "spec", as_kubernetes=True)
+    known = [field.encode_name for field in msgspec.structs.fields(kind.status)]
+    for key in written.status if isinstance(written.status, dict) else ():
+        if key not in known:
+            raise DocumentError(unknown_key(key, known), line_at(node, "status", key), f"status.{key}")
     metadata = Metadata(
         written.metadata.name,
         creation_timestamp=text_at(node, "metadata", "creationTimestamp"),

@@ -6,6 +6,8 @@ import msgspec
 
 from kuik.resources.model import PULL_SECRET_PREFIX
 from kuik.routing.plan import Plan
+from kuik.routing.records import Records
+from kuik.workloads.pods import Pod
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -20,14 +22,14 @@ def patch_for(plan: Plan) -> list[Operation]:
     images: list[Operation] = [
         {"op": "replace", "path": pointer, "value": image} for pointer, image in plan.new_images.items()
     ]
-    return images + _annotation_operations(plan) + _pull_secret_operations(plan)
+    return images + annotation_operations(plan.pod, plan.before, plan.after) + _pull_secret_operations(plan)
 
 
-def _annotation_operations(plan: Plan) -> list[Operation]:
-    present, before = plan.pod.annotations, plan.before.by_annotation()
+def annotation_operations(pod: Pod, old: Records, new: Records) -> list[Operation]:
+    present, before = pod.annotations, old.by_annotation()
     written: dict[str, str] = {}
     removed: list[str] = []
-    for name, records in plan.after.by_annotation().items():
+    for name, records in new.by_annotation().items():
         if records and records != before[name]:
             written[name] = msgspec.json.encode(records).decode()
         elif not records and name in present:
@@ -36,7 +38,7 @@ def _annotation_operations(plan: Plan) -> list[Operation]:
         size = sum([len(f"{key}{value}".encode()) for key, value in (present | written).items() if key not in removed])
         if size > MAX_ANNOTATION_BYTES:
             raise AnnotationsTooLarge("kuik's records would take the pod's annotations past 256 KiB")
-        if plan.pod.metadata is None:
+        if pod.metadata is None:
             return [{"op": "add", "path": "/metadata", "value": {"annotations": written}}]
         if not present:
             return [{"op": "add", "path": "/metadata/annotations", "value": written}]

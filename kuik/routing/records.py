@@ -10,6 +10,7 @@ from kuik.images.reference import is_digest
 REWRITES = "kuik.enix.io/rewrites"
 CONCEDED = "kuik.enix.io/conceded-rewrites"
 NO_ALTERNATIVES = "kuik.enix.io/no-alternatives"
+FAILED_PULLS = "kuik.enix.io/failed-pulls"
 
 RewritePolicy = Literal["Always", "OnFailure"]
 T = TypeVar("T")
@@ -35,9 +36,16 @@ class Records(msgspec.Struct):
     rewrites: dict[str, Rewrite] = {}
     conceded: dict[str, Rewrite] = {}
     no_alternatives: dict[str, tuple[str, ...]] = {}
+    failed_pulls: dict[str, tuple[str, ...]] = {}
+    """The images that a rescue has taken it away from. Admission drops them, as a new pod starts afresh."""
 
     def by_annotation(self) -> dict[str, Mapping[str, object]]:
-        return {REWRITES: self.rewrites, CONCEDED: self.conceded, NO_ALTERNATIVES: self.no_alternatives}
+        return {
+            REWRITES: self.rewrites,
+            CONCEDED: self.conceded,
+            NO_ALTERNATIVES: self.no_alternatives,
+            FAILED_PULLS: self.failed_pulls,
+        }
 
 
 _REWRITES = msgspec.json.Decoder(dict[str, Rewrite])
@@ -49,6 +57,7 @@ def read_records(annotations: Mapping[str, str]) -> Records:
         _decode(annotations.get(REWRITES), _REWRITES),
         _decode(annotations.get(CONCEDED), _REWRITES),
         _decode(annotations.get(NO_ALTERNATIVES), _OFFERS),
+        _decode(annotations.get(FAILED_PULLS), _OFFERS),
     )
 
 

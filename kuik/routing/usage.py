@@ -55,6 +55,8 @@ class LivePod(msgspec.Struct, frozen=True, gc=False):
     labels: tuple[str, ...]
     """Keys and values in turn, which takes a third of the memory of a dict."""
     workload: Workload
+    failed_pulls: int = 0
+    """A hash of what the kubelet says of the images that it cannot pull. 0 while there is none."""
 
     def label_map(self) -> dict[str, str]:
         return dict(zip(self.labels[::2], self.labels[1::2], strict=True))
@@ -74,7 +76,10 @@ def pull_secrets_of(pod: Pod, namespace: str) -> PullSecrets:
 
 
 def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
-    pod = _decode_pod(body)
+    return live_pod(_decode_pod(body))
+
+
+def live_pod(pod: Pod) -> LivePod | None:
     if not pod.is_live or pod.spec is None or pod.metadata is None:
         return None
     namespace, records = sys.intern(pod.metadata.namespace or ""), read_records(pod.annotations)
@@ -86,7 +91,8 @@ def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
     )
     labels = tuple(sys.intern(text) for label in pod.labels.items() for text in label)
     created = parse_time(pod.metadata.creation_timestamp or "") or 0.0
-    return LivePod(namespace, pod.metadata.uid or "", created, _shared(labels), _shared(workload))
+    failed = hash(tuple(failures.values())) if (failures := pod.failed_pulls) else 0
+    return LivePod(namespace, pod.metadata.uid or "", created, _shared(labels), _shared(workload), failed)
 
 
 def use_of(slot: ImageSlot, records: Records) -> ContainerUse:

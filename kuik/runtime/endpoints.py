@@ -4,19 +4,13 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from kuik.runtime.address import Address
 from kuik.runtime.errors import StartupError
 from kuik.runtime.metrics import TASKS
-
-
-class Address(NamedTuple):
-    host: str | None
-    """None is every address, IPv4 and IPv6."""
-    port: int
 
 
 class Readiness:
@@ -64,8 +58,7 @@ async def serving(
         try:
             await web.TCPSite(runner, address.host, address.port, ssl_context=tls, backlog=1024).start()
         except OSError as error:
-            place = f"{address.host or ''}:{address.port}"
-            raise StartupError(f"cannot listen on {place} ({error.strerror}): change {flag}") from error
+            raise StartupError(f"cannot listen on {address} ({error.strerror}): change {flag}") from error
         yield
     finally:
         await runner.cleanup()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 STATIC_POD_ANNOTATION = "kubernetes.io/config.mirror"
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
@@ -47,13 +48,37 @@ class ObjectMeta(msgspec.Struct, rename="camel", gc=False):
     generate_name: str | None = None
     namespace: str | None = None
     uid: str | None = None
+    resource_version: str | None = None
     creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
 
 
-class PodStatus(msgspec.Struct, gc=False):
+class Waiting(msgspec.Struct, frozen=True, gc=False):
+    reason: str | None = None
+    message: str | None = None
+
+
+class ContainerState(msgspec.Struct, frozen=True, gc=False):
+    waiting: Waiting | None = None
+
+
+class ContainerStatus(msgspec.Struct, frozen=True, gc=False):
+    name: str | None = None
+    image: str | None = None
+    state: ContainerState | None = None
+
+
+class PodStatus(msgspec.Struct, rename="camel", gc=False):
     phase: str | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+    container_statuses: list[ContainerStatus] | None = None
+
+
+class FailedPull(NamedTuple):
+    image: str
+    message: str
 
 
 class Pod(msgspec.Struct, gc=False):
@@ -68,6 +93,16 @@ class Pod(msgspec.Struct, gc=False):
     @property
     def annotations(self) -> dict[str, str]:
         return (self.metadata and self.metadata.annotations) or {}
+
+    @property
+    def failed_pulls(self) -> dict[str, FailedPull]:
+        """By container."""
+        status = self.status or PodStatus()
+        return {
+            each.name: FailedPull(each.image or "", waiting.message or "")
+            for each in (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
+            if each.name and each.state and (waiting := each.state.waiting) and waiting.reason in _PULL_FAILURES
+        }
 
     @property
     def is_live(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kuik.workloads.pods import Pod
+from kuik.workloads.pods import Pod, PodSpec
 
 _IN_SPEC = ("spec", "template")
 TEMPLATE_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
@@ -40,6 +40,23 @@ def pod_in(item: Mapping[str, Any]) -> Pod | None:
             filled = {key: "" if value is None else value for key, value in values.items()}
             template = template | {"metadata": template["metadata"] | {field: filled}}
     try:
-        return msgspec.convert(template, Pod)
+        pod = msgspec.convert(template, Pod)
     except msgspec.ValidationError as error:
         raise ValueError(f"its pod is not valid ({error}): fix it, or put the value in quotes") from error
+    spec = pod.spec or PodSpec()
+    names = [each.name for each in (*(spec.init_containers or ()), *(spec.containers or ()))]
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError("its containers lack a name, or share one: give each its own")
+    return pod
+
+
+def has_containers(value: Any) -> bool:
+    """Whether an object of another kind seems to hold a pod somewhere."""
+    if isinstance(value, list):
+        return any(map(has_containers, value))
+    if not isinstance(value, dict):
+        return False
+    containers = value.get("containers")
+    return (isinstance(containers, list) and any(dig(each, "image") for each in containers)) or has_containers(
+        [*value.values()]
+    )

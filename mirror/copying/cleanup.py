@@ -130,7 +130,7 @@ class Cleanup:
             if not other.mirror.spec.cleanup.enabled and not other.ledger.repositories.isdisjoint(names)
         ]
         allowed = cleanup.enabled and (cleanup.on_delete == "Delete" if purge else not state.mirror.deleting)
-        runs = services.inventory.table(CLUSTER, Table.RUNS).get(repository_key(repository), ())
+        runs = services.tally.table(CLUSTER, Table.RUNS).get(repository_key(repository), ())
         pending = state.ledger.pending
 
         def waited(tag: str) -> float | None:

@@ -16,6 +16,7 @@ from mirror.copying.cleanup import REFUSAL_REASONS, Cleanup, Outcome
 from mirror.copying.copies import Copies
 from mirror.copying.drift import DriftWatch
 from mirror.copying.finalizer import FINALIZER, Finalizer, set_finalizer
+from mirror.copying.referrers import ReferrerWatch
 from mirror.copying.report import mirror_status, mirror_troubles
 from mirror.copying.self_check import SelfCheck
 from mirror.copying.state import Mirrors, MirrorState
@@ -41,12 +42,13 @@ class MirrorController(Controller):
         self._copies = Copies(state)
         self._self_check = SelfCheck(state, self._copies)
         self._drift = DriftWatch(state, self._copies, saved.checks)
+        self._referrers = ReferrerWatch(state, self._copies)
         self._cleanup = Cleanup(state, next(refusals, None))
         self._finalizer = Finalizer(state, self._cleanup)
         self._self_checked = saved.self_checked
         self._first_check_ended, self._schedule_changed = asyncio.Event(), Signal()
         self._is_finalizing = self._is_adding_finalizer = False
-        state.on_tag_deleted, state.on_presence = self._self_check.request, self._drift.copy_changed
+        state.on_tag_deleted, state.on_presence = self._self_check.request, self._copy_changed
         state.on_dropped, state.on_write_ended = self._dropped, self._finalizer.retry.wake
         self.standing.on_renewed = self._hold_renewed
 
@@ -54,14 +56,15 @@ class MirrorController(Controller):
         super().start()
         state, services = self._state, self.services
         state.mirrors.states[self.resource.key] = state
-        services.inventory.listeners.setdefault(CLUSTER, []).append(self._runs_changed)
-        for origin, uses in services.inventory.table(self.resource.key, Table.IMAGES).items():
+        services.tally.listeners.setdefault(CLUSTER, []).append(self._runs_changed)
+        for origin, uses in services.tally.table(self.resource.key, Table.IMAGES).items():
             state.ledger.declare(origin, tuple(uses))
         state.ledger.restore(self._saved, services.clock.now(), services.use_without_pod)
         for reason in ("Initial", "Recopy", "Resync"):
             self.writer.series.count(metrics.COPIES, reason, amount=0)
         for reason in ("Unused", "Orphan"):
             self.writer.series.count(metrics.TAGS_DELETED, reason, amount=0)
+        self.writer.series.count(metrics.REFERRERS_COPIED, amount=0)
         self.tasks.keep_running("lookup", self._self_check.serve_requests)
         self.tasks.keep_running("lookup", self._self_check.retry_unanswered)
         self.tasks.keep_running("scan", self._run_passes)
@@ -71,9 +74,10 @@ class MirrorController(Controller):
         super().halt()
         self._copies.cancel_all()
         self._drift.rings.clear()
+        self._referrers.clear()
         if self._state.mirrors.states.get(self.resource.key) is self._state:
             del self._state.mirrors.states[self.resource.key]
-            self.services.inventory.listeners[CLUSTER].remove(self._runs_changed)
+            self.services.tally.listeners[CLUSTER].remove(self._runs_changed)
 
     def update(self, resource: Resource) -> None:
         super().update(resource)
@@ -89,7 +93,9 @@ class MirrorController(Controller):
             if image.left and not state.mirror.covers(image.origin):
                 state.drop(image)
             else:
-                self._drift.follow(image)
+                self._follow(image)
+                if image.upstream_digest != image.digest:
+                    self._self_check.request(image)  # It is trimmed, and more platforms may be wanted now.
         self._finalizer.spec_changed()
         self.surroundings_changed()
 
@@ -107,18 +113,26 @@ class MirrorController(Controller):
     def _uses_changed(self, origin: Reference) -> None:
         state = self._state
         image = state.ledger.images.get(origin)
-        if uses := self.services.inventory.table(self.resource.key, Table.IMAGES).get(origin):
+        if uses := self.services.tally.table(self.resource.key, Table.IMAGES).get(origin):
             # A retained tag may have been deleted meanwhile.
             is_new = image is None or image.left is not None
             image = state.ledger.declare(origin, tuple(uses))
             self._copies.reroute(image)
-            self._drift.follow(image)
+            self._follow(image)
             if is_new:
                 self._self_check.request(image)
         elif image and image.left is None:
             state.ledger.release(image, self.services.clock.now())
             if not state.mirror.covers(origin):
                 state.drop(image)
+
+    def _follow(self, image: Image) -> None:
+        self._drift.follow(image)
+        self._referrers.follow(image)
+
+    def _copy_changed(self, image: Image) -> None:
+        self._drift.copy_changed(image)
+        self._referrers.follow(image)
 
     def _hold_renewed(self, origin: Reference) -> None:
         """`kuik preflight` renews its holds once it has pushed."""
@@ -127,7 +141,7 @@ class MirrorController(Controller):
 
     def _dropped(self, image: Image) -> None:
         self._copies.cancel(image)
-        self._drift.follow(image)
+        self._follow(image)
 
     def _runs_changed(self, _: Table, repository: str, came_or_went: bool) -> None:
         if came_or_went:
@@ -202,7 +216,7 @@ class MirrorController(Controller):
 
     async def report(self) -> Report:
         state, generation = self._state, self.resource.metadata.generation
-        troubles = await self.secret_troubles(state.mirror)
+        troubles = await self.secret_troubles(state.mirror) + self.wanting_troubles()
         routing, routing_troubles = self._routing.build(self.services.clock.now().stamp)
         if state.mirror.spec.rewrite_policy == "None":
             routing, routing_troubles = RoutingStatus(), []
@@ -212,4 +226,6 @@ class MirrorController(Controller):
         failed_hosts = {
             image.failure.ref: image.failed_host for image in state.ledger.troubled.values() if image.failure
         }
-        return Report(status, troubles, generation, failed_hosts)
+        counts = state.ledger.census.counts
+        figures = {metrics.TRIMMED: counts["trimmed"], metrics.WITHOUT_POD: counts["without pod"]}
+        return Report(status, troubles, generation, failed_hosts, figures)

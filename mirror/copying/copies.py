@@ -9,6 +9,7 @@ from kuik.mirroring.ledger import Image
 from kuik.mirroring.pace import Lane, copy_backoff
 from kuik.mirroring.routes import Route, copy_routes
 from kuik.registry.errors import CheckReason, RegistryError, Side, copy_reason
+from kuik.registry.manifests import Manifest
 from kuik.runtime.logs import Logger
 from mirror.copying.state import MirrorState
 from mirror.copying.transfer import transfer
@@ -32,7 +33,7 @@ class Job:
         """The first source not yet tried, or a later one while that one has asked for a pause."""
         routes = copy_routes(self.image.uses)
         # Drift was seen on the first source. Another one may still have the old image.
-        usable = routes[:1] if self.image.present else routes
+        usable = routes[:1] if self.image.present and self.image.drift else routes
         tried = {route[:3] for route in self.errors}
         untried = (route for route in usable if route[:3] not in tried)
         return min(untried, key=lambda route: is_paused(route.reference.host), default=None)
@@ -71,9 +72,11 @@ class Copies:
         self._jobs[image] = Job(image, lane)
         self._enqueue(self._jobs[image])
 
-    def found(self, image: Image, digest: str) -> None:
-        self._state.found(image, digest)
-        if not image.drift:
+    def found(self, image: Image, copy: Manifest) -> None:
+        self._state.found(image, copy)
+        if image.lacks_platforms or image.lacks_referrers:
+            self.want(image)
+        elif not image.drift:
             self.cancel(image)
 
     def cancel(self, image: Image) -> None:

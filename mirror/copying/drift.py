@@ -37,7 +37,7 @@ class DriftWatch:
 
     def check_for(self, member: str) -> Check:
         image = self._members[member]
-        return Check(copy_routes(image.uses)[:1], image.drift.upstream_digest if image.drift else image.digest)
+        return Check(copy_routes(image.uses)[:1], image.drift.upstream_digest if image.drift else image.upstream_digest)
 
     def checked(self, member: str, verdicts: dict[Route, Verdict]) -> None:
         state, image = self._state, self._members[member]
@@ -46,10 +46,10 @@ class DriftWatch:
         if (
             not verdict.is_available
             or not image.present
-            or verdict.digest == (known.upstream_digest if known else image.digest)
+            or verdict.digest == (known.upstream_digest if known else image.upstream_digest)
         ):
             return
-        if verdict.digest == image.digest:
+        if verdict.digest in (image.digest, image.upstream_digest):
             self._clear(image)
             return
         since = (known and known.since) or state.services.clock.now().stamp
@@ -69,6 +69,8 @@ class DriftWatch:
             self._clear(image, keep_report=policy == "Warn")
 
     def _clear(self, image: Image, *, keep_report: bool = False) -> None:
-        self._copies.cancel(image)
-        image.failure, image.drift = None, image.drift if keep_report else None
+        if not image.lacks_platforms and not image.lacks_referrers:
+            self._copies.cancel(image)
+            image.failure = None
+        image.drift = image.drift if keep_report else None
         self._state.changed(image)

@@ -100,7 +100,7 @@ class Finalizer:
 
     def _running_copies(self) -> list[str]:
         """A copy that another mirror of the same path serves to a pod is that mirror's to keep."""
-        state, runs = self._state, self._state.services.inventory.table(CLUSTER, Table.RUNS)
+        state, runs = self._state, self._state.services.tally.table(CLUSTER, Table.RUNS)
         staying = [other for other in state.mirrors.states.values() if not other.mirror.deleting]
         return sorted(
             {

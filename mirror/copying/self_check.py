@@ -107,7 +107,7 @@ class SelfCheck:
         if image.revision != revision or not state.ledger.holds(image):
             return
         if manifest:
-            self._copies.found(image, manifest.digest)
+            self._copies.found(image, manifest)
             adrift = state.pinned_through(image) - {manifest.digest, *(child.digest for child in manifest.children)}
             if adrift and not state.services.identity.is_foreign:
                 async with self._lock(image):
@@ -122,8 +122,8 @@ class SelfCheck:
         await state.record_repository(image)
         if manifest := await self._put_tag_back(destination, image):
             if not was_there:
-                state.copied(image, manifest.digest, "Initial", f"{destination.name}@{manifest.digest}")
-            self._copies.found(image, manifest.digest)
+                state.copied(image, manifest, "Initial", f"{destination.name}@{manifest.digest}")
+            self._copies.found(image, manifest)
         elif image.revision == revision:
             self._copies.want(image)
 

@@ -16,6 +16,7 @@ from kuik.registry.errors import RegistryError, Side
 from kuik.registry.manifests import Manifest
 from kuik.registry.placeholder import placeholder_for
 from kuik.registry.repository import Repository
+from kuik.registry.trimming import trim_of
 from kuik.resources.model import Mirror
 from kuik.resources.status import FailedCopy, MirrorStatus, Status
 from kuik.runtime.logs import Logger
@@ -81,7 +82,7 @@ class MirrorState:
     def pinned_through(self, image: Image) -> set[str]:
         """The digests that a signature verifier has appended to this copy's tag, in live pods."""
         stored = image.name.stored
-        runs = self.services.inventory.table(CLUSTER, Table.RUNS).get(repository_key(stored), ())
+        runs = self.services.tally.table(CLUSTER, Table.RUNS).get(repository_key(stored), ())
         return {run.digest for run in runs if run.digest and run.tag == stored.tag}
 
     async def anchor(self, destination: Repository, digests: set[str]) -> None:
@@ -127,26 +128,32 @@ class MirrorState:
             self.on_dropped(image)
             self.controller.writer.changed()
 
-    def found(self, image: Image, digest: str) -> None:
+    def found(self, image: Image, copy: Manifest) -> None:
         """The destination has it whole."""
+        digest, trim = copy.digest, trim_of(copy)
+        # An origin may itself be a trimmed copy, which is then all that there is to have.
+        trim = None if image.upstream_digest == digest or image.origin.digest else trim
         if image.drift and digest != image.drift.copied_digest:
             image.drift = None
-        failure = image.failure if image.drift else None
+        image.upstream_digest = trim.upstream_digest if trim else digest
+        image.lacks_platforms = bool(trim and trim.lacks(self.mirror.platforms_for(image.origin)))
+        image.lacks_referrers &= self.mirror.spec.copy_referrers
+        failure = image.failure if image.needs_more else None
         if (image.present, image.digest, image.failure) != (True, digest, failure):
             image.present, image.digest, image.failure = True, digest, failure
             self.changed(image)
             self.on_presence(image)
 
-    def copied(self, image: Image, digest: str, reason: str, source: str) -> None:
+    def copied(self, image: Image, copy: Manifest, reason: str, source: str) -> None:
         image.revision += 1
-        image.drift = None
-        self.found(image, digest)
+        image.drift, image.lacks_referrers = None, True
+        self.found(image, copy)
         self.changed(image)
         self.controller.writer.series.count(metrics.COPIES, reason)
         event = {"Initial": "ImageCopied", "Recopy": "ImageRecopied", "Resync": "ImageResynced"}[reason]
         lost = ", which had gone missing" if reason == "Recopy" else ""
         self.controller.emit(event, f"Copied {source} to {image.name.stored}{lost}", warning=bool(lost))
-        log.info("copied an image", reason=reason, source=source, digest=digest, **self.log_fields(image))
+        log.info("copied an image", reason=reason, source=source, digest=copy.digest, **self.log_fields(image))
 
     def failed(self, image: Image, reason: str, message: str, host: str) -> None:
         known, now = image.failure, self.services.clock.now().stamp

@@ -26,6 +26,7 @@ from mirror.controller import Controller
 from mirror.monitoring.tracking import Origin, Watchlist
 from mirror.pacing.checks import Check
 from mirror.pacing.rings import Rings
+from mirror.reporting import metrics
 from mirror.reporting.writer import Report
 from mirror.services import Services
 
@@ -51,7 +52,7 @@ class MonitorController(Controller):
 
     def start(self) -> None:
         super().start()
-        for reference in self.services.inventory.table(self.resource.key, Table.IMAGES):
+        for reference in self.services.tally.table(self.resource.key, Table.IMAGES):
             self.counted(Table.IMAGES, reference, True)
         self._restore()
         self.tasks.keep_running("monitor", self._expire)
@@ -63,7 +64,7 @@ class MonitorController(Controller):
     def counted(self, table: Table, key: Any, came_or_went: bool) -> None:
         if came_or_went:
             origin = self._tracked.get(key) or self._tracked.setdefault(key, Origin(key))
-            if uses := self.services.inventory.table(self.resource.key, Table.IMAGES).get(key):
+            if uses := self.services.tally.table(self.resource.key, Table.IMAGES).get(key):
                 origin.uses, origin.left = tuple(uses), None
                 self._retained.pop(key, None)
             elif origin.left is None:
@@ -187,10 +188,12 @@ class MonitorController(Controller):
                 troubles.append(
                     Trouble(condition, "ChecksFailed", f"Failing checks: {len(watchlist.failures)}. See {name}")
                 )
-        return Report(status, troubles, generation)
+        figures = {metrics.WITHOUT_POD: self._origins.census.counts["without pod"]}
+        return Report(status, troubles + self.wanting_troubles(), generation, figures=figures)
 
     def _pods_of(self, member: str) -> int:
-        return self.services.inventory.count(self.resource.key, Table.IMAGES, self._origins.entries[member].reference)
+        uses = self.services.tally.table(self.resource.key, Table.IMAGES).get(self._origins.entries[member].reference)
+        return sum(count for use, count in uses.items() if use.running) if uses else 0
 
     async def _fallback_troubles(self) -> list[Trouble]:
         """A bad `fallbackAuth` Secret concerns the monitors that track an image which it covers."""

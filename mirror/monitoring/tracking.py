@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kuik.images.reference import Reference
-from kuik.mirroring.census import Census, usage_state
+from kuik.mirroring.census import Census, usage_state, without_pod
 from kuik.mirroring.facts import ImageUse
 from kuik.mirroring.moments import Moment
 from kuik.mirroring.routes import Route, routes_through
@@ -84,8 +84,6 @@ class Watchlist:
             self.failures.pop(member, None)
             self.census.set(member)
             return
-        state = usage_state(
-            member, (use for origin in watched.origins.values() if not origin.left for use in origin.uses)
-        )
+        uses = [use for origin in watched.origins.values() if not origin.left for use in origin.uses]
         availability = "unavailable" if member in self.failures else "available" if watched.was_checked else "unchecked"
-        self.census.set(member, state, availability)
+        self.census.set(member, usage_state(member, uses), availability, *without_pod(uses))

@@ -26,6 +26,7 @@ REQUEST_INTERVAL = Gauge("kuik_registry_request_interval_seconds", "The least ti
 
 COPIES = Counter("kuik_mirror_copies", "Images copied.", (*_RESOURCE, "reason"))
 TAGS_DELETED = Counter("kuik_mirror_tags_deleted", "Tags deleted.", (*_RESOURCE, "reason"))
+REFERRERS_COPIED = Counter("kuik_mirror_referrers_copied", "Signatures, attestations and SBOMs copied.", _RESOURCE)
 LIST_DROPPED = Counter("kuik_status_list_dropped", "Entries left out of a status list.", (*_RESOURCE, "list"))
 COPY_DURATION = Histogram(
     "kuik_mirror_copy_duration_seconds",
@@ -47,6 +48,8 @@ _CONCEDED = _gauge("rewrite_conceded_pods", "Pods whose rewrite another webhook 
 _STALE = _gauge("rewrite_stale_pods", "Pods whose rewrite was changed after admission.", "image", "registry")
 _TRACKED = _gauge("images_tracked", "Images by use.", "reference", "state")
 _CHECKED = _gauge("images_checked", "Images by availability.", "reference", "state")
+TRIMMED = _gauge("mirror_images_trimmed", "Copies that have fewer platforms than their origin.")
+WITHOUT_POD = _gauge("images_without_pod", "Images that only a template, spec.images or a hold asks for.")
 _ORPHANS = _gauge("mirror_tags_orphan", "Tags that wait for deletion without an origin.")
 _SELF_CHECKED = _gauge("mirror_self_checked_timestamp_seconds", "The end of the last whole pass.")
 _COPY_FAILED = _gauge("image_copy_failed", "1 while an image cannot be copied.", "image", "registry", "reason")

@@ -26,7 +26,7 @@ class RoutingReport:
 
     def build(self, now: str) -> tuple[RoutingStatus, list[Trouble]]:
         def count(table: Table, key: object) -> int:
-            return self._inventory.count(self._owner, table, key)
+            return self._inventory.tally.count(self._owner, table, key)
 
         containers = {state.name.lower(): count(Table.CONTAINERS, state) for state in State}
         status = RoutingStatus(
@@ -49,7 +49,7 @@ class RoutingReport:
         return status, troubles
 
     def _entries(self, table: Table, shape: type[E], now: str) -> tuple[E, ...]:
-        rows, known = self._inventory.table(self._owner, table), self._since[table]
+        rows, known = self._inventory.tally.table(self._owner, table), self._since[table]
         since = self._since[table] = {incident: known.get(incident) or now for incident in rows}
         return tuple(
             shape(pods=rows[incident].total(), since=since[incident], **_fields(incident))

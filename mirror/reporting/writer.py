@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from prometheus_client import Gauge
 
 from kuik.cluster.api import JSON_PATCH, ApiError
 from kuik.cluster.events import Subject
@@ -31,6 +32,8 @@ class Report(NamedTuple):
     troubles: list[Trouble]
     generation: int
     failed_hosts: Mapping[str, str] = {}
+    figures: Mapping[Gauge, int] = {}
+    """For the series that no field of the status holds."""
 
 
 class StatusWriter:
@@ -98,7 +101,8 @@ class StatusWriter:
             self.stored = written
 
     def _export(self, report: Report, status: Status, before: Status) -> None:
-        self.series.publish(metrics.gauges_of(report.status, status, report.failed_hosts))
+        figures: metrics.Gauges = {gauge: {(): value} for gauge, value in report.figures.items()}
+        self.series.publish(metrics.gauges_of(report.status, status, report.failed_hosts) | figures)
         for name in {*trouble_lists(status), *status.truncated}:
             dropped = status.truncated.get(name, 0) - before.truncated.get(name, 0)
             self.series.count(metrics.LIST_DROPPED, name, amount=max(dropped, 0))

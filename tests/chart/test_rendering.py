@@ -192,3 +192,52 @@ def test_the_workflow_passes_actionlint():
         [program("actionlint"), *(ROOT / ".github/workflows").iterdir()], capture_output=True, text=True
     )
     assert (result.returncode, result.stdout) == (0, "")
+
+
+def rights_of(process, **values):
+    roles = (each for each in render("ClusterRole", **values) if each["metadata"]["name"] == f"{RELEASE}-{process}")
+    return {
+        (name, verb) for role in roles for rule in role["rules"] for name in rule["resources"] for verb in rule["verbs"]
+    }
+
+
+def test_the_optional_parts_bring_their_rights_only_when_they_are_on():
+    on = {"config": {"rescue": {"enabled": True}}, "rbac": {"trackWorkloads": True}, "proxy": {"enabled": True}}
+    gained = {name for name, _ in rights_of("reconciler", **on) - rights_of("reconciler")}
+    assert gained == {
+        "pods",
+        "mutatingwebhookconfigurations",
+        "deployments",
+        "statefulsets",
+        "daemonsets",
+        "jobs",
+        "cronjobs",
+    }
+    assert rights_of("proxy") == set()
+    assert {name for name, _ in rights_of("proxy", **on)} == {
+        "imagealternatives",
+        "imagemirrors",
+        "imagemonitors",
+        "namespaces",
+    }
+
+
+def test_the_proxy_alone_listens_on_loopback_only():
+    objects = render(proxy={"enabled": True}, webhook={"enabled": False}, **EVERYTHING)
+    assert [each["kind"] for each in objects if "webhook" in (each["kind"] + each["metadata"]["name"]).lower()] == []
+    (spec,) = (each["spec"]["template"]["spec"] for each in objects if each["kind"] == "DaemonSet")
+    addresses = [each.partition("=")[2] for each in spec["containers"][0]["args"] if "bind-address" in each]
+    assert (spec["hostNetwork"], sorted(addresses)) == (True, [f"127.0.0.1:{port}" for port in (7439, 7440, 7441)])
+
+
+def test_reused_values_of_a_release_without_the_proxy_can_turn_it_on(tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    old = yaml.safe_load((CHART / "values.yaml").read_text())
+    del old["proxy"], old["webhook"]["enabled"], old["rbac"]["trackWorkloads"]
+    (chart / "values.yaml").write_text(yaml.safe_dump(old))
+    for values in ({}, {"proxy": {"enabled": True}}):
+        assert (
+            helm("template", RELEASE, chart, values=values).stdout
+            == helm("template", RELEASE, CHART, values=values).stdout
+            != ""
+        )

@@ -124,3 +124,25 @@ class Remote:
 
     def delete(self, path, identifier):
         self.http.delete(f"{self.url}/v2/{path}/manifests/{identifier}").raise_for_status()
+
+
+def referrer(subject):
+    payload = os.urandom(8).hex().encode()
+    document = {
+        "mediaType": OCI_MANIFEST,
+        "config": descriptor("application/vnd.oci.empty.v1+json", b"{}"),
+        "layers": [descriptor("text/plain", payload)],
+        "subject": descriptor(subject.media_type, subject.body),
+    }
+    return manifest(document, (b"{}", payload))
+
+
+def attested(*architectures):
+    """An index as BuildKit makes it: an attestation for each platform."""
+    platforms = [image(architecture=each) for each in architectures]
+    attestations = [image(architecture="unknown") for _ in platforms]
+    built = index(*platforms, *attestations)
+    document = json.loads(built.body)
+    for entry, subject in zip(document["manifests"][len(platforms) :], platforms, strict=True):
+        entry["annotations"] = {"vnd.docker.reference.digest": subject.digest}
+    return manifest(document, children=built.children)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from kuik.registry.errors import RegistryError
-from tests.support.images import digest
+from tests.support.images import descriptor, digest
 
 
 class Call(NamedTuple):
@@ -26,6 +26,7 @@ class MemoryRegistry:
         self.deletes_tags, self.deletes = deletes_tags, deletes
         self.blobs, self.manifests, self.tags = defaultdict(dict), defaultdict(dict), defaultdict(dict)
         self.calls, self.latency, self.login = [], 0.01, None
+        self.lists_referrers = False
         self.fault = lambda method, path: None
         """May give a status, a status with headers, "down" or "hang"."""
         self.before_untag = lambda path, tag: None
@@ -51,6 +52,8 @@ class MemoryRegistry:
     def handle(self, method, url, headers, body):
         if url.path in ("/v2/", "/token"):
             return 200, {}, b'{"token": "t"}'
+        if "/referrers/" in url.path:
+            return self._referrers(*url.path.removeprefix("/v2/").split("/referrers/"))
         path, kind, name = re.fullmatch(r"/v2/(.+)/(manifests|blobs|tags)/(.*)", url.path).groups()
         if kind == "tags":
             return (
@@ -72,6 +75,14 @@ class MemoryRegistry:
             {"Content-Type": found[1], "Docker-Content-Digest": digest(found[0]), "Content-Length": str(len(found[0]))},
             found[0],
         )
+
+    def _referrers(self, path, subject):
+        entries = [
+            descriptor(media_type, body)
+            for body, media_type in self.manifests[path].values()
+            if json.loads(body).get("subject", {}).get("digest") == subject
+        ]
+        return (200, {}, json.dumps({"manifests": entries}).encode()) if self.lists_referrers else (404, {}, b"")
 
     def _blob(self, method, path, name, query, body):
         if method == "POST" and query.get("mount") in self.blobs[query.get("from")]:

@@ -22,7 +22,12 @@ CONDA = {
     ("cosign",): ("cosign",),
 }
 # conda-forge has none of these. They are unpacked into the cache, so no service is installed.
-DEBIAN = {"docker-registry": "docker-registry", "tinyproxy": "tinyproxy-bin", "promtool": "prometheus"}
+DEBIAN = {
+    "docker-registry": "docker-registry",
+    "tinyproxy": "tinyproxy-bin",
+    "promtool": "prometheus",
+    "ctr": "containerd",
+}
 NODE = {
     "containerd": "containerd",
     "runc": "runc",

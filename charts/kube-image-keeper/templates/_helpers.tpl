@@ -20,7 +20,16 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "kuik.processes" -}}
 {{- $shared := pick .Values "image" "imagePullSecrets" "replicas" "verbosity" "resources" "env" "podAnnotations" "podLabels" "podSecurityContext" "securityContext" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "serviceAccount" -}}
 {{- $processes := dict -}}
-{{- range $name, $own := dict "webhook" .Values.webhook "reconciler" .Values.reconciler "secret-syncer" .Values.secretSyncer -}}
+{{- $deployed := dict "reconciler" .Values.reconciler "secret-syncer" .Values.secretSyncer -}}
+{{- range $name, $own := pick .Values "webhook" "proxy" -}}
+{{- if ternary (ne (toString $own.enabled) "false") $own.enabled (eq $name "webhook") -}}
+{{- $_ := set $deployed $name $own -}}
+{{- if ne 3 (list (int $own.port) (int $own.metricsPort) (int $own.healthPort) | uniq | len) -}}
+{{- fail (printf "%[1]s.port, %[1]s.metricsPort and %[1]s.healthPort must differ: change one" $name) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- range $name, $own := $deployed -}}
 {{- $process := mustMergeOverwrite (dict "metricsPort" 8080 "healthPort" 8081) (deepCopy $shared) (deepCopy ($own | default dict)) -}}
 {{- if kindIs "invalid" $process.replicas -}}
 {{- $_ := set $process "replicas" (ternary 1 2 (eq $.Values.availability "none")) -}}
@@ -52,10 +61,12 @@ subjects:
 
 {{/* Under --reuse-values, Helm takes the defaults of the release's old chart. This fills in what they lack. */}}
 {{- define "kuik.fillDefaults" -}}
-{{- if not .Values.valuesVersion -}}
 {{- $defaults := omit (.Files.Get "files/defaults.json" | fromJson) "valuesVersion" -}}
+{{- if not .Values.valuesVersion -}}
 {{- range $key, $value := mustMergeOverwrite $defaults (deepCopy (omit .Values)) -}}
 {{- $_ := set $.Values $key $value -}}
 {{- end -}}
+{{- else if not (.Values.proxy).healthPort -}}
+{{- $_ := set .Values "proxy" (mustMergeOverwrite $defaults.proxy (.Values.proxy | default dict)) -}}
 {{- end -}}
 {{- end -}}

@@ -506,6 +506,18 @@ spec:
                       - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         message: In and NotIn need values; Exists and DoesNotExist take none
                     maxItems: 100
+              trackWorkloads:
+                description: Also count the pod templates of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs.
+                type: boolean
+                default: false
+              images:
+                description: References that count in any case, with or without a pod.
+                type: array
+                items:
+                  type: string
+                  maxLength: 800
+                  pattern: ^(?:(?:(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*(?:\.[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*)+|\[[a-fA-F0-9:]+\]|localhost)(?::[0-9]+)?|[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*:[0-9]+)/)?[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*(?::[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,127})?(?:@(?:sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}))?$
+                maxItems: 1000
               rewritePolicy:
                 description: Try the copy after the pod's own image (OnFailure), before it (Always), or never (None).
                 type: string
@@ -691,6 +703,32 @@ spec:
                 - Sync
                 - Warn
                 default: Ignore
+              copyReferrers:
+                description: Also copy signatures, attestations and SBOMs.
+                type: boolean
+                default: false
+              platforms:
+                description: The platforms that are copied of an index.
+                type: object
+                properties:
+                  mode:
+                    description: Copy every platform, or those of the list.
+                    type: string
+                    enum:
+                    - All
+                    - List
+                    default: All
+                  list:
+                    description: Each as os/architecture, with an optional /variant.
+                    type: array
+                    items:
+                      type: string
+                      maxLength: 64
+                      pattern: ^[a-z0-9]+/[a-z0-9]+(?:/[a-z0-9.]+)?$
+                    maxItems: 32
+                x-kubernetes-validations:
+                - rule: self.mode != 'List' || (has(self.list) && size(self.list) > 0)
+                  message: mode List needs a list of platforms
             required:
             - destination
           status:
@@ -1109,6 +1147,18 @@ spec:
                       - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         message: In and NotIn need values; Exists and DoesNotExist take none
                     maxItems: 100
+              trackWorkloads:
+                description: Also count the pod templates of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs.
+                type: boolean
+                default: false
+              images:
+                description: References that count in any case, with or without a pod.
+                type: array
+                items:
+                  type: string
+                  maxLength: 800
+                  pattern: ^(?:(?:(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*(?:\.[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*)+|\[[a-fA-F0-9:]+\]|localhost)(?::[0-9]+)?|[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*:[0-9]+)/)?[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*(?::[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,127})?(?:@(?:sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}))?$
+                maxItems: 1000
               unusedImageRetention:
                 description: How long an image is still checked after its last pod.
                 type: string

@@ -2,22 +2,27 @@
 {{- $fullname := include "kuik.fullname" . }}
 {{- range $name, $process := include "kuik.processes" . | fromJson }}
 {{- $isWebhook := eq $name "webhook" }}
-{{- $mountsCertificate := and $isWebhook (eq $.Values.webhook.certificate.provider "cert-manager") }}
+{{- $isProxy := eq $name "proxy" }}
+{{- $mountsCertificate := and $isWebhook (eq (toString (.certificate).provider) "cert-manager") }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ ternary "DaemonSet" "Deployment" $isProxy }}
 metadata:
   name: {{ .fullname }}
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- toYaml .labels | nindent 4 }}
 spec:
-  replicas: {{ int .replicas }}
   selector:
     matchLabels: {{- toYaml .selector | nindent 6 }}
+  {{- if $isProxy }}
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
+  {{- else }}
+  replicas: {{ int .replicas }}
   strategy:
     type: RollingUpdate
     {{- /* On the host's network, a new pod cannot start beside an old one. */}}
     rollingUpdate: {{ ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" (.hostNetwork | default false) }}
+  {{- end }}
   template:
     metadata:
       {{- $noSidecars := dict "sidecar.istio.io/inject" "false" "kuma.io/sidecar-injection" "disabled" }}
@@ -27,16 +32,20 @@ spec:
       serviceAccountName: {{ .account | quote }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add 30 (int .shutdownDelaySeconds) }}
-      {{- if .hostNetwork }}
+      {{- if $isProxy }}
+      hostNetwork: true
+      # The node's own resolver, as containerd has it. The cluster's may be what waits for a pull.
+      dnsPolicy: Default
+      {{- else if .hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- range $key, $value := pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- range $key, $value := pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" (ternary "" "topologySpreadConstraints" $isProxy) }}
       {{- with $value }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
-      {{- if and (not .topologySpreadConstraints) (ne $.Values.availability "none") }}
+      {{- if and (not $isProxy) (not .topologySpreadConstraints) (ne $.Values.availability "none") }}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: {{ ternary "topology.kubernetes.io/zone" "kubernetes.io/hostname" (eq $.Values.availability "zone") }}
@@ -61,12 +70,14 @@ spec:
         - --config=/etc/kuik/config.yaml
         - --cluster-resource-namespace={{ $.Release.Namespace }}
         - --log-level={{ .verbosity }}
-        - --metrics-bind-address=:{{ int .metricsPort }}
-        - --health-probe-bind-address=:{{ int .healthPort }}
+        - --metrics-bind-address={{ if and $isProxy (not .exposeMetrics) }}127.0.0.1{{ end }}:{{ int .metricsPort }}
+        - --health-probe-bind-address={{ if $isProxy }}127.0.0.1{{ end }}:{{ int .healthPort }}
         {{- if $isWebhook }}
         - --webhook-port={{ int .port }}
         - --shutdown-delay={{ int .shutdownDelaySeconds }}s
         - {{ ternary "--webhook-cert-path=/etc/kuik-tls" (printf "--webhook-configuration=%s" $fullname) $mountsCertificate }}
+        {{- else if $isProxy }}
+        - --bind-address=127.0.0.1:{{ int .port }}
         {{- else }}
         - --leader-elect
         {{- if and (eq $name "reconciler") ($.Values.config).clusterID }}
@@ -83,16 +94,16 @@ spec:
         - {name: webhook, containerPort: {{ int .port }}}
         {{- end }}
         startupProbe:
-          httpGet: {path: /healthz, port: health}
+          httpGet: {path: /healthz, port: health{{ if $isProxy }}, host: 127.0.0.1{{ end }}}
           periodSeconds: 2
           timeoutSeconds: 2
           failureThreshold: 90
         livenessProbe:
-          httpGet: {path: /healthz, port: health}
+          httpGet: {path: /healthz, port: health{{ if $isProxy }}, host: 127.0.0.1{{ end }}}
           timeoutSeconds: 5
           failureThreshold: 6
         readinessProbe:
-          httpGet: {path: /readyz, port: health}
+          httpGet: {path: /readyz, port: health{{ if $isProxy }}, host: 127.0.0.1{{ end }}}
           periodSeconds: 3
           timeoutSeconds: 3
         resources: {{- toYaml .resources | nindent 10 }}
@@ -109,6 +120,7 @@ spec:
       - name: certificate
         secret: {secretName: {{ .fullname }}-cert}
       {{- end }}
+{{- if or (not $isProxy) .exposeMetrics }}
 ---
 apiVersion: v1
 kind: Service
@@ -120,7 +132,8 @@ spec:
   selector: {{- toYaml .selector | nindent 4 }}
   ports:
   - {name: metrics, port: 8080, targetPort: metrics}
-{{- if and (ne $.Values.availability "none") (gt (int .replicas) 1) }}
+{{- end }}
+{{- if and (not $isProxy) (ne $.Values.availability "none") (gt (int .replicas) 1) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

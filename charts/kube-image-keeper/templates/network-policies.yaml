@@ -1,7 +1,7 @@
 {{- include "kuik.fillDefaults" . }}
 {{- $policy := .Values.networkPolicy }}
 {{- if $policy.enabled }}
-{{- range $name, $process := include "kuik.processes" . | fromJson }}
+{{- range $name, $process := omit (include "kuik.processes" . | fromJson) "proxy" }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -1,11 +1,14 @@
 {{- include "kuik.fillDefaults" . }}
 {{- $fullname := include "kuik.fullname" . }}
 {{- $processes := include "kuik.processes" . | fromJson }}
-{{- $syncer := get $processes "secret-syncer" }}
-{{- if ne 3 (list $processes.webhook.account $processes.reconciler.account $syncer.account | uniq | len) }}
-{{- fail "each process needs a ServiceAccount of its own: set serviceAccount.name under webhook, reconciler and secretSyncer, not at the root" }}
+{{- $accounts := list }}
+{{- range $processes }}
+{{- $accounts = append $accounts .account }}
 {{- end }}
-{{- $keepsCertificate := eq .Values.webhook.certificate.provider "kuik" }}
+{{- if ne (len $accounts) (len (uniq $accounts)) }}
+{{- fail "each process needs a ServiceAccount of its own: set serviceAccount.name under each of them, not at the root" }}
+{{- end }}
+{{- $keepsCertificate := eq (toString ((.Values.webhook).certificate).provider) "kuik" }}
 {{- range $name, $process := $processes }}
 {{- if .serviceAccount.create }}
 ---
@@ -20,7 +23,8 @@ metadata:
   {{- end }}
 {{- end }}
 {{- if $.Values.rbac.create }}
-{{- $readsPullSecrets := ne $name "secret-syncer" }}
+{{- $readsPullSecrets := has $name (list "webhook" "reconciler") }}
+{{- $leads := has $name (list "reconciler" "secret-syncer") }}
 {{- $binding := dict "process" $process "namespace" $.Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,11 +34,15 @@ metadata:
   labels: {{- toYaml .labels | nindent 4 }}
 rules:
 - {apiGroups: [kuik.enix.io], resources: [imagealternatives, imagemirrors, imagemonitors], verbs: [get, list, watch]}
+{{- if eq $name "proxy" }}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+{{- else }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-{{- if ne $name "webhook" }}
+{{- end }}
+{{- if $leads }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
-{{- else if $keepsCertificate }}
+{{- else if and (eq $name "webhook") $keepsCertificate }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
   resourceNames: [{{ $fullname | quote }}]
@@ -44,11 +52,19 @@ rules:
 - apiGroups: [kuik.enix.io]
   resources: [imagealternatives/status, imagemirrors/status, imagemonitors/status, imagemirrors]
   verbs: [patch]
+{{- if (($.Values.config).rescue).enabled }}
+- {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
 {{- end }}
-{{- if not $readsPullSecrets }}
+{{- if $.Values.rbac.trackWorkloads }}
+- {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+{{- if eq $name "secret-syncer" }}
 # The ValidatingAdmissionPolicy of this chart narrows this to the injected Secrets.
 - {apiGroups: [""], resources: [secrets], verbs: [create, patch]}
-{{- else if eq $.Values.secretAccess.mode "permissive" }}
+{{- else if and $readsPullSecrets (eq $.Values.secretAccess.mode "permissive") }}
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
 {{- end }}
 {{ include "kuik.binding" (merge (dict "name" .fullname "kind" "ClusterRole") $binding) }}
@@ -61,9 +77,9 @@ metadata:
   labels: {{- toYaml .labels | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
-{{- if eq $name "webhook" }}
+{{- if not $leads }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kuik-cluster-id], verbs: [get]}
-{{- if $keepsCertificate }}
+{{- if and (eq $name "webhook") $keepsCertificate }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .fullname }}-tls], verbs: [create, patch]}
 {{- end }}
 {{- else }}

@@ -1,10 +1,8 @@
 {{- include "kuik.fillDefaults" . }}
 {{- $fullname := include "kuik.fullname" . }}
 {{- $webhook := (include "kuik.processes" . | fromJson).webhook }}
+{{- if $webhook }}
 {{- $usesCertManager := eq $webhook.certificate.provider "cert-manager" }}
-{{- if ne 3 (list (int $webhook.port) (int $webhook.metricsPort) (int $webhook.healthPort) | uniq | len) }}
-{{- fail "webhook.port, webhook.metricsPort and webhook.healthPort must differ: change one" }}
-{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -95,4 +93,5 @@ spec:
   secretName: {{ $webhook.fullname }}-cert
   dnsNames: [{{ $webhook.fullname }}.{{ .Release.Namespace }}.svc]
   issuerRef: {{- toYaml $issuerRef | nindent 4 }}
+{{- end }}
 {{- end }}

@@ -7,7 +7,7 @@ from kuik.cluster.hooks import CONFIGURATIONS
 from kuik.runtime.pki import make_ca
 from tests.support.commands import dump, kuik
 from tests.support.front import answer
-from tests.support.lab import until
+from tests.support.lab import path_of, until
 from tests.support.objects import auth, b64, mirror, pod, secret, workload
 
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
@@ -27,10 +27,10 @@ def failed(lab):
 
 
 @pytest.fixture
-def allow_list(lab):
-    def install(prefix):
+def policy(lab):
+    def install(expression):
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
-        validation = {"expression": f"object.spec.containers.all(c, !c.image.startsWith('{prefix}'))"}
+        validation = {"expression": expression}
         spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
         lab.request("POST", f"{POLICIES}ies", {"metadata": {"name": "hosts"}, "spec": spec})
         binding = {"policyName": "hosts", "validationActions": ["Deny"]}
@@ -41,9 +41,10 @@ def allow_list(lab):
         lab.request("DELETE", POLICIES + plural)
 
 
-def test_waits_for_admission_and_then_finds_each_fault(lab, crane, allow_list):
+def test_waits_for_admission_and_then_finds_each_fault(lab, crane, policy):
     assert failed(lab) == {"admission", "cluster ID"}
-    subject = lab.create(mirror(path=f"{crane.host}/m"))
+    subject = lab.create(mirror(path=f"{crane.host}/m", excludeImages=["**/excluded"]))
+    lab.create(pod("127.0.0.1:1/excluded:1", name="first"))
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(results, lab, "--wait", "120s")
         reconciler, webhook = lab.reconciler("--leader-elect"), lab.webhook()
@@ -53,7 +54,7 @@ def test_waits_for_admission_and_then_finds_each_fault(lab, crane, allow_list):
     good = ("crds", "leader reconciler", "certificate", "cluster ID", "admission", "ImageMirror/prod")
     assert {states[name] for name in (*good, "destination ImageMirror/prod", "policy ImageMirror/prod")} == {"ok"}
 
-    allow_list(crane.host)
+    policy(f"object.spec.containers.all(c, !c.image.startsWith('{crane.host}'))")
     until(lambda: results(lab)[0] == 1)
     assert failed(lab) == {"policy ImageMirror/prod"}
     lab.create(pod("127.0.0.1:1/app:1"))
@@ -63,6 +64,22 @@ def test_waits_for_admission_and_then_finds_each_fault(lab, crane, allow_list):
     webhook.child.stop()
     reconciler.child.stop(15)
     assert failed(lab) >= {"admission", "leader reconciler"}
+
+
+def test_a_policy_about_something_else_is_not_blamed_on_the_mirror_and_a_refused_push_is_found(lab, crane, policy):
+    lab.choose_id()
+    lab.webhook()
+    subject = lab.create(mirror(path=f"{crane.host}/m"))
+    policy("has(object.metadata.labels) && 'team' in object.metadata.labels")
+    until(lambda: results(lab)[0] == 3)
+    assert results(lab)[1]["policy ImageMirror/prod"] == "unknown"
+    assert results(lab, "-l", "team=a")[0] == 0
+    lab.create(pod("127.0.0.1:1/app:1", labels={"team": "a"}))
+    assert results(lab)[0] == 0
+
+    failure = {"ref": "a.io/app:1", "reason": "Unauthorized", "message": "destination: POST: 401"}
+    lab.request("PATCH", f"{path_of(subject)}/prod/status", {"status": {"failedImageCopies": [failure]}})
+    assert failed(lab) == {"destination ImageMirror/prod"}
 
 
 def test_finds_an_old_crd_a_wrong_bundle_and_a_process_that_is_not_ready(lab, chart_parts):

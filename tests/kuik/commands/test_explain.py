@@ -75,6 +75,7 @@ def test_the_docker_config_stands_in_for_a_secret_and_without_it_the_answer_is_u
     ("arguments", "code", "message"),
     [
         (["UPPER\x1b[2J", "-f", "-"], 2, "bad repository"),
+        (["https://bob:s3cret@a.io/app"], 2, "has a scheme"),
         (["a", "-f", "/absent\x1b[2J"], 2, "cannot read the file"),
         (["a", "-l", "\x1b[2J"], 2, "write app=web"),
         (["a", "-f", "-"], 2, "give --cluster-id"),

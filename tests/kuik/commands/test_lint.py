@@ -39,6 +39,11 @@ CONTRADICTION = {"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "a", "o
         (mirror(excludeImages=["nginx", "**/nginx"]), ["pattern-matches-nothing"]),
         (monitor(podSelector=CONTRADICTION), ["pattern-matches-nothing"]),
         (resource("ClusterImageSetMirror", "old", {}), ["unknown-kind"]),
+        ({"apiVersion": "kuik.enix.io/v1alpha1", "kind": "FooList", "items": []}, ["unknown-kind"]),
+        ({"apiVersion": "kuik.enix.io/v1alpha1", "kind": "ImageMirrorList", "items": []}, []),
+        (mirror(path="bob:s3cret@h.io/m"), ["invalid-resource"]),
+        ({"registries": {"bob:s3cret@h.io": {}}}, ["invalid-config"]),
+        (mirror(platforms={"list": ["linux/amd64"]}), ["platforms-ignored"]),
         ({"apiVersion": "other.io/v1", "kind": "ImageMirror"}, []),
         ({"tls": {"a.io": {"insecureSkipVerify": True}}}, ["insecure-skip-verify"]),
         ({"config": {"registries": {"A.io": {"requestInterval": "5s"}}}}, ["check-timeout-too-short"]),
@@ -73,7 +78,7 @@ def test_findings_have_lines_and_the_flags_tune_them():
     assert findings(text, "--rule", "insecure-skip-verify=off") == (0, [])
     assert findings(text + "availabilty: pod\n", "--fail-on", "never")[1][1] == (6, "invalid-values", "error")
     assert findings("a:\n\tb: 1") == (1, [(2, "invalid-yaml", "error")])
-    assert [kuik("lint", *each).code for each in (["/absent"], ["-", "--rule", "typo=off"], [])] == [2, 2, 2]
+    assert [kuik("lint", *each).code for each in (["/absent"], ["-", "--rule", "typo=off"], [], ["-"])] == [2] * 4
 
 
 def test_it_loads_no_network_library():
@@ -95,6 +100,11 @@ AS_WRITTEN = [
         for each in ("{}", "{name: A}", "{name: a, lables: {}}", "{name: a, namespace: b}")
     ),
     *(HEAD.replace("name: a", f"name: a, labels: {each}") for each in ("{a: 1}", "{a b: c}", "{a: b}")),
+    *(
+        HEAD.replace("name: a", f"name: a, {each}")
+        for each in ("finalizers: [a b]", "ownerReferences: [{name: a}]", "generation: x")
+    ),
+    HEAD + "status: {bogus: 1}",
     HEAD.replace("v1alpha1", "v1"),
     dump(mirror(excludeImages=[None])),
     dump(alternative(*(f"h{number}.io" for number in range(101)))),

@@ -5,7 +5,7 @@ import pytest
 from tests.support import images
 from tests.support.commands import dump, kuik, saved
 from tests.support.lab import until
-from tests.support.objects import CLUSTER_ID, auth, copy_of, mirror, monitor, pod, pull_secret, workload
+from tests.support.objects import CLUSTER_ID, auth, copy_of, docker_config, mirror, monitor, pod, pull_secret, workload
 from tests.support.registries import PASSWORD, Distribution
 
 HOLDS = "kuik.enix.io/preflight"
@@ -27,7 +27,7 @@ def test_missing_and_could_not_answer_are_different_results(preflight, registrie
     assert preflight(manifests=[pod(good, absent)]).code == 1
     assert preflight(manifests=[pod(good, "127.0.0.1:1/app")]).code == 3
     assert preflight(manifests=[pod(absent)], resources=[mirror(path="127.0.0.1:1/m")]).code == 3
-    assert [preflight(manifests=manifests).code for manifests in ([], [pod("Not Valid")])] == [2, 2]
+    assert [preflight(manifests=manifests).code for manifests in ([], [pod("Not Valid")], [pod(None)])] == [2, 2, 2]
 
 
 def test_the_whole_image_is_checked_or_the_platforms_asked_for(preflight, registries, push):
@@ -36,6 +36,10 @@ def test_the_whole_image_is_checked_or_the_platforms_asked_for(preflight, regist
     broken = push(f"{registries[0].host}/pre/broken:1", built)
     ran = preflight(manifests=[pod(broken)])
     assert (ran.code, f"lacks the blob {lost}" in ran.json["images"][0]["message"]) == (1, True)
+    path = f"{registries[1].host}/pre"
+    push(copy_of(broken, path), images.multi_arch())
+    assert preflight(manifests=[pod(broken)], resources=[mirror(path=path)]).json["images"][0]["result"] == "incomplete"
+    assert preflight(manifests=[pod(broken)], resources=[mirror(path=path, rewritePolicy="Always")]).code == 0
     single = push(f"{registries[0].host}/pre/single:1", images.image())
     for platform, code in (("linux/amd64", 0), ("linux/arm64", 1), ("linux/s390x", 1)):
         assert [preflight("--platform", platform, manifests=[pod(each)]).code for each in (broken, single)] == [
@@ -87,4 +91,10 @@ def test_copy_pushes_once_the_repository_is_recorded_and_the_copy_is_swept_when_
     assert list(json.loads(lab.get(subject)["metadata"]["annotations"][HOLDS])) == [image]
     until(lambda: lab.status(subject)["images"]["copy"]["available"] == 1)
     assert "pendingDeletion" not in lab.status(subject)
+
+    destination.remote.push("private:1", built)
+    login = sandbox.write("user/config.json", docker_config({destination.host: PASSWORD})).parent
+    private = dump(pod(f"{destination.host}/private:1"))
+    ran = lab.run("preflight", "-", "--copy", "-o", "json", stdin=private, DOCKER_CONFIG=str(login))
+    assert (ran.code, ran.json["copies"][0]["result"]) == (3, "failed")
     until(lambda: not destination.remote.tags(repository))

@@ -21,6 +21,7 @@ GOOD = [
     monitor(unusedImageRetention="0"),
     mirror(path="Harbor.corp.example:443/a/b__c/"),
     mirror(path="localhost"),
+    mirror(images=["nginx", f"A.io:5000/b/c:V1@{DIGEST}"], platforms={"mode": "List", "list": ["linux/arm/v7"]}),
     mirror(path="[::1]:5000/m", rewritePolicy="None", excludeImages=["**:latest"]),
     mirror(
         destination={
@@ -57,6 +58,9 @@ BAD = [
     (mirror(cleanup={"retention": "7d"}), "retention must be a duration"),
     (mirror(cleanup={"retention": "-1h"}), "retention must be a duration"),
     (mirror(cleanup={"onDelete": "Purge"}), "onDelete"),
+    (mirror(images=["https://a.io/b"]), "match"),
+    (mirror(platforms={"mode": "List"}), "needs a list"),
+    (mirror(platforms={"mode": "List", "list": ["amd64"]}), "platforms.list"),
     (mirror(driftPolicy="Follow"), "driftPolicy"),
     (mirror(excludeImages=[""]), "excludeImages"),
     (monitor(unusedImageRetention="30"), "unusedImageRetention must be a duration"),
@@ -88,11 +92,17 @@ def test_the_api_server_applies_the_defaults(shared_lab):
     assert dry_run(shared_lab, mirror())["spec"] == {
         "rewritePolicy": "OnFailure",
         "driftPolicy": "Ignore",
+        "trackWorkloads": False,
+        "copyReferrers": False,
         "destination": {"path": "mirror.test/m", "insecure": False},
         "cleanup": {"enabled": True, "retention": "168h", "deleteByDigest": False, "onDelete": "Keep"},
     }
     without_spec = {key: value for key, value in monitor().items() if key != "spec"}
-    assert dry_run(shared_lab, without_spec)["spec"] == {"unusedImageRetention": "168h", "monitorAlternatives": False}
+    assert dry_run(shared_lab, without_spec)["spec"] == {
+        "unusedImageRetention": "168h",
+        "monitorAlternatives": False,
+        "trackWorkloads": False,
+    }
     assert dry_run(shared_lab, alternative("a.io"))["spec"]["rewritePolicy"] == "OnFailure"
 
 

@@ -1,0 +1,74 @@
+"""`kuik node-config`."""
+
+import contextlib
+from pathlib import Path
+
+import click
+
+from kuik.commands.output import BadInput, CannotTell, say
+from kuik.commands.surveying import run_survey, survey_flags
+from kuik.documents.writing import write_whole
+from kuik.flags import read_address
+from kuik.proxy import DEFAULT_ADDRESS
+from kuik.proxy.node_config import CA_FILE, HOSTS_FILE, MARK, node_config
+from kuik.registry.errors import RegistryError
+from kuik.runtime.address import Address
+from kuik.survey.loading import Origins
+from kuik.survey.survey import Survey
+
+
+@click.command()
+@click.option("--output", type=click.Path(path_type=Path, file_okay=False), required=True, metavar="DIR")
+@click.option(
+    "--proxy-address", default=DEFAULT_ADDRESS, show_default=True, callback=read_address, help="0 leaves the proxy out."
+)
+@survey_flags
+def command(output: Path, proxy_address: Address | None, origins: Origins) -> None:
+    """Write containerd's certs.d tree: the proxy, and the CAs and plain-HTTP hosts that kuik knows.
+
+    It replaces and removes only the files that it wrote.
+
+    \b
+    Examples:
+      kuik node-config --output /etc/containerd/certs.d
+      kuik node-config --output certs.d -f resources/ --config config.yaml --proxy-address 0
+    """
+
+    async def work(survey: Survey) -> dict[str, dict[str, str]]:
+        bundles: dict[str, str] = {}
+        for host, entry in survey.config.tls.items():
+            if reference := entry.ca_secret_ref:
+                try:
+                    bundles[host] = await survey.secrets.read_bundle(reference)
+                except RegistryError as error:
+                    raise CannotTell(f"{host}: {error}") from error
+                if not bundles[host]:
+                    raise BadInput(f"{host} needs the Secret {reference.name}: give it with -f too")
+        if proxy_address and survey.catalog.unlabelled.mirrors and not survey.config.proxy.registries:
+            survey.notes.append("The config's proxy.registries is empty, so the proxy serves no origin from a mirror")
+        proxy = proxy_address and str(proxy_address._replace(host=proxy_address.host or "127.0.0.1"))
+        return node_config(survey.catalog, survey.config, bundles, proxy)
+
+    # The tree names no tag, so any ID will do.
+    tree = run_survey(origins._replace(cluster_id=origins.cluster_id or "any"), work)
+    try:
+        _write(output, tree)
+    except OSError as error:
+        raise BadInput(f"cannot write {error.filename} ({error.strerror}): check --output") from error
+    say(f"Hosts written to {output}: {', '.join(tree) or 'none'}")
+
+
+def _write(output: Path, tree: dict[str, dict[str, str]]) -> None:
+    present = {path.parent.name: path.read_text(errors="replace") for path in output.glob(f"*/{HOSTS_FILE}")}
+    ours = {host for host, text in present.items() if text.startswith(MARK)}
+    if foreign := sorted(tree.keys() & present.keys() - ours):
+        raise BadInput(f"{output / foreign[0] / HOSTS_FILE} was not written by kuik: move it away, or merge by hand")
+    output.mkdir(parents=True, exist_ok=True)
+    for host, files in tree.items():
+        for name in sorted(files, key=HOSTS_FILE.__eq__):
+            write_whole(output / host / name, files[name])
+    for host in ours:
+        for name in {HOSTS_FILE, CA_FILE} - tree.get(host, {}).keys():
+            (output / host / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            (output / host).rmdir()

@@ -1,0 +1,94 @@
+"""Relays one blob. When a source fails, the next goes on at the same byte. containerd checks the digest."""
+
+import asyncio
+import contextlib
+import re
+
+from aiohttp import web
+
+from kuik.registry.errors import RegistryError
+from kuik.registry.messages import Response
+from kuik.registry.repository import Repository
+
+ANSWER_TIMEOUT = 10.0
+STALL_TIMEOUT = 15.0
+_RANGE = re.compile(r"bytes=(?:[0-9]{1,18}-[0-9]{0,18}|-[0-9]{1,18})")
+_CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,18})-([0-9]{1,18})/")
+
+
+class BlobRelay:
+    def __init__(self, request: web.Request, digest: str) -> None:
+        self.answer: web.StreamResponse | None = None
+        """Set once its headers are sent."""
+        self.sent = 0
+        self._request, self._digest = request, digest
+        self._first = 0
+        self._length: int | None = None
+
+    async def relay_from(self, source: Repository) -> web.StreamResponse:
+        """Raises RegistryError when the source fails, and ConnectionError when the client has gone."""
+        try:
+            async with asyncio.timeout(ANSWER_TIMEOUT):
+                response = await source.send(
+                    self._request.method, f"blobs/{self._digest}", (200, 206, 416), self._range()
+                )
+            with contextlib.closing(response):
+                answer = self.answer = self.answer or await self._begin(response)
+                if self._request.method == "GET" and answer.status != 416:
+                    await self._pump(response, answer)
+                return answer
+        except TimeoutError:
+            raise RegistryError(f"{source.name}: the blob {self._digest} stalled") from None
+
+    def _range(self) -> dict[str, str]:
+        if self.answer is None:
+            asked = self._request.headers.get("Range", "")
+            return {"Range": asked} if _RANGE.fullmatch(asked) else {}
+        last = "" if self._length is None else self._first + self._length - 1
+        return {"Range": f"bytes={self._first + self.sent}-{last}"}
+
+    async def _begin(self, response: Response) -> web.StreamResponse:
+        headers = {
+            "Content-Type": "application/octet-stream",
+            "Docker-Content-Digest": self._digest,
+            "Accept-Ranges": "bytes",
+        }
+        if response.status != 200:
+            headers["Content-Range"] = response.headers.get("Content-Range", "")
+        answer, length = (
+            web.StreamResponse(status=response.status, headers=headers),
+            response.headers.get("Content-Length", ""),
+        )
+        if response.status == 416:
+            answer.content_length = 0
+        else:
+            self._first = _start_of(response)
+            answer.content_length = self._length = int(length) if length.isdecimal() else None
+        await answer.prepare(self._request)
+        return answer
+
+    async def _pump(self, response: Response, answer: web.StreamResponse) -> None:
+        # A source may ignore Range, and then what was sent is read again.
+        to_skip = self._first + self.sent - _start_of(response)
+        if to_skip < 0:
+            raise RegistryError(f"{response.request_line}: the answer starts after the byte that was asked for")
+        while self.sent != self._length:
+            async with asyncio.timeout(STALL_TIMEOUT):
+                chunk = await response.read_some()
+            if not chunk and self._length is None and not to_skip:
+                return
+            if not chunk:
+                raise RegistryError(f"{response.request_line}: the blob ended early")
+            start, to_skip = min(to_skip, len(chunk)), max(to_skip - len(chunk), 0)
+            part = chunk[start : None if self._length is None else start + self._length - self.sent]
+            if part:
+                await answer.write(part)
+                self.sent += len(part)
+
+
+def _start_of(response: Response) -> int:
+    if response.status == 200:
+        return 0
+    if response.status == 206 and (found := _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))):
+        return int(found[1])
+    raise RegistryError(f"{response.request_line}: {response.status} without a usable range")

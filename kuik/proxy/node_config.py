@@ -1,0 +1,44 @@
+"""containerd's `certs.d` tree: the proxy for each origin that it serves, and each host's trust."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from kuik.config.schema import Config
+from kuik.images.hosts import DOCKER_HUB
+from kuik.proxy.policy import served_hosts
+from kuik.resources.model import Alternative, Mirror
+from kuik.routing.catalog import Catalog
+
+MARK = "# Written by `kuik node-config`, which replaces or removes it."
+HOSTS_FILE, CA_FILE = "hosts.toml", "kuik-ca.pem"
+
+
+def _plain_hosts(catalog: Catalog) -> Iterator[str]:
+    for policy in catalog.policies.values():
+        if isinstance(policy, Mirror) and policy.spec.destination.insecure:
+            yield policy.host
+        elif isinstance(policy, Alternative):
+            yield from (path.partition("/")[0] for path, entry in policy.entries if entry.insecure)
+
+
+def node_config(
+    catalog: Catalog, config: Config, bundles: Mapping[str, str], proxy: str | None
+) -> dict[str, dict[str, str]]:
+    """The files of each host's folder. `bundles` has the CAs of each host that names some."""
+    proxied = served_hosts(catalog, config.proxy) if proxy else frozenset()
+    trusted = {host: entry for host in config.tls if (entry := config.tls_entry(host))}
+    plain = set(_plain_hosts(catalog)) - trusted.keys()
+    tree = {}
+    for host in sorted({*proxied, *trusted, *plain}):
+        # A JSON string is a TOML string too.
+        server = json.dumps(
+            f"{'http' if host in plain else 'https'}://{'registry-1.docker.io' if host == DOCKER_HUB else host}"
+        )
+        trust = [] if host not in trusted else [f'ca = "{CA_FILE}"' if host in bundles else "skip_verify = true"]
+        # containerd 1.6 refuses a file without a host table, so a host without the proxy names itself.
+        mirror = [f"[host.{json.dumps(f'http://{proxy}')}]"] if host in proxied else [f"[host.{server}]", *trust]
+        lines = [MARK, f"server = {server}", *trust, "", *mirror, 'capabilities = ["pull", "resolve"]']
+        tree[host] = {HOSTS_FILE: "\n".join(lines) + "\n"} | (
+            {CA_FILE: bundles[host] + "\n"} if host in bundles else {}
+        )
+    return tree

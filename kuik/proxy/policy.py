@@ -1,0 +1,38 @@
+"""What the proxy may contact, and with which credentials. A pull names no pod, so it earns only what every pod has."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from kuik.config.schema import ProxySettings
+from kuik.images.reference import Reference
+from kuik.resources.model import Alternative
+from kuik.routing.candidates import Candidate, Offer, offer_for
+from kuik.routing.catalog import Catalog, cached_by_scope
+
+
+@cached_by_scope(4)
+def served_hosts(catalog: Catalog, settings: ProxySettings) -> frozenset[str]:
+    """The origins that it may ask. It serves no other, since it could not tell a moved tag or a private image."""
+    alternatives = (each for each in catalog.policies.values() if isinstance(each, Alternative))
+    named = (path for each in alternatives if catalog.unlabelled.includes(each) for path, _ in each.entries)
+    destinations = (mirror.host for mirror in catalog.unlabelled.mirrors)
+    return frozenset({*settings.registries, *destinations, *(path.partition("/")[0] for path in named)})
+
+
+def offer_to_a_node(catalog: Catalog, settings: ProxySettings, image: Reference) -> Offer | None:
+    if image.host not in served_hosts(catalog, settings):
+        return None
+    offer = offer_for(catalog.unlabelled, image, False)
+    return offer and offer._replace(
+        candidates=tuple(_allowed(each, settings.private_sources) for each in offer.candidates)
+    )
+
+
+def _allowed(candidate: Candidate, private_sources: Collection[str]) -> Candidate:
+    is_named = candidate.by in private_sources or candidate.by.partition("/")[2] in private_sources
+    return (
+        candidate
+        if candidate.pull_secret and is_named
+        else replace(candidate, auth=None, pull_secret="", injected_path="")
+    )

@@ -1,0 +1,93 @@
+"""Puts the sources of one request in order, and opens them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+
+from cachetools import TTLCache
+
+from kuik.availability.prober import Prober
+from kuik.availability.race import best, race
+from kuik.availability.router import Router
+from kuik.config.live import LiveConfig
+from kuik.credentials.order import CredentialOrder
+from kuik.images.reference import Reference
+from kuik.proxy.policy import offer_to_a_node
+from kuik.registry.credential import ANONYMOUS
+from kuik.registry.errors import CheckReason, RegistryError
+from kuik.registry.messages import Endpoint
+from kuik.registry.repository import Repository
+from kuik.registry.session import RegistryClient, Session
+from kuik.routing.candidates import Candidate
+from kuik.routing.catalog import Catalog
+from kuik.routing.demotion import KnownFailures
+from kuik.routing.usage import NO_PULL_SECRETS
+
+CHOICE_DEADLINE = 10.0
+PULL_LIFETIME = 600.0
+FAILURE_LIFETIME = 30.0
+
+
+class Private(Exception):
+    """The origin refuses strangers, and only the kubelet knows whether the pod is one."""
+
+
+class Sources:
+    def __init__(
+        self,
+        client: RegistryClient,
+        order: CredentialOrder,
+        config: LiveConfig,
+        catalog: Callable[[], Catalog],
+        failures: KnownFailures,
+    ) -> None:
+        self._client, self._order, self._config, self._catalog = client, order, config, catalog
+        self._prober = Prober(client, order, config, catalog().cluster_id, for_nodes=False)
+        self._router = Router(self._prober, failures, config)
+        self._now = asyncio.get_running_loop().time
+        self._last_served: TTLCache[str, str] = TTLCache(10_000, PULL_LIFETIME, timer=self._now)
+        """By the origin's repository, that of the source which gave its last manifest."""
+        self._failing: TTLCache[str, bool] = TTLCache(1000, FAILURE_LIFETIME, timer=self._now)
+
+    def _ranked(self, image: Reference) -> list[Candidate]:
+        offer = offer_to_a_node(self._catalog(), self._config.current.proxy, image)
+        return list(self._router.ranked(offer, original_answers=True)) if offer else []
+
+    async def of_manifest(self, image: Reference) -> AsyncGenerator[Candidate, None]:
+        """Those that have it, each found only when the one before has failed. Raises Private."""
+        left = self._ranked(image)
+        origin = next((each for each in left if not each.by and not each.gone), None)
+        if origin and (await self._prober.verdict(origin, NO_PULL_SECRETS)).reason is CheckReason.UNAUTHORIZED:
+            self._last_served.pop(image.repository, None)
+            raise Private
+        if not image.digest:
+            left.sort(key=lambda each: each is not origin)
+        left.sort(key=lambda each: each.reference.host in self._failing and (bool(image.digest) or each is not origin))
+        while left:
+            deadline = self._now() + CHOICE_DEADLINE
+            winner = best(await race(len(left), lambda n: self._prober.verdict(left[n], NO_PULL_SECRETS), deadline))
+            if winner is None:
+                return
+            self._last_served[image.repository] = left[winner].reference.repository
+            yield left.pop(winner)
+
+    def of_blob(self, image: Reference) -> list[Candidate]:
+        """The source of its manifest goes first. Without one it is the origin, so that a refusal is heard."""
+        known = self._last_served.get(image.repository)
+
+        def turn(candidate: Candidate) -> tuple[bool, bool]:
+            is_first = candidate.reference.repository == known if known else not candidate.by and not candidate.gone
+            return candidate.reference.host in self._failing, not is_first
+
+        return sorted(self._ranked(image), key=turn)
+
+    async def open(self, candidate: Candidate) -> Repository:
+        credentials = await self._order.for_node(candidate, NO_PULL_SECRETS)
+        endpoint = Endpoint(candidate.reference.host, candidate.insecure)
+        return Repository(Session(self._client, endpoint, [*credentials, ANONYMOUS]), candidate.reference.path)
+
+    def failed(self, candidate: Candidate, error: RegistryError) -> None:
+        """Raises Private."""
+        if error.reason is CheckReason.UNAUTHORIZED and not candidate.by:
+            raise Private
+        if error.reason in (CheckReason.UNREACHABLE, CheckReason.QUOTA_EXCEEDED):
+            self._failing[candidate.reference.host] = True

@@ -1,0 +1,179 @@
+"""Signatures, attestations and SBOMs: by the referrers API, by its fallback tag, and by cosign's tags.
+
+Those tags have no cluster suffix, so other clusters and people write them too. Entries are only ever added.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kuik.images.reference import is_digest
+from kuik.registry.copier import Copier, read_tree
+from kuik.registry.errors import RegistryError
+from kuik.registry.manifests import MAX_MANIFEST_BYTES, OCI_INDEX, Manifest, digest_of, parse_manifest
+from kuik.registry.repository import Repository, next_page, read_in_time
+from kuik.registry.responses import drain
+from kuik.registry.upload import put_small_blob
+
+MAX_SUBJECTS = 1000
+MAX_PAGES = 20
+COSIGN_SUFFIXES = (".sig", ".att", ".sbom")
+_NO_API = (400, 403, 404, 405, 406, 501)
+
+_Entry = dict[str, Any]
+
+
+class _Lists(msgspec.Struct):
+    manifests: list[_Entry] | None = None
+    layers: list[_Entry] | None = None
+
+
+class Lacking(NamedTuple):
+    """What the destination lacks."""
+
+    referrers: dict[str, list[_Entry]]
+    """Their descriptors, by subject."""
+    tags: dict[str, Manifest]
+
+    @property
+    def total(self) -> int:
+        return sum(map(len, self.referrers.values())) + len(self.tags)
+
+
+def _tag_of(digest: str) -> str:
+    algorithm, _, hexadecimal = digest.partition(":")
+    return f"{algorithm}-{hexadecimal[:64]}"
+
+
+def _lists(body: bytes, repository: Repository) -> _Lists:
+    try:
+        return msgspec.json.decode(body, type=_Lists)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise RegistryError(f"{repository.name}: a list of referrers is not valid").on(repository.side) from None
+
+
+class _Listing:
+    """One repository's referrers. A registry without the API is asked for it only once."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository, self.has_api = repository, True
+
+    async def of(self, subject: str) -> list[_Entry]:
+        """A registry that gained the API may not know what was listed under the tag before."""
+        with self.repository.blame():
+            entries = await self._from_api(subject) if self.has_api else []
+            if index := await _find(self.repository, _tag_of(subject)):
+                entries += _lists(index.body, self.repository).manifests or ()
+        return list({each["digest"]: each for each in entries if is_digest(str(each.get("digest")))}.values())
+
+    async def _from_api(self, subject: str) -> list[_Entry]:
+        response = await self.repository.send("GET", f"referrers/{subject}", (200, *_NO_API), {"Accept": OCI_INDEX})
+        if response.status != 200:
+            self.has_api = False
+            await drain(response)
+            return []
+        entries: list[_Entry] = []
+        for _ in range(MAX_PAGES):
+            entries += _lists(await read_in_time(response, MAX_MANIFEST_BYTES), self.repository).manifests or ()
+            if (following := next_page(response)) is None:
+                return entries
+            response = await self.repository.send("GET", following, (200,), {"Accept": OCI_INDEX})
+        response.close()
+        raise RegistryError(f"{self.repository.name}: the referrers take more than the limit of {MAX_PAGES} pages")
+
+
+async def _find(repository: Repository, tag: str) -> Manifest | None:
+    """Most of these tags do not exist, and a HEAD is no pull."""
+    return await repository.find_manifest(tag) if await repository.has_manifest(tag) else None
+
+
+async def find_lacking(source: Repository, destination: Repository, copy: Manifest) -> Lacking:
+    """For the copy, each of its children, and each referrer in turn, since an SBOM may be signed."""
+    theirs, ours, lacking = _Listing(source), _Listing(destination), Lacking({}, {})
+    subjects = list((await read_tree(destination, copy)).manifests)
+    for subject in subjects:
+        if len(subjects) > MAX_SUBJECTS:
+            raise RegistryError(f"{source.name}: more than the limit of {MAX_SUBJECTS} referrers").on(source.side)
+        found = await theirs.of(subject)
+        present = {each["digest"] for each in await ours.of(subject)} if found else set()
+        if absent := [each for each in found if each["digest"] not in present]:
+            lacking.referrers[subject] = absent
+        more = [each["digest"] for each in found]
+        for tag in (_tag_of(subject) + suffix for suffix in COSIGN_SUFFIXES):
+            if upstream := await _cosign_tag(source, destination, tag, lacking):
+                more += [upstream] if tag.endswith(".sbom") else []
+        subjects += [digest for digest in more if digest not in subjects]
+    return lacking
+
+
+async def _cosign_tag(source: Repository, destination: Repository, tag: str, lacking: Lacking) -> str:
+    """Its digest at the source, if it exists there."""
+    try:
+        announced = (await source.head_manifest(tag)).digest
+    except RegistryError as error:
+        if error.status != 404:
+            raise
+        return ""
+    ours = await _find(destination, tag)
+    if ours and ours.digest == announced:
+        return announced
+    theirs = await source.get_manifest(tag)
+    if ours is None or _new_layers(theirs, ours, source):
+        lacking.tags[tag] = theirs
+    return theirs.digest
+
+
+def _new_layers(manifest: Manifest, other: Manifest, repository: Repository) -> list[_Entry]:
+    """Two signatures of one payload differ in their annotations alone, so a layer is compared whole."""
+    known = _lists(other.body, repository).layers or ()
+    return [layer for layer in _lists(manifest.body, repository).layers or () if layer not in known]
+
+
+async def copy_lacking(copier: Copier, source: Repository, destination: Repository, lacking: Lacking) -> None:
+    for subject, entries in lacking.referrers.items():
+        copied = []
+        for entry in entries:
+            # A fallback tag can outlive what it lists.
+            if referrer := await source.find_manifest(entry["digest"]):
+                await copier.copy(source, referrer, destination, "")
+                copied.append(entry)
+        listing = _Listing(destination)
+        present = {each["digest"] for each in await listing.of(subject)}
+        if unlisted := [each for each in copied if each["digest"] not in present]:
+            await _add_to_index(destination, _tag_of(subject), unlisted)
+    for tag, theirs in lacking.tags.items():
+        await copier.copy(source, theirs, destination, "")
+        ours = await _find(destination, tag)
+        if ours is None or (not ours.children and not _new_layers(ours, theirs, destination)):
+            await destination.put_manifest(tag, theirs)
+        elif not ours.children and (layers := _new_layers(theirs, ours, destination)):
+            await _add_layers(destination, tag, ours, layers)
+
+
+async def _put(destination: Repository, tag: str, document: _Entry, media_type: str) -> None:
+    await destination.put_manifest(tag, parse_manifest(json.dumps(document).encode(), media_type, "", tag))
+
+
+async def _add_to_index(destination: Repository, tag: str, entries: list[_Entry]) -> None:
+    index = await _find(destination, tag)
+    document: _Entry = (
+        json.loads(index.body) if index else {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": []}
+    )
+    if "manifests" not in document:
+        raise RegistryError(f"{destination.name}:{tag} is no index, so it is left as it is").on(destination.side)
+    await _put(destination, tag, document | {"manifests": [*(document["manifests"] or ()), *entries]}, OCI_INDEX)
+
+
+async def _add_layers(destination: Repository, tag: str, ours: Manifest, layers: list[_Entry]) -> None:
+    document = json.loads(ours.body)
+    layers = [*document.get("layers", ()), *layers]
+    rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
+    config = json.dumps({"architecture": "", "os": "", "config": {}, "rootfs": rootfs}).encode()
+    await put_small_blob(destination, config, digest_of(config))
+    described = {
+        "mediaType": "application/vnd.oci.image.config.v1+json",
+        "digest": digest_of(config),
+        "size": len(config),
+    }
+    await _put(destination, tag, document | {"config": described, "layers": layers}, ours.media_type)

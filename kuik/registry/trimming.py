@@ -1,0 +1,56 @@
+"""An index with fewer platforms. It is the one manifest that kuik changes, so it says what it was made from."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kuik.images.platforms import Platform
+from kuik.images.reference import is_digest
+from kuik.registry.manifests import Manifest, parse_manifest
+
+UPSTREAM_DIGEST = "kuik.enix.io/upstream-digest"
+PLATFORMS = "kuik.enix.io/platforms"
+_ATTESTED = "vnd.docker.reference.digest"
+
+
+class Trim(NamedTuple):
+    upstream_digest: str
+    platforms: tuple[Platform, ...]
+
+    def lacks(self, wanted: Sequence[Platform]) -> bool:
+        """No platforms stand for all."""
+        return not wanted or not all(
+            any(kept.admits(each) and (each.variant or not kept.variant) for kept in self.platforms) for each in wanted
+        )
+
+
+def _annotations(item: Any) -> dict[str, Any]:
+    found = item.get("annotations")
+    return found if isinstance(found, dict) else {}
+
+
+def trim_of(manifest: Manifest) -> Trim | None:
+    if not manifest.children or UPSTREAM_DIGEST.encode() not in manifest.body:
+        return None
+    try:
+        notes = _annotations(json.loads(manifest.body))
+        trim = Trim(str(notes[UPSTREAM_DIGEST]), tuple(map(Platform.parse, str(notes[PLATFORMS]).split(","))))
+    except (KeyError, ValueError, RecursionError):
+        return None
+    return trim if is_digest(trim.upstream_digest) else None
+
+
+def trimmed(index: Manifest, platforms: Sequence[Platform]) -> Manifest:
+    """The same object when there is nothing to take out, or nothing would be left."""
+    kept = {child.digest for child in index.children if any(each.admits(child.platform) for each in platforms)}
+    if not kept:
+        return index
+    document = json.loads(index.body.decode(errors="replace"))
+    entries = [
+        each for each in document["manifests"] if {each["digest"], str(_annotations(each).get(_ATTESTED))} & kept
+    ]
+    if len(entries) == len(document["manifests"]):
+        return index
+    notes = {UPSTREAM_DIGEST: index.digest, PLATFORMS: ",".join(sorted(set(map(str, platforms))))}
+    body = json.dumps(document | {"manifests": entries, "annotations": _annotations(document) | notes}).encode()
+    return parse_manifest(body, index.media_type, "", "the trimmed index")

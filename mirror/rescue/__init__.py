@@ -1,0 +1,1 @@
+"""Gives a container that cannot pull its image another source, in place."""

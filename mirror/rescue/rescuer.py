@@ -1,0 +1,166 @@
+"""Follows the pods whose pull has failed, and patches them. It never deletes one."""
+
+import asyncio
+import collections
+
+import msgspec
+from prometheus_client import Counter, Gauge
+
+from kuik.availability.prober import Prober
+from kuik.availability.router import Router
+from kuik.cluster.api import JSON_PATCH, ApiError
+from kuik.cluster.events import Subject
+from kuik.cluster.hooks import Registration, find_registration
+from kuik.cluster.informer import Informer
+from kuik.cluster.resources import ResourceCache
+from kuik.routing.candidates import Candidate, Offer
+from kuik.routing.catalog import Scope
+from kuik.routing.demotion import KnownFailures
+from kuik.routing.patch import AnnotationsTooLarge
+from kuik.routing.rescue import Stuck, rescue_patch, stuck_containers
+from kuik.routing.usage import LivePod, pull_secrets_of
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import Flights, Signal, TaskOwner, listening, run_together
+from kuik.workloads.pods import Pod
+from mirror.services import Services
+
+# A copy may have come since the last look, and the kubelet says nothing new for up to five minutes.
+RETRY_INTERVAL = 15.0
+CONFLICT_RETRY = 0.2
+PROBE_DEADLINE = 8.0
+PODS_AT_ONCE = 64
+PODS_AT_ONCE_IN_A_NAMESPACE = 16
+REGISTRATION_LIFETIME = 60.0
+_GATHER_SECONDS = 0.05
+
+log = Logger("rescue")
+RESCUES = Counter("kuik_rescues", "Containers given another image in place, and patches that failed.", ["result"])
+STUCK = Gauge("kuik_rescue_stuck_pods", "Pods that cannot pull an image, while rescue is on.")
+
+
+class Rescuer:
+    def __init__(self, services: Services, resources: ResourceCache, pods: Informer[LivePod], tasks: TaskOwner) -> None:
+        self._services, self._resources, self._pods, self._tasks = services, resources, pods, tasks
+        self._failures = KnownFailures()
+        prober = Prober(services.client, services.credentials, services.config, services.identity.id)
+        self._router = Router(prober, self._failures, services.config)
+        self._due = {key: 0.0 for key, pod in pods.items.items() if pod.failed_pulls}
+        self._busy: set[str] = set()
+        self._changed = Signal()
+        self._registration: tuple[float, Registration | None] = (float("-inf"), None)
+        self._reads: Flights[None, Registration | None] = Flights("read-registration")
+
+    def wake(self) -> None:
+        self._changed.wake()
+
+    def pod_changed(self, key: str, _: LivePod | None, pod: LivePod | None) -> None:
+        if pod and pod.failed_pulls:
+            self._due[key] = 0.0
+            self.wake()
+        elif self._due.pop(key, None) is not None:
+            self.wake()
+
+    async def run(self) -> None:
+        for result in ("Rescued", "Failed"):
+            RESCUES.labels(result)
+        for resource in self._resources:
+            self._failures.update(resource.key, resource)
+        try:
+            with listening((self._resources.listeners, self._failures.update)):
+                while True:
+                    is_on = self._services.config.current.rescue.enabled
+                    STUCK.set(len(self._due) if is_on else 0)
+                    await self._changed.wait(self._start_due() if is_on else None)
+                    await asyncio.sleep(_GATHER_SECONDS)
+        finally:
+            STUCK.set(0)
+
+    def _start_due(self) -> float | None:
+        """Returns how long until the next pod is due. One that is busy, or has no room, comes with a wake-up."""
+        now = self._services.clock.monotonic()
+        in_namespace = collections.Counter(key.partition("/")[0] for key in self._busy)
+        for key, due in sorted(self._due.items(), key=lambda each: each[1]):
+            if due > now:
+                return due - now
+            namespace = key.partition("/")[0]
+            has_room = len(self._busy) < PODS_AT_ONCE and in_namespace[namespace] < PODS_AT_ONCE_IN_A_NAMESPACE
+            if has_room and key not in self._busy:
+                self._busy.add(key)
+                in_namespace[namespace] += 1
+                self._due[key] = now + RETRY_INTERVAL
+                self._tasks.spawn("rescue", self._attend(key))
+        return RETRY_INTERVAL if self._due else None
+
+    async def _attend(self, key: str) -> None:
+        try:
+            await self._rescue(key)
+        except (ApiError, AnnotationsTooLarge) as error:
+            if not isinstance(error, ApiError) or error.status not in (404, 409):
+                RESCUES.labels("Failed").inc()
+                log.warning("could not rescue a pod", pod=key, error=str(error))
+            elif key in self._due:
+                self._due[key] = self._services.clock.monotonic() + CONFLICT_RETRY
+        finally:
+            self._busy.discard(key)
+            self.wake()
+
+    async def _rescue(self, key: str) -> None:
+        services, (namespace, _, name) = self._services, key.partition("/")
+        if (known := self._pods.items.get(key)) is None or (scope := await self._scope_of(known)) is None:
+            return
+        path = f"/api/v1/namespaces/{namespace}/pods/{name}"
+        pod = msgspec.json.decode(await services.api.request("GET", path), type=Pod)
+        if pod.labels != known.label_map():
+            return
+        subject = Subject("v1", "Pod", name, known.uid, namespace)
+        stuck = list(
+            stuck_containers(pod, scope, services.config.current.webhook.demote_mirror_with_pull_policy_always)
+        )
+        winners = await run_together(self._choose(each, pod, subject) for each in stuck)
+        if not (moves := [(each, winner) for each, winner in zip(stuck, winners, strict=True) if winner]):
+            return
+        await services.write("PATCH", path, rescue_patch(pod, moves), JSON_PATCH)
+        for each, winner in moves:
+            RESCUES.labels("Rescued").inc()
+            note = f"Container {each.slot.key} could not pull {each.slot.image}: it now uses {winner.text}"
+            services.events.emit(subject, "ImageRescued", note)
+            log.info(
+                "rescued a container",
+                pod=key,
+                container=each.slot.key,
+                image=each.offer.origin,
+                rewrittenTo=winner.text,
+            )
+
+    async def _choose(self, stuck: Stuck, pod: Pod, subject: Subject) -> Candidate | None:
+        async def winner_of(offer: Offer) -> Candidate | None:
+            deadline = self._services.clock.monotonic() + PROBE_DEADLINE
+            return await self._router.choose(offer, pull_secrets_of(pod, subject.namespace), deadline)
+
+        if (winner := await winner_of(stuck.offer)) is None and (other := await winner_of(stuck.with_new_secret)):
+            note = (
+                f"{other.text} is available, and needs a pull Secret that a pod cannot be given later: recreate the pod"
+            )
+            self._services.events.emit(subject, "ImageRescueNeedsNewPod", note, warning=True, once=note)
+        return winner
+
+    async def _scope_of(self, pod: LivePod) -> Scope | None:
+        """None for a pod that is kept from the webhook, which is how people say that kuik must leave it alone."""
+        namespace, now = self._resources.namespaces.items.get(pod.namespace), self._services.clock.monotonic()
+        if now - self._registration[0] > REGISTRATION_LIFETIME:
+            self._registration = now, await self._reads.share(None, self._read_registration)
+        registration = self._registration[1]
+        if namespace is None or (
+            registration and registration.webhook.why_not_called(namespace.labels, pod.label_map())
+        ):
+            return None
+        return self._resources.catalog(self._services.identity.id).scope(namespace.labels, pod.label_map())
+
+    async def _read_registration(self) -> Registration | None:
+        try:
+            return await find_registration(self._services.api)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            log.warning("cannot read the webhook's selectors, so only those of the resources count", error=str(error))
+            return None

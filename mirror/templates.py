@@ -1,0 +1,91 @@
+"""The pod templates of workloads. They are watched only while a resource asks for them, as that takes more rights."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from kuik.cluster.api import Api
+from kuik.cluster.informer import Informer
+from kuik.cluster.inventory import Inventory
+from kuik.mirroring.facts import facts_of_template
+from kuik.routing.catalog import Catalog
+from kuik.routing.usage import LivePod, live_pod
+from kuik.runtime.tasks import TaskOwner
+from kuik.workloads.namespaces import Namespace
+from kuik.workloads.pods import ObjectMeta
+from kuik.workloads.templates import dig, pod_in
+
+KINDS = {"Deployment": "apps", "StatefulSet": "apps", "DaemonSet": "apps", "Job": "batch", "CronJob": "batch"}
+FIRST_LIST_PATIENCE = 5.0
+_REFUSAL_POLL = 2.0
+
+
+def _read(kind: str, body: msgspec.Raw) -> LivePod | None:
+    item = msgspec.json.decode(body) | {"apiVersion": f"{KINDS[kind]}/v1", "kind": kind}
+    if (pod := pod_in(item)) is None:
+        return None
+    pod.metadata = ObjectMeta(
+        namespace=dig(item, "metadata", "namespace"), labels=pod.labels, annotations=pod.annotations
+    )
+    return live_pod(pod)
+
+
+class Templates:
+    def __init__(
+        self, api: Api, pods: Inventory, namespaces: Informer[Namespace], on_change: Callable[[], None]
+    ) -> None:
+        """`on_change` is called when `refusal` has changed."""
+        self.refusal = ""
+        self._api, self._pods, self._namespaces, self._on_change = api, pods, namespaces, on_change
+        self._watched: dict[Informer[LivePod], Inventory] = {}
+        self._tasks = TaskOwner()
+
+    @property
+    def needed_for_cleanup(self) -> list[Informer[LivePod]]:
+        """What only a monitor tracks keeps nothing in a registry."""
+        return list(self._watched) if any(each.tracks_workloads for each in self._pods.catalog.mirrors) else []
+
+    @property
+    def is_settled(self) -> bool:
+        return all(inventory.is_settled for inventory in self._watched.values())
+
+    async def recount(self, catalog: Catalog) -> None:
+        for inventory in self._watched.values():
+            await inventory.recount(catalog)
+        if not any(policy.tracks_workloads for policy in catalog.policies.values()):
+            await self.stop()
+        elif not self._watched:
+            await self._start(catalog)
+
+    async def stop(self) -> None:
+        for inventory in self._watched.values():
+            inventory.close()
+        self._watched, self.refusal = {}, ""
+        await self._tasks.stop()
+
+    async def _start(self, catalog: Catalog) -> None:
+        for kind, group in KINDS.items():
+            informer = Informer(self._api, f"/apis/{group}/v1/{kind.lower()}s", partial(_read, kind))
+            self._watched[informer] = inventory = Inventory(
+                informer,
+                self._namespaces,
+                catalog,
+                lambda scope, pod: facts_of_template(scope, pod.workload),
+                self._pods.tally,
+            )
+            inventory.needs_recount = self._pods.needs_recount
+            self._tasks.keep_running("informer", informer.run)
+        self._tasks.keep_running("informer", self._note_refusals)
+        # A controller that started sooner would report these images as gone for a moment.
+        deadline = (now := asyncio.get_running_loop().time)() + FIRST_LIST_PATIENCE
+        while now() < deadline and not all(each.synced.is_set() or each.refusal for each in self._watched):
+            await asyncio.sleep(0.05)
+
+    async def _note_refusals(self) -> None:
+        while True:
+            await asyncio.sleep(_REFUSAL_POLL)
+            if (refusal := next((each.refusal for each in self._watched if each.refusal), "")) != self.refusal:
+                self.refusal = refusal
+                self._on_change()
