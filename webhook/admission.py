@@ -7,7 +7,6 @@ from kuik.availability.router import Router
 from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
 from kuik.routing.catalog import Catalog
-from kuik.routing.patch import AnnotationsTooLarge
 from kuik.routing.plan import Plan, is_routable
 from kuik.routing.usage import pull_secrets_of
 from kuik.runtime.logs import Logger
@@ -41,7 +40,7 @@ class Admission:
         except TimeoutError:
             log.warning("admitted unchanged: the namespace could not be read in time", pod=_name(request, pod))
             return b"", Result.DEADLINE
-        except (ApiError, AnnotationsTooLarge, ValueError) as error:
+        except (ApiError, ValueError) as error:
             log.warning("admitted unchanged", pod=_name(request, pod), error=str(error))
         except Exception as error:
             log.exception("admitted unchanged after a fault", error, pod=_name(request, pod))

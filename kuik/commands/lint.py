@@ -13,7 +13,8 @@ from kuik.lint.files import Shape, lint_file
 from kuik.lint.findings import RULES, Finding, Severity, graded
 from kuik.runtime.progress import counting
 
-_FAILING = {"error": {"error"}, "warning": {"error", "warning"}, "never": set[str]()}
+FAILING = {"error": {"error"}, "warning": {"error", "warning"}, "never": set[str]()}
+fail_on_flag = click.option("--fail-on", type=click.Choice(list(FAILING)), default="error", show_default=True)
 
 
 def _override(text: str) -> tuple[str, Severity]:
@@ -34,7 +35,7 @@ def print_findings(findings: Sequence[Finding], *, errors: bool = False) -> None
 @click.command()
 @click.argument("names", nargs=-1, metavar="FILE|DIR|-...")
 @click.option("-f", "--filename", multiple=True, metavar="FILE|DIR|-", help="The same as an argument.")
-@click.option("--fail-on", type=click.Choice(list(_FAILING)), default="error", show_default=True)
+@fail_on_flag
 @click.option("--rule", type=_override, multiple=True, metavar="NAME=error|warning|off", help="Change a severity.")
 @click.option(
     "--as", "shape", type=click.Choice(get_args(Shape)), help="What a file without `kind` is, if not guessed."
@@ -72,4 +73,4 @@ def command(
         print_findings(findings)
         errors = sum(each.severity == "error" for each in findings)
         say(f"Files: {len(files)}. Errors: {errors}. Warnings: {len(findings) - errors}.")
-    finish(finding=any(each.severity in _FAILING[fail_on] for each in findings))
+    finish(finding=any(each.severity in FAILING[fail_on] for each in findings))

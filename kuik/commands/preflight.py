@@ -13,9 +13,10 @@ from kuik.commands.output import (
     say,
     some_of,
 )
-from kuik.commands.surveying import run_survey, survey_flags
+from kuik.commands.surveying import refuse_two_pipes, rules_flag, run_survey, survey_flags
 from kuik.config.schema import Positive
-from kuik.documents.files import STDIN, read_objects
+from kuik.documents.files import read_objects
+from kuik.documents.transforms import Transform
 from kuik.images.platforms import Platform
 from kuik.preflight.copying import CopyReport, copy_ahead
 from kuik.preflight.pulling import ImageReport, Pulls, needs_in
@@ -41,6 +42,7 @@ from kuik.survey.survey import Survey
     metavar="DURATION",
     help="How long after --timeout the mirrors want those copies without a pod. Their retention starts then.",
 )
+@rules_flag
 @output_flag
 @survey_flags
 def command(
@@ -51,6 +53,7 @@ def command(
     copy: bool,
     timeout: float,
     hold: float,
+    rules: list[Transform],
     output: str,
     origins: Origins,
 ) -> None:
@@ -67,15 +70,16 @@ def command(
     """
     if copy and (origins.files or origins.cluster_id):
         raise BadInput("--copy writes under the cluster's own ID, and needs its reconciler: drop -f and --cluster-id")
-    if STDIN in manifests and STDIN in origins.files:
-        raise BadInput("standard input can hold the manifests or the resources, not both: put one in a file")
+    refuse_two_pipes(manifests, origins)
     with one_message():
         given = Given(read_objects(manifests))
-        workloads = list(given.workloads(namespace))
     if not given.documents:
         raise BadInput("the manifests are empty: check the command or the file that they come from")
 
     async def work(survey: Survey) -> tuple[list[CopyReport], list[ImageReport]]:
+        workloads, unread = await given.workloads(namespace, rules)
+        if unread:
+            survey.notes.append(f"Not checked, although they have containers: {some_of(unread, 10)}. See --rules")
         needs, copies = await needs_in(survey, workloads), []
         if copy:
             with progress("Copying") as report:

@@ -12,6 +12,8 @@ from kuik.cluster.api import ApiError
 from kuik.cluster.target import Target
 from kuik.commands.output import BadInput, CannotTell, one_message, say
 from kuik.credentials.docker_config import DockerConfigError
+from kuik.documents.files import STDIN, blaming, read_file
+from kuik.documents.transforms import Transform, read_transforms
 from kuik.flags import F, cluster_flags, with_options
 from kuik.mirroring.cluster_id import identity_from
 from kuik.resources.selectors import check_labels
@@ -62,6 +64,23 @@ def read_labels(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
     except ValueError as error:
         raise click.BadParameter(str(error)) from error
     return labels
+
+
+def _read_rules(_: click.Context, __: click.Parameter, name: str | None) -> list[Transform]:
+    with one_message():
+        data = read_file(name) if name else b""
+        with blaming(name or ""):
+            return read_transforms(data)
+
+
+rules_flag = click.option(
+    "--rules", callback=_read_rules, metavar="FILE", help="Named transforms, which can also say where images are."
+)
+
+
+def refuse_two_pipes(manifests: tuple[str, ...], origins: Origins) -> None:
+    if STDIN in manifests and STDIN in origins.files:
+        raise BadInput("standard input can hold the manifests or the resources, not both: put one in a file")
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

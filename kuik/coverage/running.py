@@ -29,7 +29,7 @@ class _Owned(msgspec.Struct):
 async def running_workloads(survey: Survey) -> AsyncIterator[Workload]:
     """One for each live pod, under the name of its controller. Without a cluster, those of the files."""
     if survey.api is None:
-        for workload in survey.given.workloads("default"):
+        for workload in (await survey.given.workloads("default"))[0]:
             if workload.pod.is_live:
                 yield workload
         return

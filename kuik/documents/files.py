@@ -61,16 +61,21 @@ def read_file(name: str) -> bytes:
     return data
 
 
+def items_of(node: yaml.Node) -> list[yaml.Node] | None:
+    """None unless it is a `List` that has some."""
+    items = child(node, "items")
+    is_list = text_at(node, "kind").endswith("List") and isinstance(items, yaml.SequenceNode)
+    return items.value if is_list and items and items.value else None
+
+
 def objects_in(node: yaml.Node) -> Iterator[yaml.Node]:
     """A `List` stands for its items."""
     if not isinstance(node, yaml.MappingNode):
         raise DocumentError("expected an object: write `key: value` lines", line_of(node))
-    items = child(node, "items")
-    if text_at(node, "kind").endswith("List") and isinstance(items, yaml.SequenceNode) and items.value:
-        for item in items.value:
-            yield from objects_in(item)
-    else:
+    if (items := items_of(node)) is None:
         yield node
+    for item in items or ():
+        yield from objects_in(item)
 
 
 def read_objects(names: Iterable[str]) -> Iterator[Document]:

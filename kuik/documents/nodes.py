@@ -106,7 +106,9 @@ def entries(node: yaml.MappingNode, path: str) -> dict[str, tuple[yaml.Node, yam
     merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     for key, value in node.value:
         if not isinstance(key, yaml.ScalarNode):
-            raise DocumentError("a key must be plain text", line_of(key), path)
+            raise DocumentError(
+                "a key must be plain text: if this is a value that starts with {{, put it in quotes", line_of(key), path
+            )
         if key.tag == _MERGE_TAG:
             for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                 if not isinstance(source, yaml.MappingNode):

@@ -16,7 +16,7 @@ def unquoted(text: str) -> bool | int | float | str:
     """What a scalar means when it has no quotes."""
     if len(text) < 6 and text.lower() in BOOLEANS and text in (text.lower(), text.upper(), text.title()):
         return BOOLEANS[text.lower()]
-    if text[:1] not in "+-.0123456789":
+    if not text or text[0] not in "+-.0123456789":
         return text
     digits = text.replace("_", "")
     if _INTEGER.fullmatch(digits):
@@ -35,3 +35,12 @@ def value_of(node: yaml.Node) -> Any:
     # A tag such as `!!str` makes the node longer than its text.
     is_tagged = node.end_mark.index - node.start_mark.index > len(node.value) and node.tag.endswith(":str")
     return node.value if node.style or is_tagged else unquoted(node.value)
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """To Python, `true` is 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same(value, other[key]) for key, value in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

@@ -6,7 +6,7 @@ from kuik.images.hosts import DOCKER_HUB, DOCKER_HUB_INDEX
 from kuik.images.reference import Reference
 
 
-class _Wildcards:
+class Wildcards:
     """Runs all positions of a pattern at once, one bit each, so that nothing backtracks."""
 
     def __init__(self, pattern: str) -> None:
@@ -43,8 +43,8 @@ class ImageGlob:
         if pattern.rfind(":") > pattern.rfind("/"):
             repository, _, tag = pattern.rpartition(":")
         host, slash, path = repository.lower().partition("/")
-        self._repository = _Wildcards((DOCKER_HUB if host == DOCKER_HUB_INDEX else host) + slash + path)
-        self._tag = None if tag is None else _Wildcards(tag)
+        self._repository = Wildcards((DOCKER_HUB if host == DOCKER_HUB_INDEX else host) + slash + path)
+        self._tag = None if tag is None else Wildcards(tag)
 
     def matches(self, image: Reference) -> bool:
         # A pinned image is its repository alone, so `**:latest` does not exclude `app:latest@sha256:…`.

@@ -14,7 +14,7 @@ MAX_ANNOTATION_BYTES = 256 * 1024
 Operation = dict[str, Any]
 
 
-class AnnotationsTooLarge(Exception):
+class AnnotationsTooLarge(ValueError):
     pass
 
 

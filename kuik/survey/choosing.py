@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kuik.availability.probe import Verdict
-from kuik.availability.race import best
+from kuik.availability.race import best, wins_outright
 from kuik.routing.candidates import Candidate, Offer
 from kuik.routing.demotion import Demotion
 from kuik.routing.usage import PullSecrets
@@ -29,3 +29,19 @@ async def examine(
     examined = [Examined(each, demotion, *results.get(each, (None, None))) for each, demotion in ranked.items()]
     winner = best([each.verdict for each in examined])
     return examined, None if winner is None else examined[winner].candidate
+
+
+async def first_available(
+    survey: Survey, offer: Offer, secrets: PullSecrets, *, probe: bool
+) -> tuple[list[Candidate], Candidate | None]:
+    """The order, and the winner. It asks no further than that, and with no deadline, so timing decides nothing."""
+    order = list(survey.router.ranked(offer, original_answers=probe))
+    if not probe:
+        return order, order[0]
+    verdicts = []
+    for candidate in order:
+        verdicts.append((await survey.probe(candidate, secrets))[0])
+        if wins_outright(verdicts[-1]):
+            break
+    winner = best(verdicts)
+    return order, None if winner is None else order[winner]

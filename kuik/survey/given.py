@@ -1,7 +1,8 @@
 """The objects in the files that a command is given."""
 
 import base64
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,11 +10,12 @@ import msgspec
 from kuik.cluster.secrets import Secret
 from kuik.documents.files import Document, blaming
 from kuik.documents.nodes import DocumentError, line_of, text_at
+from kuik.documents.transforms import DROPPED, Transform, transform
 from kuik.documents.values import value_of
 from kuik.resources.model import Resource
 from kuik.resources.written import resource_in
-from kuik.workloads.pods import Pod
-from kuik.workloads.templates import dig, pod_in
+from kuik.workloads.pods import Container, ObjectMeta, Pod, PodSpec
+from kuik.workloads.templates import dig, has_containers, pod_in
 
 _LOOKED_UP = ("Namespace", "Secret", "ServiceAccount", "ConfigMap", "Pod")
 
@@ -30,6 +32,25 @@ def name_of(item: dict[str, Any], default_namespace: str) -> tuple[str, str]:
     namespace = str(dig(item, "metadata", "namespace") or default_namespace)
     name = dig(item, "metadata", "name") or dig(item, "metadata", "generateName") or ""
     return f"{namespace}/{item.get('kind')}/{name}", namespace
+
+
+def bare_pod(item: dict[str, Any], image: str) -> Pod:
+    """For an image that is in no pod template. The object's labels stand in for those of its pod."""
+    labels = dig(item, "metadata", "labels")
+    metadata = ObjectMeta(labels={key: str(value) for key, value in labels.items()} if isinstance(labels, dict) else {})
+    return Pod(metadata, PodSpec(containers=[Container("image", image)]))
+
+
+@contextlib.contextmanager
+def about(document: Document, name: str) -> Iterator[None]:
+    """Gives a ValueError the place of the object that it is about."""
+    with blaming(document.source):
+        try:
+            yield
+        except DocumentError:
+            raise
+        except ValueError as error:
+            raise DocumentError(str(error), line_of(document.node), name) from error
 
 
 class Given:
@@ -71,14 +92,32 @@ class Given:
                     found[resource.key] = resource, f"{source}:{line_of(node)}"
         return [resource for resource, _ in found.values()]
 
-    def workloads(self, default_namespace: str) -> Iterator[Workload]:
-        for source, node in self.documents:
-            with blaming(source):
-                item = value_of(node)
-                name, namespace = name_of(item, default_namespace)
-                try:
-                    pod = pod_in(item)
-                except ValueError as error:
-                    raise DocumentError(str(error), line_of(node), name) from error
-            if pod and pod.spec:
-                yield Workload(name, namespace, pod)
+    async def workloads(
+        self, default_namespace: str, rules: Sequence[Transform] = ()
+    ) -> tuple[list[Workload], list[str]]:
+        """With the names of the objects that seem to have images, where nothing says that they do."""
+        found, unread = [], []
+        for document in self.documents:
+            with blaming(document.source):
+                item = value_of(document.node)
+            name, namespace = name_of(item, default_namespace)
+            with about(document, name):
+                pods = await _pods_in(item, rules)
+            found += [Workload(name, namespace, pod) for pod in pods or ()]
+            unread += [name] if pods == [] and has_containers(item) else []
+        return found, unread
+
+
+async def _pods_in(item: dict[str, Any], rules: Sequence[Transform]) -> list[Pod] | None:
+    """None for an object that a rule drops."""
+    pods = []
+
+    async def note(image: str) -> str:
+        pods.append(bare_pod(item, image))
+        return image
+
+    changed = await transform(item, rules, note)
+    if changed is DROPPED:
+        return None
+    pod = pod_in(changed) if isinstance(changed, dict) else None
+    return [*pods, pod] if pod and pod.spec else pods

@@ -57,7 +57,9 @@ async def open_survey(origins: Origins, manifests: Given | None = None) -> Async
                 notes.append(f"No config was found in {namespace}, so the defaults are assumed: see --config")
             with contextlib.suppress(ApiError):
                 if (registration := await find_registration(api)) is None:
-                    notes.append("No kuik webhook is registered, so no pod is rewritten: see `kuik doctor`")
+                    notes.append(
+                        "No kuik webhook is registered, so pods are not routed as they are created: see `kuik doctor`"
+                    )
         given = own + manifests if manifests else own
         survey = Survey(resources, config or Config(), identity or ClusterIdentity(""), given, api, namespace)
         survey.notes, survey.registration = notes, registration

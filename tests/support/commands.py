@@ -14,6 +14,7 @@ class Ran(NamedTuple):
     code: int
     out: str
     err: str
+    raw: bytes
 
     @property
     def json(self):
@@ -30,7 +31,7 @@ def kuik(*arguments, stdin=None, **environment):
         root.handlers[:] = handlers
         logging.getLogger("kuik").setLevel(level)
     assert "s3cret" not in result.output and "\x1b" not in result.output
-    return Ran(result.exit_code, result.stdout, result.stderr)
+    return Ran(result.exit_code, result.stdout, result.stderr, result.stdout_bytes)
 
 
 def dump(*items):

@@ -20,6 +20,7 @@ CONDA = {
     ("skopeo", "oras"): ("skopeo", "oras"),
     ("libfaketime",): ("faketime",),
     ("cosign",): ("cosign",),
+    ("kustomize",): ("kustomize",),
 }
 # conda-forge has none of these. They are unpacked into the cache, so no service is installed.
 DEBIAN = {

@@ -4,11 +4,12 @@ import ssl
 from datetime import UTC, datetime, timedelta
 
 from kuik.cluster.hooks import CONFIGURATIONS
+from kuik.runtime.pki import trusts
 from kuik.sandbox.processes import free_port
 from tests.support.chart import ACCESS_KINDS, RELEASE, kubeconfig_of
 from tests.support.lab import until
 from tests.support.objects import secret
-from webhook.certificates.renewal import first_certificates, next_step, trusts
+from webhook.certificates.renewal import first_certificates, next_step
 
 NAMES, START = {"kuik.kuik-system.svc"}, datetime(2030, 1, 1, tzinfo=UTC)
 SERVICE = f"{RELEASE}-webhook.kuik-system.svc"

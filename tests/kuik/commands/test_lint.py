@@ -22,7 +22,7 @@ def rules(*items):
 
 
 def test_the_charts_values_and_the_examples_have_no_error():
-    ran = kuik("lint", CHART / "values.yaml", ROOT / "examples")
+    ran = kuik("lint", CHART / "values.yaml", *(ROOT / "examples").glob("*.yaml"))
     assert (ran.code, "Errors: 0." in ran.out) == (0, True)
 
 

@@ -1,0 +1,4 @@
+kuik: v1alpha1
+type: Fleet
+name: corp
+exclude: [rendered]

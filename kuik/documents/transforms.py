@@ -1,0 +1,126 @@
+"""The named transforms of `--rules`: how they are read, and what they do to an object."""
+
+import copy
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from kuik.documents.loader import load_node, unknown_key
+from kuik.documents.nodes import DocumentError, compose, entries, is_null, line_of
+from kuik.documents.values import is_same, value_of
+
+_ACTIONS = ("image", "update", "replace", "transforms")
+_ANYTHING: Any = object()
+DROPPED: Any = object()
+
+Route = Callable[[str], Awaitable[str]]
+
+
+class Transform(NamedTuple):
+    name: str
+    match: Any
+    path: tuple[str, ...]
+    action: str
+    argument: Any
+
+
+def read_transforms(data: bytes) -> list[Transform]:
+    documents = compose(data)
+    if len(documents) > 1:
+        raise DocumentError("a second document starts here: keep one", line_of(documents[1]))
+    if not documents:
+        return []
+    top = _mapping(documents[0], "")
+    # The file may also be written as nested rules are.
+    if list(top) == ["transforms"] and not _mapping(inner := top["transforms"][1], "transforms").keys() & _ACTIONS:
+        return _read_all(inner, "")
+    return _read_all(documents[0], "")
+
+
+def _mapping(node: yaml.Node, place: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    if not isinstance(node, yaml.MappingNode):
+        raise DocumentError("expected a mapping: write `key: value` lines", line_of(node), place)
+    return entries(node, place)
+
+
+def _read_all(node: yaml.Node, prefix: str) -> list[Transform]:
+    return [_read(prefix + name, value) for name, (_, value) in sorted(_mapping(node, prefix).items())]
+
+
+def _read(name: str, node: yaml.Node) -> Transform:
+    fields, known = _mapping(node, name), ["match", "path", *_ACTIONS]
+    for key, (key_node, _) in fields.items():
+        if key not in known:
+            raise DocumentError(unknown_key(key, known), line_of(key_node), f"{name}.{key}")
+    given = {key: value for key, (_, value) in fields.items() if key == "replace" or not is_null(value)}
+    if len(actions := [key for key in _ACTIONS if key in given]) != 1:
+        raise DocumentError(f"set exactly one of {', '.join(_ACTIONS)}", line_of(node), name)
+    (action,), path = actions, given.get("path")
+    argument = _read_all(given[action], f"{name}.") if action == "transforms" else value_of(given[action])
+    if action == "image" and argument != "route":
+        raise DocumentError("write `image: route`", line_of(given[action]), name)
+    if action == "update":
+        _mapping(given[action], f"{name}.update")
+    if isinstance(path, yaml.ScalarNode):
+        keys = tuple(path.value.split("."))
+    else:
+        keys = load_node(path, tuple[str, ...], f"{name}.path") if path else ()
+    return Transform(name, value_of(given["match"]) if "match" in given else _ANYTHING, keys, action, argument)
+
+
+def matches(pattern: Any, value: Any) -> bool:
+    if pattern is _ANYTHING:
+        return True
+    if isinstance(pattern, list):
+        return any(matches(each, value) for each in pattern)
+    if isinstance(value, list):
+        return any(matches(pattern, each) for each in value)
+    if isinstance(pattern, dict):
+        return isinstance(value, dict) and all(matches(each, value.get(key)) for key, each in pattern.items())
+    return is_same(pattern, value)
+
+
+async def transform(value: Any, rules: Sequence[Transform], route: Route) -> Any:
+    """A new value, or DROPPED. Raises ValueError when a rule meets what it cannot act on."""
+    for rule in rules:
+        if value is not DROPPED and matches(rule.match, value):
+            value = await _descend(value, rule.path, rule, route)
+    return value
+
+
+async def _descend(value: Any, path: tuple[str, ...], rule: Transform, route: Route) -> Any:
+    if not path and rule.action == "replace":
+        return DROPPED if rule.argument is None else copy.deepcopy(rule.argument)
+    if isinstance(value, list):
+        return [new for each in value if (new := await _descend(each, path, rule, route)) is not DROPPED]
+    if not path:
+        return await _act(value, rule, route)
+    if not isinstance(value, dict) or path[0] not in value:
+        return value
+    changed = value | {path[0]: await _descend(value[path[0]], path[1:], rule, route)}
+    return {key: each for key, each in changed.items() if each is not DROPPED}
+
+
+async def _act(value: Any, rule: Transform, route: Route) -> Any:
+    if rule.action == "transforms":
+        return await transform(value, rule.argument, route)
+    if rule.action == "update" and isinstance(value, dict | None):
+        return _merged(value, rule.argument)
+    if rule.action == "image" and isinstance(value, str | None):
+        return value and await route(value)
+    wanted = "an image" if rule.action == "image" else "a mapping"
+    raise ValueError(f"the rule {rule.name} leads to something that is not {wanted}: check its path")
+
+
+def _merged(value: Any, update: Any) -> Any:
+    """As a JSON merge patch: a null removes its key."""
+    if not isinstance(update, dict):
+        return copy.deepcopy(update)
+    merged = dict(value) if isinstance(value, dict) else {}
+    for key, each in update.items():
+        if each is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merged(merged.get(key), each)
+    return merged

@@ -1,0 +1,1 @@
+"""The values and resources of many clusters, from one folder of layers."""

@@ -1,0 +1,1 @@
+"""Routes the images of rendered manifests, before they reach a cluster."""

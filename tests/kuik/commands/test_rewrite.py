@@ -1,0 +1,233 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import images
+from tests.support.commands import dump, kuik, saved
+from tests.support.lab import until
+from tests.support.objects import CLUSTER_ID, REWRITES, auth, copy_of, mirror, pod, rewrite, workload
+from tests.support.programs import program
+
+APP, COPY = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1"
+ALWAYS = mirror(rewritePolicy="Always")
+UNTOUCHED = "# Source: café.yaml\napiVersion:   v1   # spacing\nkind: ConfigMap\ndata: {a: 'b'}\n"
+DEPLOYMENT = f"""\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{name: web}}
+spec:
+  paused: n
+  template:
+    spec:
+      volumes:
+      - secret: {{defaultMode: 0400}}
+      containers:
+      - name: c0
+        image: {APP}
+        args: ["y", 1.10, 1e3, 2024-01-01, "1:30", !!str 7]
+        command:
+        - |
+          two
+          lines
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(text, *flags, resource=ALWAYS, rules=None, probe=False):
+        flags += ("-f", saved(tmp_path, resource), "--cluster-id", CLUSTER_ID, *([] if probe else ["--no-probe"]))
+        flags += ("--rules", saved(tmp_path, rules, name="rules.yaml")) if rules else ()
+        return kuik("rewrite", *flags, stdin=text)
+
+    return run
+
+
+def template_of(ran):
+    return yaml.safe_load(ran.out)["spec"]["template"]
+
+
+def test_routes_every_built_in_kind_with_its_record_and_a_second_run_changes_nothing(run):
+    kinds = [workload(kind, APP) for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")]
+    template = kinds[0]["spec"]["template"]
+    kinds += [pod(APP), kinds[0] | {"apiVersion": "v1", "kind": "ReplicationController"}]
+    kinds += [
+        {"apiVersion": "v1", "kind": "PodTemplate", "template": template},
+        kinds[0] | {"apiVersion": "other.io/v1"},
+    ]
+    ran = run(dump(*kinds))
+    assert (ran.code, ran.out.count(f"image: {COPY}"), ran.out.count(f"image: {APP}")) == (0, 9, 1)
+    annotations = next(yaml.safe_load_all(ran.out))["spec"]["template"]["metadata"]["annotations"]
+    assert json.loads(annotations[REWRITES]) == {"c0": rewrite(APP, COPY, policy="Always")}
+    assert run(ran.out).out == ran.out
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_other_objects_keep_their_bytes_and_other_values_their_meaning(run, newline):
+    head, tail = (each.replace("\n", newline) for each in (f"{UNTOUCHED}---\n# mine\n", f"# after\n---\n{UNTOUCHED}"))
+    out = run((head + DEPLOYMENT.replace("\n", newline) + tail).encode()).raw.decode()
+    assert (out.startswith(head), out.endswith(tail), out.count("\n") == out.count(newline)) == (True, True, True)
+    for written in ("paused: n", "defaultMode: 0400", """["y", 1.10, 1e3, '2024-01-01', "1:30", '7']""", "- |"):
+        assert written in out
+
+
+@pytest.mark.parametrize("form", ["list", "json", "anchors", "utf-16"])
+def test_lists_json_and_anchors_come_out_whole(run, form):
+    items = [workload("Deployment", APP), yaml.safe_load(UNTOUCHED)]
+    if form == "anchors":
+        items[1]["data"] = items[0]["spec"]["template"]["spec"]
+    whole = {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": items}
+    text = (
+        json.dumps(whole, indent=4)
+        if form == "json"
+        else dump(whole).replace("- apiVersion: v1", "# kept\n- apiVersion: v1")
+    )
+    raw = run(text.encode("utf-16" if form == "utf-16" else "utf-8")).raw
+    first, second = (json.loads if form == "json" else yaml.safe_load)(raw)["items"]
+    assert (first["spec"]["template"]["spec"]["containers"][0]["image"], second) == (COPY, items[1])
+    assert form != "list" or raw.decode().endswith(text[text.index("# kept") :])
+
+
+def test_a_template_without_pull_secrets_needs_inject(run):
+    injecting, injected = (
+        mirror(rewritePolicy="Always", destination={"pull": auth("a")}),
+        {"name": "kuik-inject-imagemirror-prod"},
+    )
+    ran = run(DEPLOYMENT, resource=injecting)
+    assert (ran.out, "--inject" in ran.err) == (DEPLOYMENT, True)
+    assert template_of(run(DEPLOYMENT, "--inject", resource=injecting))["spec"]["imagePullSecrets"] == [injected]
+    ran = run(dump(workload("Deployment", APP, secrets=["own"])), resource=injecting)
+    assert template_of(ran)["spec"]["imagePullSecrets"] == [{"name": "own"}, injected]
+
+
+def test_probes_pins_and_leaves_what_has_no_source(run, registries, push):
+    path, built = f"{registries[1].host}/rewrite", images.image()
+    alive, dead = push(f"{registries[0].host}/rewrite/app:1", built), "127.0.0.1:1/app:1"
+    copy, options = push(copy_of(dead, path), built), {"resource": mirror(path=path), "probe": True}
+    ran = run(dump(workload("Job", alive, dead, "127.0.0.1:1/lost:1")), "--pin", **options)
+    containers, annotations = template_of(ran)["spec"]["containers"], template_of(ran)["metadata"]["annotations"]
+    assert [each["image"] for each in containers] == [
+        f"{alive}@{built.digest}",
+        f"{copy}@{built.digest}",
+        "127.0.0.1:1/lost:1",
+    ]
+    assert (ran.code, list(annotations), json.loads(annotations[REWRITES])) == (
+        1,
+        [REWRITES],
+        {"c1": rewrite(dead, copy)},
+    )
+    assert run(text := dump(pod(alive)), **options)[:2] == (0, text)
+
+
+def test_diff_shows_the_change_and_no_secret(run):
+    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"password": "s3cret"}}
+    ran = run(
+        f"{DEPLOYMENT}---\n{dump(secret)}",
+        "--diff",
+        rules={"a": {"match": {"kind": "Secret"}, "update": {"type": "x"}}},
+    )
+    assert {f"-        image: {APP}", f"+        image: {COPY}"} <= set(ran.out.splitlines())
+
+
+SUBJECT = {"kind": "Thing", "spec": {"image": APP, "on": True, "parts": [{"name": "a", "image": APP}, {"name": "b"}]}}
+
+
+@pytest.mark.parametrize(
+    ("rules", "changed"),
+    [
+        ({"r": {"path": ["spec", "image"], "image": "route"}}, {"image": COPY}),
+        (
+            {"r": {"path": "spec.parts.image", "image": "route"}},
+            {"parts": [{"name": "a", "image": COPY}, {"name": "b"}]},
+        ),
+        (
+            {
+                "r": {
+                    "match": {"kind": ["Other", "Thing"], "spec": {"parts": {"name": "b"}}},
+                    "update": {"spec": {"n": 1}},
+                }
+            },
+            {"n": 1},
+        ),
+        ({"r": {"match": {"kind": "Thing", "spec": {"on": 1}}, "update": {"spec": {"n": 1}}}}, {}),
+        ({"r": {"path": ["spec", "absent"], "replace": 1}}, {}),
+        ({"transforms": {"r": {"path": ["spec", "parts"], "replace": []}}}, {"parts": []}),
+        (
+            {"r": {"path": ["spec", "parts"], "transforms": {"drop": {"match": {"name": "a"}, "replace": None}}}},
+            {"parts": [{"name": "b"}]},
+        ),
+        (
+            {
+                "b": {"match": {"spec": {"image": COPY}}, "path": ["spec", "on"], "replace": False},
+                "a": {"path": ["spec", "image"], "image": "route"},
+            },
+            {"image": COPY, "on": False},
+        ),
+    ],
+)
+def test_rules(run, rules, changed):
+    assert yaml.safe_load(run(dump(SUBJECT), rules=rules).out)["spec"] == SUBJECT["spec"] | changed
+
+
+def test_a_rule_can_drop_an_object_and_a_bad_one_is_refused(run):
+    drop = {"r": {"match": {"kind": "Thing"}, "replace": None}}
+    assert run(f"{dump(SUBJECT)}---\n{UNTOUCHED}", rules=drop).out == f"---\n{UNTOUCHED}"
+    assert yaml.safe_load(run(dump({"kind": "List", "items": [SUBJECT]}), rules=drop).out)["items"] == []
+    for rule in ({}, {"image": "route", "replace": 1}, {"imgae": "route"}, {"path": ["spec"], "image": "route"}):
+        assert run(dump(SUBJECT), rules={"r": rule})[:2] == (2, "")
+
+
+def test_preflight_finds_images_by_the_same_rules(tmp_path, registries):
+    thing = dump({"kind": "Rollout", "spec": {"containers": [{"image": f"{registries[0].host}/absent:1"}]}})
+    flags = ("preflight", "-", "-f", saved(tmp_path, {"kind": "Nothing"}))
+    assert "Not checked" in kuik(*flags, stdin=thing).err
+    rules = saved(tmp_path, {"r": {"path": "spec.containers.image", "image": "route"}}, name="rules.yaml")
+    assert kuik(*flags, "--rules", rules, stdin=thing).code == 1
+
+
+def test_helm_kustomize_and_kubectl_take_it_and_the_reconciler_keeps_the_copy(lab, crane, tmp_path):
+    built, path = crane.remote.push("app:1", images.image()), f"{crane.host}/m"
+    image, resource = f"{crane.host}/app:1", mirror(path=path, rewritePolicy="Always")
+    script, copy = tmp_path / "plugins/kuik/route", copy_of(image, path)
+    plugin = {
+        "apiVersion": "v1",
+        "type": "postrenderer/v1",
+        "name": "kuik",
+        "version": "1.0.0",
+        "runtime": "subprocess",
+    }
+    saved(
+        tmp_path,
+        plugin | {"runtimeConfig": {"platformCommand": [{"command": str(script)}]}},
+        name="plugins/kuik/plugin.yaml",
+    )
+    command = (
+        f"{Path(sys.executable).with_name('kuik')} rewrite -f {saved(tmp_path, resource)} --cluster-id {CLUSTER_ID}"
+    )
+    script.write_text(f"#!/bin/sh\nexec {command} --no-probe\n")
+    script.chmod(0o755)
+    saved(tmp_path, {"apiVersion": "v2", "name": "app", "version": "1.0.0"}, name="chart/Chart.yaml")
+    saved(tmp_path, pod(image), name="chart/templates/pod.yaml")
+    function = {"name": "kuik", "annotations": {"config.kubernetes.io/function": f"exec: {{path: {script}}}"}}
+    saved(tmp_path, {"apiVersion": "example.com/v1", "kind": "Rewrite", "metadata": function}, name="kuik.yaml")
+    saved(
+        tmp_path, {"resources": ["chart/templates/pod.yaml"], "transformers": ["kuik.yaml"]}, name="kustomization.yaml"
+    )
+    environment = {"HOME": str(tmp_path), "HELM_PLUGINS": str(tmp_path / "plugins"), "KUBECONFIG": "/absent"}
+    for tool in (
+        [program("helm@3"), "template", "chart", "--post-renderer", script],
+        [program("helm@4"), "template", "chart", "--post-renderer", "kuik"],
+        [program("kustomize"), "build", "--enable-alpha-plugins", "--enable-exec"],
+    ):
+        output = subprocess.check_output(tool, cwd=tmp_path, env=environment, text=True)
+        assert yaml.safe_load(output)["spec"]["containers"][0]["image"] == copy
+
+    lab.choose_id()
+    lab.create(resource)
+    lab.reconciler()
+    lab.kubectl("apply", "-f", "-", stdin=output)
+    until(lambda: lab.status(resource).get("images", {}).get("copy", {}).get("available") == 1)
+    assert crane.remote.digest(*copy.partition("/")[2].split(":")) == built.digest
