@@ -70,13 +70,13 @@ class World(contextlib.ExitStack):
     def reconciler_of(self, request):
         """The cluster and the process at the other end of a connection, if it is a reconciler."""
         if request.transport is not None and request.transport not in self._callers:
-            port = request.transport.get_extra_info("peername")[1]
+            ports = tuple(request.transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
             self._callers[request.transport] = next(
                 (
                     (cluster, process)
                     for cluster in self.clusters
                     for role, process in list(cluster.processes.items())
-                    if role.startswith("reconciler") and port in _ports_of(process)
+                    if role.startswith("reconciler") and ports in _ports_of(process)
                 ),
                 None,
             )
@@ -94,7 +94,9 @@ class World(contextlib.ExitStack):
 
 
 def _ports_of(process):
+    """Of both ends, since connections to different servers can have one local port."""
     try:
-        return {each.laddr.port for each in psutil.Process(process.child.popen.pid).net_connections("tcp4")}
+        connections = psutil.Process(process.child.popen.pid).net_connections("tcp4")
+        return {(each.laddr.port, each.raddr.port) for each in connections if each.raddr}
     except psutil.Error:
         return set()
