@@ -1,6 +1,7 @@
 """The reference tables of the docs, drawn from the types and the metrics themselves."""
 
 import importlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -18,6 +19,7 @@ from kuik.documents.durations import format_duration
 from kuik.lint.findings import RULES
 from kuik.resources.kinds import KINDS
 
+_CHART = Path(__file__).parents[1] / "charts/kube-image-keeper"
 _PROCESSES = ("webhook.command", "mirror.command", "syncer.command", "kuik.commands.proxy")
 
 
@@ -99,10 +101,31 @@ def _metrics() -> str:
     return _table(("Series", "Type", "Labels", "Meaning"), rows)
 
 
+def _chart_values() -> str:
+    """A key's meaning is the comment right above it."""
+    text = (_CHART / "values.yaml").read_text()
+    lines = text.splitlines()
+
+    def rows(node: yaml.Node, prefix: str) -> Iterator[tuple[str, str, str]]:
+        for key, value in node.value:
+            above = itertools.takewhile(
+                lambda line: line.lstrip().startswith("#"), reversed(lines[: key.start_mark.line])
+            )
+            meaning = " ".join(" ".join(line.lstrip(" #") for line in reversed(list(above))).split()).replace(
+                "<", r"\<"
+            )
+            is_section = isinstance(value, yaml.MappingNode) and not value.flow_style
+            if meaning or not is_section:
+                default = "" if is_section else f"`{text[value.start_mark.index : value.end_mark.index]}`"
+                yield f"`{prefix}{key.value}`", default, meaning
+            if is_section:
+                yield from rows(value, f"{prefix}{key.value}.")
+
+    return _table(("Value", "Default", "Meaning"), rows(yaml.compose(text), ""))
+
+
 def _alerts() -> str:
-    groups = yaml.safe_load((Path(__file__).parents[1] / "charts/kube-image-keeper/files/alerts.yaml").read_text())[
-        "groups"
-    ]
+    groups = yaml.safe_load((_CHART / "files/alerts.yaml").read_text())["groups"]
     sections = (
         f"### {rule['alert']}\n\n{rule['annotations']['summary']} "
         f"({rule['labels']['severity']}, after {rule['for']}).\n"
@@ -115,6 +138,7 @@ def _alerts() -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "alerts": _alerts,
+    "chart values": _chart_values,
     "config": partial(_fields, Config),
     "lint rules": lambda: _table(("Rule", "Severity", "Finds"), ((f"`{name}`", *rule) for name, rule in RULES.items())),
     "metrics": _metrics,

@@ -4,10 +4,13 @@ import re
 import pytest
 import yaml
 
+from kuik.documents.transforms import read_transforms
 from kuik.images.reference import parse_reference
+from kuik.lint.files import lint_file
+from kuik.lint.findings import graded
 from kuik.routing.candidates import offer_for
 from scripts.generate import ROOT, generated
-from tests.support.objects import catalog, config, read
+from tests.support.objects import catalog, read
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
@@ -26,11 +29,17 @@ def test_links_lead_somewhere_and_samples_are_valid(page):
         headings = re.findall("^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
     for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
-        sample = yaml.safe_load(text)
-        if sample.get("apiVersion", "").startswith("kuik"):
-            assert read(sample).problem == ""
-        elif "apiVersion" not in sample:
-            config(json.dumps(sample.get("config", {})) if text.startswith("# values.yaml") else text)
+        if text.startswith("# rules.yaml"):
+            assert read_transforms(text.encode())
+        else:
+            shape = "values" if text.startswith("# values.yaml") else "config"
+            assert [each for each in graded(lint_file(text.encode(), shape), "", {}) if each.severity == "error"] == []
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 10
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)

@@ -8,10 +8,10 @@ config: {}
 #       requestInterval: 1s
 
 # The failure that kuik itself survives.
-#   none: one replica of each process
-#   pod:  two replicas, a PodDisruptionBudget, spread across hosts where possible
-#   node: the same, always on different hosts
-#   zone: the same, always in different zones
+#   none: one replica of each process.
+#   pod:  two replicas, a PodDisruptionBudget, spread across hosts where possible.
+#   node: the same, always on different hosts.
+#   zone: the same, always in different zones.
 availability: pod
 
 secretAccess:
@@ -37,8 +37,10 @@ image:
 imagePullSecrets: []
 # Set by availability, unless you give a number:
 # replicas: 2
+
 # debug, info, warning or error.
 verbosity: info
+# For up to 15,000 pods. docs/performance.md has the sizes for more, and the reason for no limit by default.
 resources:
   requests: {cpu: 50m, memory: 192Mi}
 # For instance HTTPS_PROXY and NO_PROXY.
@@ -153,9 +155,9 @@ monitoring:
       status: true
       secrets: true
       controller: true
-    # KuikRewriteStale: true
+    # By alert, as KuikRewriteStale: true.
     disabled: {}
-    # KuikNoLeader: {severity: critical, for: 10m}
+    # By alert, as KuikNoLeader: {severity: critical, for: 10m}.
     customRules: {}
     additionalRuleLabels: {}
     # Where your copy of docs/troubleshooting.md is served. Each alert links to its section.

@@ -6,14 +6,14 @@ from pathlib import Path
 import click
 import uvloop
 
-from kuik.availability.by_hand import copy_by_hand
 from kuik.cluster.target import Target
 from kuik.commands.output import BadInput, Failure, progress
 from kuik.config.live import LiveConfig
 from kuik.config.loading import load_config
 from kuik.config.schema import Config
+from kuik.copying.by_hand import copy_by_hand
+from kuik.copying.user import UserAccess
 from kuik.credentials.docker_config import DockerConfigError
-from kuik.credentials.user import UserAccess
 from kuik.documents.nodes import DocumentError
 from kuik.flags import cluster_flags
 from kuik.images.hosts import normalise_host

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from kuik.availability.destination import open_destination
+from kuik.copying.destination import open_destination
 from kuik.coverage.running import running_workloads
 from kuik.credentials.clouds.hosts import cloud_of
 from kuik.credentials.injection import injected_entries

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from kuik.availability.destination import open_destination, stored_copy
-from kuik.availability.source import open_source
 from kuik.cluster.api import MERGE_PATCH, Api, ApiError
+from kuik.copying.destination import open_destination, stored_copy
+from kuik.copying.source import open_source
 from kuik.images.naming import copy_name
 from kuik.images.reference import Reference
 from kuik.mirroring.facts import ImageUse

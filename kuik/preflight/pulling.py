@@ -7,7 +7,7 @@ from typing import Literal
 
 from kuik.availability.attempts import each_of
 from kuik.availability.probe import Verdict
-from kuik.availability.source import open_source
+from kuik.copying.source import open_source
 from kuik.documents.nodes import DocumentError
 from kuik.images.platforms import Platform
 from kuik.images.reference import InvalidReference, parse_reference

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jsonpatch
 
 from kuik.availability.attempts import each_of
-from kuik.availability.source import open_source
+from kuik.copying.source import open_source
 from kuik.documents.files import Document
 from kuik.documents.transforms import DROPPED, Transform, transform
 from kuik.images.reference import Reference, reference_or_none

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from cachetools import TTLCache
 
-from kuik.availability.destination import open_destination, stored_copy
+from kuik.copying.destination import open_destination, stored_copy
 from kuik.images.naming import anchor_tag
 from kuik.images.reference import Reference
 from kuik.mirroring.facts import CLUSTER, Table, repository_key

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from kuik.availability.source import open_source
+from kuik.copying.source import open_source
 from kuik.documents.durations import format_duration
 from kuik.mirroring.facts import repository_key
 from kuik.mirroring.ledger import Image

@@ -201,7 +201,7 @@ def test_helm_kustomize_and_kubectl_take_it_and_the_reconciler_keeps_the_copy(la
     }
     saved(
         tmp_path,
-        plugin | {"runtimeConfig": {"platformCommand": [{"command": str(script)}]}},
+        plugin | {"runtimeConfig": {"platformCommand": [{"command": "${HELM_PLUGIN_DIR}/route"}]}},
         name="plugins/kuik/plugin.yaml",
     )
     command = (
@@ -216,11 +216,13 @@ def test_helm_kustomize_and_kubectl_take_it_and_the_reconciler_keeps_the_copy(la
     saved(
         tmp_path, {"resources": ["chart/templates/pod.yaml"], "transformers": ["kuik.yaml"]}, name="kustomization.yaml"
     )
+    saved(tmp_path, {"resources": ["templates/pod.yaml"]}, name="chart/kustomization.yaml")
     environment = {"HOME": str(tmp_path), "HELM_PLUGINS": str(tmp_path / "plugins"), "KUBECONFIG": "/absent"}
     for tool in (
         [program("helm@3"), "template", "chart", "--post-renderer", script],
         [program("helm@4"), "template", "chart", "--post-renderer", "kuik"],
         [program("kustomize"), "build", "--enable-alpha-plugins", "--enable-exec"],
+        ["sh", "-c", f"{program('kubectl')} kustomize chart | {script}"],
     ):
         output = subprocess.check_output(tool, cwd=tmp_path, env=environment, text=True)
         assert yaml.safe_load(output)["spec"]["containers"][0]["image"] == copy

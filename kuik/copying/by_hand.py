@@ -1,7 +1,7 @@
 """Copies one image where a person says, with the copier that the mirrors use."""
 
-from kuik.availability.source import open_source
-from kuik.credentials.user import UserAccess
+from kuik.copying.source import open_source
+from kuik.copying.user import UserAccess
 from kuik.images.reference import Reference
 from kuik.registry.copier import Copier, Progress
 from kuik.registry.credential import ANONYMOUS
