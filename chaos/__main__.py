@@ -1,6 +1,7 @@
 """`python -m chaos` injects faults into two real clusters, and checks from outside that kuik keeps its promises."""
 
 import argparse
+import logging
 import random
 import shutil
 import sys
@@ -17,6 +18,7 @@ parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory,
 parser.add_argument("--logs", metavar="FOLDER", help="keep the processes' logs there")
 options = parser.parse_args()
 
+logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of each write to a connection that a fault broke.
 print(f"Seed {options.seed}")
 with World(random.Random(options.seed)) as world:
     try:

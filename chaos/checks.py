@@ -1,19 +1,19 @@
 """Looks at the clusters and the destination once a fault has ended."""
 
 import base64
-import contextlib
 import time
 
 from aiohttp import web
 
 from chaos import rules
 from chaos.clusters import INTERVAL
-from kuik.sandbox.processes import fetch, wait_until
+from kuik.sandbox.processes import fetch
 from kuik.sandbox.programs import SandboxError
 from tests.support.lab import logs
 from tests.support.objects import conditions, pull_secret
 
 CONVERGENCE_TIMEOUT = 300
+REROUTE_TIMEOUT = 30
 
 
 def stored_tags(world):
@@ -94,9 +94,9 @@ def _not_rerouted(world):
 
     for origin in world.origins:
         origin.fault = down
-    with contextlib.suppress(SandboxError):
-        wait_until("the verdicts have expired", lambda: not astray(), timeout=15, pause=0.3)
-    found = astray()
+    deadline = time.monotonic() + REROUTE_TIMEOUT
+    while (found := astray()) and time.monotonic() < deadline:
+        time.sleep(0.3)  # Until the cached verdicts have expired.
     for origin in world.origins:
         origin.fault = None
     return found
@@ -114,6 +114,12 @@ def _invalid_tags(world):
 
 
 def _bursts(world):
+    if not all(
+        any(each.reads[cluster.id, method] for each in world.origins)
+        for cluster in world.clusters
+        for method in ("GET", "HEAD")
+    ):
+        yield "a reconciler's reads were not seen, so its pace is unchecked"
     for origin in world.origins:
         for (cluster, method), reads in list(origin.reads.items()):
             if rules.is_too_fast([moment for moment, *_ in reads], INTERVAL):

@@ -33,7 +33,7 @@ class Gate:
 
     async def _start(self):
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust, force_close=True),
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust),
             timeout=aiohttp.ClientTimeout(),
             auto_decompress=False,
         )
@@ -59,7 +59,7 @@ class Gate:
                 self.hits += 1
                 return response
             return await self.serve(request)
-        except (aiohttp.ClientError, ConnectionError):
+        except (aiohttp.ClientError, OSError):
             return await reset(request)
 
     async def observe(self, request):

@@ -7,6 +7,7 @@ import time
 import psutil
 
 from chaos import campaign, faults, rules
+from chaos.sockets import sockets_of
 from tests.support.lab import metric
 from tests.support.objects import alternative
 
@@ -18,7 +19,7 @@ def _sample(world, samples):
     for cluster in world.clusters:
         for role, process in cluster.processes.items():
             seen = psutil.Process(process.child.popen.pid)
-            figures = (seen.memory_info().rss / 2**20, len(seen.net_connections("tcp")), metric(process, "kuik_tasks"))
+            figures = (seen.memory_info().rss / 2**20, len(sockets_of(seen.pid)), metric(process, "kuik_tasks"))
             # The two reconcilers are added up, since the Lease moves between them.
             for name, figure in zip(TOLERANCES, figures, strict=True):
                 samples[f"{cluster.id} {role.partition('-')[0]}", name] += figure

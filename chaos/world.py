@@ -6,11 +6,10 @@ import threading
 import time
 import weakref
 
-import psutil
-
 from chaos import rules
 from chaos.clusters import TTL, Cluster
 from chaos.registries import Destination, Origin
+from chaos.sockets import client_socket, sockets_of
 from kuik.sandbox.processes import Sandbox
 from tests.support import images
 from tests.support.programs import program
@@ -70,13 +69,13 @@ class World(contextlib.ExitStack):
     def reconciler_of(self, request):
         """The cluster and the process at the other end of a connection, if it is a reconciler."""
         if request.transport is not None and request.transport not in self._callers:
-            ports = tuple(request.transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
+            client = client_socket(*(request.transport.get_extra_info(end)[1] for end in ("peername", "sockname")))
             self._callers[request.transport] = next(
                 (
                     (cluster, process)
                     for cluster in self.clusters
                     for role, process in list(cluster.processes.items())
-                    if role.startswith("reconciler") and ports in _ports_of(process)
+                    if role.startswith("reconciler") and client in sockets_of(process.child.popen.pid)
                 ),
                 None,
             )
@@ -91,12 +90,3 @@ class World(contextlib.ExitStack):
         probes = self.destination.probes[image][-200:]
         if not rules.was_pullable(probes, self.digests[origin], asked, time.monotonic(), TTL):
             self.violations.append(f"a pod was sent to {image}, which no recent probe had found")
-
-
-def _ports_of(process):
-    """Of both ends, since connections to different servers can have one local port."""
-    try:
-        connections = psutil.Process(process.child.popen.pid).net_connections("tcp4")
-        return {(each.laddr.port, each.raddr.port) for each in connections if each.raddr}
-    except psutil.Error:
-        return set()

@@ -16,6 +16,7 @@ from prometheus_client.metrics import MetricWrapperBase
 
 from kuik.config.schema import Config, HostSettings
 from kuik.documents.durations import format_duration
+from kuik.documents.nodes import compose
 from kuik.lint.findings import RULES
 from kuik.resources.kinds import KINDS
 
@@ -121,7 +122,7 @@ def _chart_values() -> str:
             if is_section:
                 yield from rows(value, f"{prefix}{key.value}.")
 
-    return _table(("Value", "Default", "Meaning"), rows(yaml.compose(text), ""))
+    return _table(("Value", "Default", "Meaning"), rows(compose(text.encode())[0], ""))
 
 
 def _alerts() -> str:
