@@ -98,7 +98,7 @@ async def _serve(address: Address, certificate_source: Path | str, shutdown_dela
         server.admission = Admission(catalog, namespaces, router, process.config, counters)
         log.info("routing pods", port=address.port)
 
-    async with serving(server.app, address, "--webhook-port", certificate.context):
+    async with serving(server.listener(), address, "--webhook-port", certificate.context):
         process.start("start-routing", start_routing())
         await process.stopping.wait()
         server.is_draining = True

@@ -46,7 +46,7 @@ def likeness(pod: Pod, pod_name: str, scope: Scope, demote_mirror: bool) -> Hash
     assert spec is not None
     volumes = [volume.image and volume for volume in spec.volumes or ()]
     parts = (spec.init_containers, spec.containers, volumes, spec.image_pull_secrets, pod.metadata and pod.annotations)
-    return scope, demote_mirror, pod_name, _encode(parts)
+    return scope, demote_mirror, pod_name, spec.architecture, _encode(parts)
 
 
 @cached_by_scope(1)

@@ -1,7 +1,7 @@
 """The HTTP side of the webhook."""
 
 import asyncio
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import parse_qsl
 
 from aiohttp import web
@@ -35,10 +35,19 @@ class Server:
         self.admission: Admission | None = None
         """Until it is set, pods pass unchanged."""
         self.is_draining = False
-        self.app = web.Application(client_max_size=MAX_BODY_BYTES)
-        self.app.add_routes([web.post(PATH, self._mutate)])
 
-    async def _mutate(self, request: web.Request) -> web.Response:
+    def listener(self) -> web.Server:
+        """One path needs no router, which would take a tenth of an admission's time."""
+        requests = partial(web.BaseRequest, loop=asyncio.get_running_loop(), client_max_size=MAX_BODY_BYTES)
+        return web.Server(self._mutate, request_factory=requests, access_log=None)
+
+    async def _mutate(self, request: web.BaseRequest) -> web.Response:
+        if request.rel_url.raw_path != PATH:
+            raise web.HTTPNotFound
+        if request.method != "POST":
+            raise web.HTTPMethodNotAllowed(request.method, ["POST"])
+        if "Expect" in request.headers and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         now = asyncio.get_running_loop().time
         started = now()
         try:

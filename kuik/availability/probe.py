@@ -8,7 +8,7 @@ from kuik.availability.attempts import first_success
 from kuik.documents.durations import format_duration
 from kuik.images.reference import Reference
 from kuik.registry.credential import Credential
-from kuik.registry.errors import CheckReason, RegistryError
+from kuik.registry.errors import CheckReason, NoAnswer, RegistryError
 from kuik.registry.manifests import Manifest
 from kuik.registry.messages import Endpoint
 from kuik.registry.repository import Repository
@@ -32,10 +32,6 @@ class Verdict(NamedTuple):
     @property
     def is_available(self) -> bool:
         return self.reason is None
-
-
-class _NoAnswer(RegistryError):
-    pass
 
 
 class Probe(NamedTuple):
@@ -66,7 +62,7 @@ async def run_probe(
             async with asyncio.timeout_at((loop.time() if probe.timeout_per_credential else started) + probe.timeout):
                 return await _look(Repository(session, image.path), probe)
         except TimeoutError:
-            raise _NoAnswer(f"HEAD {image}: no answer within {format_duration(probe.timeout)}") from None
+            raise NoAnswer(f"HEAD {image}: no answer within {format_duration(probe.timeout)}") from None
 
     try:
         digest, credential = await first_success(credentials, attempt, image.host, "Check")
@@ -75,7 +71,7 @@ async def run_probe(
             error.reason,
             str(error),
             had_credential=had_credential,
-            timed_out=isinstance(error, _NoAnswer),
+            timed_out=isinstance(error, NoAnswer),
             retry_after=error.retry_after,
             refused=first,
         )

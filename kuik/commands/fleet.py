@@ -1,6 +1,5 @@
 """`kuik fleet`."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,12 +20,12 @@ from kuik.commands.output import (
     say,
     some_of,
 )
-from kuik.documents.writing import write_whole
 from kuik.flags import unused_cluster_uid_flag
 from kuik.fleet import rendering
 from kuik.fleet.dangers import member_of, rates, shared_destinations
-from kuik.fleet.folder import FleetFolder, is_excluded, read_fleet
-from kuik.fleet.rendering import FILES, Rendered
+from kuik.fleet.folder import FleetFolder, read_fleet
+from kuik.fleet.output import refuse_inside, report_of, setters, write_clusters
+from kuik.fleet.rendering import Rendered
 from kuik.lint.findings import Finding
 from kuik.runtime.progress import counting
 
@@ -94,16 +93,15 @@ def render(folder: Path, cluster: str | None, output: Path | None, explain: bool
     if any(each.severity == "error" for each in findings):
         raise Failure("the output would be refused, so nothing is written")
     if output:
-        _refuse_inside(fleet, folder, output)
-        try:
-            _write(output, clusters, prune=not cluster)
-        except OSError as error:
-            raise BadInput(f"cannot write {error.filename} ({error.strerror}): check --output") from error
+        with one_message():
+            refuse_inside(fleet, folder, output)
+            for name in write_clusters(output, clusters, prune=not cluster):
+                say(f"Removed the files of {name}, which the fleet no longer has", errors=True)
     if form == "json":
-        reports = [_report(each, explain) for each in clusters]
+        reports = [report_of(each, explain) for each in clusters]
         print_json(reports[0] if cluster else {"clusters": reports})
     elif explain:
-        rows = ((each.cluster.name, *row.values()) for each in clusters for row in _setters(each))
+        rows = ((each.cluster.name, *row.values()) for each in clusters for row in setters(each))
         print_table(("CLUSTER", "OF", "FIELD", "LAYER", "PRECEDENCE", "FILE"), rows)
     elif output:
         print_table(("CLUSTER", "DIGEST"), ((each.cluster.name, each.files()["digest"]) for each in clusters))
@@ -111,52 +109,6 @@ def render(folder: Path, cluster: str | None, output: Path | None, explain: bool
         files = clusters[0].files()
         click.echo(f"# Digest: {files.pop('digest')}", nl=False)
         click.echo("".join(f"---\n# Source: {name}\n{text}" for name, text in files.items() if text), nl=False)
-
-
-def _setters(rendered: Rendered) -> list[dict[str, object]]:
-    """Without the values, which may hold a proxy's password."""
-    return [
-        {
-            "of": key,
-            "field": ".".join(path),
-            "layer": each.layer.name,
-            "precedence": each.layer.precedence,
-            "file": f"{each.source}:{each.line}",
-        }
-        for key, field in rendered.fields.items()
-        for path, each in field.walk()
-        if path and not (isinstance(each.value, dict) and each.value)
-    ]
-
-
-def _report(rendered: Rendered, explain: bool) -> dict[str, object]:
-    return {
-        "cluster": rendered.cluster.name,
-        "digest": rendered.files()["digest"].strip(),
-        "values": rendered.values,
-        "resources": list(rendered.resources.values()),
-        "configMap": rendered.config_map,
-    } | ({"fields": _setters(rendered)} if explain else {})
-
-
-def _refuse_inside(fleet: FleetFolder, root: Path, output: Path) -> None:
-    if output.resolve().is_relative_to(root.resolve()):
-        relative = output.resolve().relative_to(root.resolve())
-        if not relative.parts or not is_excluded(relative / "cluster" / FILES[0], fleet.fleet.exclude):
-            raise BadInput(f"{output} is inside the fleet, and would be read next time: exclude it, or write elsewhere")
-
-
-def _write(output: Path, clusters: list[Rendered], *, prune: bool) -> None:
-    """A folder that has a digest is one that this command wrote."""
-    gone = {path.parent.name: dict[str, str]() for path in output.glob("*/digest") if prune}
-    for name, files in (gone | {each.cluster.name: each.files() for each in clusters}).items():
-        for file in FILES:
-            if file in files:
-                write_whole(output / name / file, files[file])
-            else:
-                (output / name / file).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            (output / name).rmdir()
 
 
 @command.command()

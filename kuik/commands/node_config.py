@@ -1,16 +1,14 @@
 """`kuik node-config`."""
 
-import contextlib
 from pathlib import Path
 
 import click
 
-from kuik.commands.output import BadInput, CannotTell, say
+from kuik.commands.output import BadInput, CannotTell, one_message, say
 from kuik.commands.surveying import run_survey, survey_flags
-from kuik.documents.writing import write_whole
 from kuik.flags import read_address
 from kuik.proxy import DEFAULT_ADDRESS
-from kuik.proxy.node_config import CA_FILE, HOSTS_FILE, MARK, node_config
+from kuik.proxy.node_config import node_config, write_tree
 from kuik.registry.errors import RegistryError
 from kuik.runtime.address import Address
 from kuik.survey.loading import Origins
@@ -51,24 +49,6 @@ def command(output: Path, proxy_address: Address | None, origins: Origins) -> No
 
     # The tree names no tag, so any ID will do.
     tree = run_survey(origins._replace(cluster_id=origins.cluster_id or "any"), work)
-    try:
-        _write(output, tree)
-    except OSError as error:
-        raise BadInput(f"cannot write {error.filename} ({error.strerror}): check --output") from error
+    with one_message():
+        write_tree(output, tree)
     say(f"Hosts written to {output}: {', '.join(tree) or 'none'}")
-
-
-def _write(output: Path, tree: dict[str, dict[str, str]]) -> None:
-    present = {path.parent.name: path.read_text(errors="replace") for path in output.glob(f"*/{HOSTS_FILE}")}
-    ours = {host for host, text in present.items() if text.startswith(MARK)}
-    if foreign := sorted(tree.keys() & present.keys() - ours):
-        raise BadInput(f"{output / foreign[0] / HOSTS_FILE} was not written by kuik: move it away, or merge by hand")
-    output.mkdir(parents=True, exist_ok=True)
-    for host, files in tree.items():
-        for name in sorted(files, key=HOSTS_FILE.__eq__):
-            write_whole(output / host / name, files[name])
-    for host in ours:
-        for name in {HOSTS_FILE, CA_FILE} - tree.get(host, {}).keys():
-            (output / host / name).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            (output / host).rmdir()

@@ -104,6 +104,6 @@ def run_survey(origins: Origins, work: Callable[[Survey], Awaitable[T]], manifes
             return result
 
     result = run(surveyed())
-    for note in notes:
+    for note in sorted(set(notes)):
         say(f"Note: {note}", errors=True)
     return result

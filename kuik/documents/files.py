@@ -35,17 +35,24 @@ def files_in(names: Iterable[str]) -> list[str]:
         if name == STDIN or not Path(name).is_dir():
             files.append(name)
             continue
-        found = [
-            str(path)
-            for path in sorted(Path(name).rglob("*"))
-            if path.suffix.lower() in SUFFIXES
-            and not path.is_dir()
-            and not any(part.startswith(".") for part in path.relative_to(name).parts)
-        ]
+        found = list(_below(Path(name), ()))
         if not found:
             raise DocumentError(f"the folder holds no {', '.join(SUFFIXES)} file: check the path", source=name)
         files += found
     return list(dict.fromkeys(files))
+
+
+def _below(folder: Path, above: tuple[Path, ...]) -> Iterator[str]:
+    """Links are followed, unless they lead back up."""
+    try:
+        paths = [] if folder.resolve() in above else sorted(folder.iterdir())
+    except OSError as error:
+        raise DocumentError(f"cannot read the folder ({error.strerror}): check the path", source=str(folder)) from error
+    for path in (each for each in paths if not each.name.startswith(".")):
+        if path.is_dir():
+            yield from _below(path, (*above, folder.resolve()))
+        elif path.suffix.lower() in SUFFIXES:
+            yield str(path)
 
 
 def read_file(name: str) -> bytes:

@@ -45,10 +45,10 @@ def _mapping(node: yaml.Node, place: str) -> dict[str, tuple[yaml.Node, yaml.Nod
 
 
 def _read_all(node: yaml.Node, prefix: str) -> list[Transform]:
-    return [_read(prefix + name, value) for name, (_, value) in sorted(_mapping(node, prefix).items())]
+    return [_read(prefix + name, value, bool(prefix)) for name, (_, value) in sorted(_mapping(node, prefix).items())]
 
 
-def _read(name: str, node: yaml.Node) -> Transform:
+def _read(name: str, node: yaml.Node, is_nested: bool) -> Transform:
     fields, known = _mapping(node, name), ["match", "path", *_ACTIONS]
     for key, (key_node, _) in fields.items():
         if key not in known:
@@ -60,6 +60,8 @@ def _read(name: str, node: yaml.Node) -> Transform:
     argument = _read_all(given[action], f"{name}.") if action == "transforms" else value_of(given[action])
     if action == "image" and argument != "route":
         raise DocumentError("write `image: route`", line_of(given[action]), name)
+    if isinstance(given.get("match"), yaml.ScalarNode) and not is_nested:
+        _mapping(given["match"], f"{name}.match")
     if action == "update":
         _mapping(given[action], f"{name}.update")
     if isinstance(path, yaml.ScalarNode):

@@ -104,7 +104,7 @@ def _report(survey: Survey, examined: Examined) -> CandidateReport:
     report = CandidateReport(reference=candidate.text, by=candidate.by or None, verdict="NotProbed", demoted=demotion)
     policy = survey.catalog.policies.get(candidate.by)
     if not demotion and isinstance(policy, Mirror) and policy.spec.rewrite_policy != candidate.policy:
-        report.demoted = "the pull policy is Always, and a copy may be older than the tag"
+        report.demoted = "the pull policy is Always, or a mirror leaves out the pod's architecture"
     if verdict is None:
         return report
     last_resort = "a last resort: it refused the credential that the node would send" if verdict.last_resort else ""

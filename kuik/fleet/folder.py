@@ -57,6 +57,8 @@ def read_fleet(root: Path) -> FleetFolder:
                 raise DocumentError(problem, line_of(node))
     layers = _by_folder([(each, document) for each, document in named.values() if isinstance(each, Layer)])
     clusters = {each.name: (each, document) for each, document in named.values() if isinstance(each, Cluster)}
+    if not clusters:
+        raise DocumentError("the fleet has no Cluster: add one, or check `exclude`", source=marker.source)
     contents = [Content(_layer_of(document, layers), document.source, node, kind) for document, node, kind in pieces]
     return FleetFolder(fleet, dict(sorted(clusters.items())), contents)
 

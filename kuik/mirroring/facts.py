@@ -76,12 +76,13 @@ def facts_of(scope: Scope, workload: Workload) -> tuple[Fact, ...]:
 
 @cached_by_scope(8192)
 def facts_of_template(scope: Scope, workload: Workload) -> tuple[Fact, ...]:
-    """A template runs nothing, and counts only for the resources that ask for it."""
-    return tuple(
+    """A template counts only for the resources that ask for it. A copy that it names is held as if it ran."""
+    wants = (
         fact._replace(detail=replace(fact.detail, running=frozenset()))
         for fact in _images(scope, workload)
         if scope.catalog.policies[fact.owner].tracks_workloads
     )
+    return (*wants, *(_runs(scope, workload) if any(each.tracks_workloads for each in scope.mirrors) else ()))
 
 
 def _routing(scope: Scope, workload: Workload) -> Iterator[Fact]:

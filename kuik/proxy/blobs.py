@@ -6,12 +6,14 @@ import re
 
 from aiohttp import web
 
-from kuik.registry.errors import RegistryError
-from kuik.registry.messages import Response
+from kuik.registry.errors import NoAnswer, RegistryError
+from kuik.registry.manifests import algorithm_of, digest_of
+from kuik.registry.messages import Response, read_body
 from kuik.registry.repository import Repository
 
 ANSWER_TIMEOUT = 10.0
 STALL_TIMEOUT = 15.0
+SMALL_BLOB = 256 * 1024
 _RANGE = re.compile(r"bytes=(?:[0-9]{1,18}-[0-9]{0,18}|-[0-9]{1,18})")
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,18})-([0-9]{1,18})/")
 
@@ -22,6 +24,11 @@ class BlobRelay:
         """Set once its headers are sent."""
         self.sent = 0
         self._request, self._digest = request, digest
+        self._headers = {
+            "Content-Type": "application/octet-stream",
+            "Docker-Content-Digest": digest,
+            "Accept-Ranges": "bytes",
+        }
         self._first = 0
         self._length: int | None = None
 
@@ -33,12 +40,30 @@ class BlobRelay:
                     self._request.method, f"blobs/{self._digest}", (200, 206, 416), self._range()
                 )
             with contextlib.closing(response):
+                if self.answer is None and (whole := await self._read_small(response)) is not None:
+                    self.sent = len(whole)
+                    return web.Response(body=whole, headers=self._headers)
                 answer = self.answer = self.answer or await self._begin(response)
                 if self._request.method == "GET" and answer.status != 416:
                     await self._pump(response, answer)
                 return answer
         except TimeoutError:
-            raise RegistryError(f"{source.name}: the blob {self._digest} stalled") from None
+            kind = RegistryError if self.answer else NoAnswer
+            raise kind(f"{source.name}: the blob {self._digest} stalled") from None
+
+    async def _read_small(self, response: Response) -> bytes | None:
+        """A small blob is checked before it is sent, as it may be the error page of something in between."""
+        length = response.headers.get("Content-Length", "")[:20]
+        is_small = (
+            int(length) <= SMALL_BLOB if length.isdecimal() else "html" in response.headers.get("Content-Type", "")
+        )
+        if self._request.method != "GET" or response.status != 200 or not is_small:
+            return None
+        async with asyncio.timeout(STALL_TIMEOUT):
+            whole = await read_body(response, SMALL_BLOB)
+        if digest_of(whole, algorithm_of(self._digest)) != self._digest:
+            raise RegistryError(f"{response.request_line}: the answer is not that blob")
+        return whole
 
     def _range(self) -> dict[str, str]:
         if self.answer is None:
@@ -48,11 +73,7 @@ class BlobRelay:
         return {"Range": f"bytes={self._first + self.sent}-{last}"}
 
     async def _begin(self, response: Response) -> web.StreamResponse:
-        headers = {
-            "Content-Type": "application/octet-stream",
-            "Docker-Content-Digest": self._digest,
-            "Accept-Ranges": "bytes",
-        }
+        headers = dict(self._headers)
         if response.status != 200:
             headers["Content-Range"] = response.headers.get("Content-Range", "")
         answer, length = (

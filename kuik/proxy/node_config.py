@@ -2,8 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from kuik.config.schema import Config
+from kuik.documents.nodes import DocumentError
+from kuik.documents.writing import write_folders
 from kuik.images.hosts import DOCKER_HUB
 from kuik.proxy.policy import served_hosts
 from kuik.resources.model import Alternative, Mirror
@@ -42,3 +45,12 @@ def node_config(
             {CA_FILE: bundles[host] + "\n"} if host in bundles else {}
         )
     return tree
+
+
+def write_tree(output: Path, tree: dict[str, dict[str, str]]) -> None:
+    present = {path.parent.name: path.read_text(errors="replace") for path in output.glob(f"*/{HOSTS_FILE}")}
+    ours = {host for host, text in present.items() if text.startswith(MARK)}
+    if foreign := sorted(tree.keys() & present.keys() - ours):
+        problem = "this was not written by kuik: move it away, or merge by hand"
+        raise DocumentError(problem, source=str(output / foreign[0] / HOSTS_FILE))
+    write_folders(output, {host: {} for host in ours} | tree, (CA_FILE, HOSTS_FILE))

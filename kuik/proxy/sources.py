@@ -13,7 +13,7 @@ from kuik.credentials.order import CredentialOrder
 from kuik.images.reference import Reference
 from kuik.proxy.policy import offer_to_a_node
 from kuik.registry.credential import ANONYMOUS
-from kuik.registry.errors import CheckReason, RegistryError
+from kuik.registry.errors import CheckReason, NoAnswer, RegistryError
 from kuik.registry.messages import Endpoint
 from kuik.registry.repository import Repository
 from kuik.registry.session import RegistryClient, Session
@@ -47,6 +47,7 @@ class Sources:
         self._last_served: TTLCache[str, str] = TTLCache(10_000, PULL_LIFETIME, timer=self._now)
         """By the origin's repository, that of the source which gave its last manifest."""
         self._failing: TTLCache[str, bool] = TTLCache(1000, FAILURE_LIFETIME, timer=self._now)
+        """By host: whether it hung."""
 
     def _ranked(self, image: Reference) -> list[Candidate]:
         offer = offer_to_a_node(self._catalog(), self._config.current.proxy, image)
@@ -75,10 +76,12 @@ class Sources:
         known = self._last_served.get(image.repository)
 
         def turn(candidate: Candidate) -> tuple[bool, bool]:
-            is_first = candidate.reference.repository == known if known else not candidate.by and not candidate.gone
-            return candidate.reference.host in self._failing, not is_first
+            if not known and not candidate.by and not candidate.gone:
+                return False, False
+            return candidate.reference.host in self._failing, candidate.reference.repository != known
 
-        return sorted(self._ranked(image), key=turn)
+        # containerd should not wait again for a host that has just hung.
+        return [each for each in sorted(self._ranked(image), key=turn) if not self._failing.get(each.reference.host)]
 
     async def open(self, candidate: Candidate) -> Repository:
         credentials = await self._order.for_node(candidate, NO_PULL_SECRETS)
@@ -90,4 +93,4 @@ class Sources:
         if error.reason is CheckReason.UNAUTHORIZED and not candidate.by:
             raise Private
         if error.reason in (CheckReason.UNREACHABLE, CheckReason.QUOTA_EXCEEDED):
-            self._failing[candidate.reference.host] = True
+            self._failing[candidate.reference.host] = isinstance(error, NoAnswer)

@@ -53,6 +53,10 @@ class RegistryError(Exception):
         return self
 
 
+class NoAnswer(RegistryError):
+    """The caller's own time ran out."""
+
+
 def _reason_of(status: int) -> CheckReason:
     match status:
         case 404:

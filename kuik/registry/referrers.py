@@ -97,6 +97,8 @@ async def find_lacking(source: Repository, destination: Repository, copy: Manife
             raise RegistryError(f"{source.name}: more than the limit of {MAX_SUBJECTS} referrers").on(source.side)
         found = await theirs.of(subject)
         present = {each["digest"] for each in await ours.of(subject)} if found else set()
+        # A fallback tag can outlive what it lists.
+        found = [each for each in found if each["digest"] in present or await source.has_manifest(each["digest"])]
         if absent := [each for each in found if each["digest"] not in present]:
             lacking.referrers[subject] = absent
         more = [each["digest"] for each in found]
@@ -132,15 +134,11 @@ def _new_layers(manifest: Manifest, other: Manifest, repository: Repository) -> 
 
 async def copy_lacking(copier: Copier, source: Repository, destination: Repository, lacking: Lacking) -> None:
     for subject, entries in lacking.referrers.items():
-        copied = []
         for entry in entries:
-            # A fallback tag can outlive what it lists.
-            if referrer := await source.find_manifest(entry["digest"]):
-                await copier.copy(source, referrer, destination, "")
-                copied.append(entry)
+            await copier.copy(source, await source.get_manifest(entry["digest"]), destination, "")
         listing = _Listing(destination)
         present = {each["digest"] for each in await listing.of(subject)}
-        if unlisted := [each for each in copied if each["digest"] not in present]:
+        if unlisted := [each for each in entries if each["digest"] not in present]:
             await _add_to_index(destination, _tag_of(subject), unlisted)
     for tag, theirs in lacking.tags.items():
         await copier.copy(source, theirs, destination, "")

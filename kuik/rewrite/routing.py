@@ -12,8 +12,9 @@ from kuik.documents.files import Document
 from kuik.documents.transforms import DROPPED, Transform, transform
 from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.errors import RegistryError
+from kuik.resources.model import Mirror
 from kuik.routing.candidates import Candidate, Offer, offer_for, sole_offer
-from kuik.routing.patch import patch_for
+from kuik.routing.patch import patch_for, undoing
 from kuik.routing.plan import Choice, Plan, offer_to
 from kuik.runtime.progress import Report, counting
 from kuik.runtime.tasks import for_each
@@ -22,7 +23,7 @@ from kuik.survey.given import about, bare_pod, name_of
 from kuik.survey.reports import Reported
 from kuik.survey.survey import PROBES_AT_ONCE, Setting, Survey
 from kuik.workloads.pods import ImageSlot, Pod, image_slots
-from kuik.workloads.templates import dig, pod_in, template_path
+from kuik.workloads.templates import dig, has_containers, pod_in, template_path
 
 
 class Options(NamedTuple):
@@ -47,6 +48,7 @@ class Routing:
     def __init__(self, survey: Survey, options: Options, item: dict[str, Any]) -> None:
         self.outcomes: list[Outcome] = []
         self._survey, self._options, self._item = survey, options, item
+        self._has_routed_text = False
         self.name, self._namespace = name_of(item, options.namespace)
         self._demote_mirror = survey.config.webhook.demote_mirror_with_pull_policy_always
 
@@ -60,13 +62,17 @@ class Routing:
             await self._route_template(
                 dig(item, *template_path(item) or ()), pod, name_of(item, self._options.namespace)[1]
             )
+        elif not self._has_routed_text and has_containers(item):
+            self._survey.notes.append(f"{self.name} has containers, and is of no built-in kind: see --rules")
         return item
 
     async def _route_template(self, template: dict[str, Any], pod: Pod, namespace: str) -> None:
-        assert pod.spec is not None
         setting = await self._survey.setting_of(namespace, pod)
         if setting.why_unseen:
             return
+        jsonpatch.apply_patch(template, undoing(pod), in_place=True)
+        pod = pod_in({"apiVersion": "v1", "kind": "PodTemplate", "template": template}) or pod
+        assert pod.spec is not None
         plan = Plan(pod, setting.scope, demote_mirror_with_pull_always=self._demote_mirror)
         winners: dict[str, Candidate | None] = {}
         for slot, offer in plan.open:
@@ -74,6 +80,11 @@ class Routing:
             plan.settle(slot, offer, choice)
             winners[slot.key] = choice.winner
         jsonpatch.apply_patch(template, patch_for(plan), in_place=True)
+        for _, made in plan.rewritten:
+            if isinstance(by := self._survey.catalog.policies[made.by], Mirror) and not by.tracks_workloads:
+                self._survey.notes.append(
+                    f"{by.key} keeps a copy only for its retention after the last pod: see trackWorkloads"
+                )
         for slot in image_slots(pod.spec) if self._options.pin else ():
             text, rewrite = plan.new_images.get(slot.pointer, slot.image), plan.after.rewrites.get(slot.key)
             if slot.pull_policy != "Never" and winners.get(slot.key, True):
@@ -85,9 +96,9 @@ class Routing:
     async def _route_text(self, text: str) -> str:
         """There is no pod here to hold a record, or the name of a Secret."""
         if (image := reference_or_none(text)) is None:
-            raise ValueError(f"a rule leads to {text!r}, which is no image: check its path")
+            raise ValueError("an `image: route` rule leads to text that is no image: check its path")
         setting = await self._survey.setting_of(self._namespace, bare_pod(self._item, text))
-        routed = text
+        routed, self._has_routed_text = text, True
         if offer := offer_to(ImageSlot("", text, None, ""), image, setting.scope, self._demote_mirror):
             if (winner := (await self._choose(offer, setting, may_inject=False)).winner) is None:
                 return text

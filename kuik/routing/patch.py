@@ -6,8 +6,8 @@ import msgspec
 
 from kuik.resources.model import PULL_SECRET_PREFIX
 from kuik.routing.plan import Plan
-from kuik.routing.records import Records
-from kuik.workloads.pods import Pod
+from kuik.routing.records import Records, read_records
+from kuik.workloads.pods import Pod, image_slots
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -23,6 +23,18 @@ def patch_for(plan: Plan) -> list[Operation]:
         {"op": "replace", "path": pointer, "value": image} for pointer, image in plan.new_images.items()
     ]
     return images + annotation_operations(plan.pod, plan.before, plan.after) + _pull_secret_operations(plan)
+
+
+def undoing(pod: Pod) -> list[Operation]:
+    """Takes a template's rewrites back, so that it is routed afresh. A pinned one is meant to stay."""
+    before, after = read_records(pod.annotations), read_records(pod.annotations)
+    images: list[Operation] = []
+    for slot in image_slots(pod.spec) if pod.spec else ():
+        if (rewrite := before.rewrites.get(slot.key)) and slot.image == rewrite.rewritten_to:
+            images.append({"op": "replace", "path": slot.pointer, "value": rewrite.origin})
+        if rewrite and (slot.image == rewrite.rewritten_to or not rewrite.stands_for(slot.image)):
+            del after.rewrites[slot.key]
+    return images + annotation_operations(pod, before, after)
 
 
 def annotation_operations(pod: Pod, old: Records, new: Records) -> list[Operation]:

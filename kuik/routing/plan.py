@@ -52,7 +52,8 @@ class Plan:
                 self.after.conceded[slot.key] = rewrite
         elif slot.pull_policy != "Never":
             image = reference_or_none(slot.image)
-            if image and (offer := offer_to(slot, image, self._scope, demote_mirror)):
+            architecture = self.pod.spec.architecture if self.pod.spec else None
+            if image and (offer := offer_to(slot, image, self._scope, demote_mirror, architecture)):
                 self.open.append((slot, offer))
 
     def settle(self, slot: ImageSlot, offer: Offer, choice: Choice) -> None:
@@ -112,6 +113,11 @@ def _secrets_that_read(scope: Scope, image: Reference) -> frozenset[str]:
     return frozenset(policy.pull_secret for policy, auth in readers if auth and auth.injects and scope.includes(policy))
 
 
-def offer_to(slot: ImageSlot, image: Reference, scope: Scope, demote_mirror: bool) -> Offer | None:
+def offer_to(
+    slot: ImageSlot, image: Reference, scope: Scope, demote_mirror: bool, architecture: str | None = None
+) -> Offer | None:
+    """Mirrors go last when their copy may be older than the tag, or may lack the pod's architecture."""
     pulls_always = slot.pull_policy == "Always" if slot.pull_policy else image.identifier == "latest"
-    return offer_for(scope, image, demote_mirror and pulls_always)
+    kept = (mirror.platforms_for(image) for mirror in scope.mirrors_of(image)) if architecture else ()
+    may_lack = any(platforms and all(each.architecture != architecture for each in platforms) for platforms in kept)
+    return offer_for(scope, image, may_lack or (demote_mirror and pulls_always))

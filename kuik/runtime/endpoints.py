@@ -50,9 +50,13 @@ def metrics_app() -> web.Application:
 
 @contextlib.asynccontextmanager
 async def serving(
-    app: web.Application, address: Address, flag: str, tls: ssl.SSLContext | None = None
+    app: web.Application | web.Server, address: Address, flag: str, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=10)
+    runner = (
+        web.ServerRunner(app, shutdown_timeout=10)
+        if isinstance(app, web.Server)
+        else web.AppRunner(app, access_log=None, shutdown_timeout=10)
+    )
     await runner.setup()
     try:
         try:

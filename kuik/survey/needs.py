@@ -37,5 +37,9 @@ def needs_of(pod: Pod, setting: Setting, config: Config) -> Iterator[tuple[Image
         elif use.state is State.CONCEDED:
             why = "another webhook replaces kuik's image"
         demote_mirror = config.webhook.demote_mirror_with_pull_policy_always
-        offer = None if why else offer_to(slot, use.origin, scope, demote_mirror)
+        offer = (
+            None
+            if why
+            else offer_to(slot, use.origin, scope, demote_mirror, pod.spec.architecture if pod.spec else None)
+        )
         yield slot, use, Need(use.origin, offer or sole_offer(scope, use.origin), scope, setting.secrets, why)

@@ -37,6 +37,11 @@ class PodSpec(msgspec.Struct, rename="camel", gc=False):
     volumes: list[Volume] | None = None
     image_pull_secrets: list[SecretName] | None = None
     service_account_name: str | None = None
+    node_selector: dict[str, str | None] | None = None
+
+    @property
+    def architecture(self) -> str | None:
+        return self.node_selector.get("kubernetes.io/arch") if self.node_selector else None
 
     @property
     def pull_secret_names(self) -> tuple[str, ...]:

@@ -77,7 +77,10 @@ class Finalizer:
             return Outcome.UNKNOWN
         if images := self._running_copies():
             shown = ", ".join(images[:3]) + (f" and {len(images) - 3} more" if len(images) > 3 else "")
-            return _blocked("PodsRunningCopies", f"Restart or delete the pods that still run {shown}")
+            return _blocked(
+                "PodsRunningCopies",
+                f"Restart or delete the pods, or change the tracked workloads, that still run {shown}",
+            )
         cleanup = state.mirror.spec.cleanup
         if (
             not cleanup.enabled

@@ -11,8 +11,8 @@ from kuik.registry.errors import RegistryError, Side
 from kuik.registry.referrers import find_lacking
 from kuik.runtime.logs import Logger
 from mirror.copying.copies import Copies
+from mirror.copying.sources import open_repository
 from mirror.copying.state import MirrorState
-from mirror.copying.transfer import paced_source
 from mirror.pacing.windows import Operation
 
 LOOK_TIMEOUT = 600.0
@@ -77,7 +77,7 @@ class ReferrerWatch:
             async with asyncio.timeout(LOOK_TIMEOUT):
                 destination = await state.destination(image.name.stored)
                 copy = await state.stored_manifest(destination, image)
-                if copy and (await find_lacking(await paced_source(state.services, route), destination, copy)).total:
+                if copy and (await find_lacking(await open_repository(state.services, route), destination, copy)).total:
                     image.lacks_referrers = True
                     self._copies.want(image)
         except (RegistryError, TimeoutError) as error:

@@ -1,26 +1,21 @@
 """One attempt to copy one image from one source."""
 
 import asyncio
-from functools import partial
 
-from kuik.copying.source import open_source
 from kuik.documents.durations import format_duration
 from kuik.mirroring.facts import repository_key
 from kuik.mirroring.ledger import Image
 from kuik.mirroring.routes import Route
-from kuik.registry.credential import ANONYMOUS
 from kuik.registry.errors import RegistryError, Side
 from kuik.registry.manifests import Manifest
-from kuik.registry.messages import Endpoint
 from kuik.registry.referrers import copy_lacking, find_lacking
 from kuik.registry.repository import Repository
 from kuik.registry.retries import with_retries
-from kuik.registry.session import Session
 from kuik.registry.trimming import trim_of, trimmed
 from kuik.runtime.logs import Logger
+from mirror.copying.sources import open_image, open_repository
 from mirror.copying.state import MirrorState
 from mirror.reporting import metrics
-from mirror.services import Services
 
 log = Logger("mirror")
 
@@ -49,10 +44,10 @@ async def _copy(state: MirrorState, image: Image, route: Route) -> None:
     if copy is None or image.lacks_platforms or (image.drift and follows_tag):
         # A repair is no reason for the tag to move, as long as the source still has what was copied.
         same_again = "" if follows_tag or image.origin.digest else image.upstream_digest or image.digest
-        source, upstream = await _open_source(state, route, same_again)
+        source, upstream = await open_image(state.services, route, same_again)
         copy = await _write(state, image, route, source, upstream, destination, copy)
     if image.lacks_referrers:
-        source = source or await paced_source(state.services, route)
+        source = source or await open_repository(state.services, route)
         await _copy_referrers(state, image, source, destination, copy)
 
 
@@ -106,21 +101,3 @@ async def _copy_referrers(
     if lacking.total:
         state.controller.writer.series.count(metrics.REFERRERS_COPIED, amount=lacking.total)
         log.info("copied referrers", count=lacking.total, **state.log_fields(image))
-
-
-async def paced_source(services: Services, route: Route) -> Repository:
-    """For reading around an image whose own manifest is not needed."""
-    image = route.reference
-    credentials = [each async for each in services.credentials.for_reconciler(image, route.auth, route.pods)]
-    spacing = partial(services.spacing.wait_turn, image.host)
-    session = Session(services.client, Endpoint(image.host, route.insecure), [*credentials, ANONYMOUS], spacing)
-    return Repository(session, image.path, Side.SOURCE)
-
-
-async def _open_source(state: MirrorState, route: Route, preferred: str) -> tuple[Repository, Manifest]:
-    services, image = state.services, route.reference
-    credentials = services.credentials.for_reconciler(image, route.auth, route.pods)
-    spacing = partial(services.spacing.wait_turn, image.host)
-    return await open_source(
-        services.client, image, route.insecure, credentials, preferred=preferred, before_send=spacing
-    )

@@ -142,7 +142,7 @@ class Rescuer:
                 f"{other.text} is available, and needs a pull Secret that a pod cannot be given later: recreate the pod"
             )
             self._services.events.emit(subject, "ImageRescueNeedsNewPod", note, warning=True, once=note)
-        return winner
+        return winner or await winner_of(stuck.way_back)
 
     async def _scope_of(self, pod: LivePod) -> Scope | None:
         """None for a pod that is kept from the webhook, which is how people say that kuik must leave it alone."""

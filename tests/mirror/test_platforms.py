@@ -67,3 +67,10 @@ async def test_a_platform_that_is_wanted_later_is_added_without_moving_the_tag(s
     sim.apply(mirror())
     await sleep(30)
     assert list(destination.tags[REPOSITORY].values()) == [built.digest]
+
+
+async def test_a_pod_that_asks_for_another_architecture_keeps_its_origin(sim, publish):
+    publish(APP, built=images.multi_arch())
+    await sim.run(only("linux/amd64", rewritePolicy="Always"), pod(APP))
+    chosen = [await sim.image_for(APP, nodeSelector={"kubernetes.io/arch": each}) for each in ("amd64", "arm64")]
+    assert chosen == [f"mirror.test/{REPOSITORY}:1_test-1", APP]

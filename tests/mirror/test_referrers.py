@@ -44,6 +44,7 @@ async def test_referrers_follow_later_ones_too_and_outlive_the_copy(
     assert first.digest in destination.manifests[REPOSITORY]
 
     later = [attach(first), attach(built.children[1])]
+    del source.manifests["app"][attach(built.children[0]).digest]
     await sleep(100)
     assert {each.digest for each in later} <= destination.manifests[REPOSITORY].keys()
     assert sample("kuik_mirror_referrers_copied_total", kind="ImageMirror", name="prod") == 3

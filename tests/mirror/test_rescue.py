@@ -44,7 +44,7 @@ def fail_pull(sim, name="p", about=None):
 
 
 async def test_each_candidate_is_tried_once_across_restarts_and_an_old_error_does_not_count(sim, publish):
-    publish(APP, ALT, COPY)
+    publish(ALT, COPY)
     await sim.run(alternative("a.io", "b.io"), mirror(), pod(APP))
     fail_pull(sim)
     await sleep(1)
@@ -59,6 +59,29 @@ async def test_each_candidate_is_tried_once_across_restarts_and_an_old_error_doe
         await sleep(60)
         assert image_of(sim) == COPY
     assert len(sim.events("ImageRescued")) == 2
+
+    publish(APP)
+    for _ in range(3):
+        await sleep(60)
+        assert image_of(sim) == APP
+        fail_pull(sim)
+
+
+async def test_an_image_that_someone_has_just_fixed_is_not_blamed_for_the_old_error(sim, publish):
+    publish(APP, ALT)
+    await sim.run(alternative("a.io", "b.io"), pod(APP))
+    fail_pull(sim, about="a.io/app:typo")
+    await sleep(30)
+    assert image_of(sim) == APP
+
+
+async def test_a_digest_that_was_appended_goes_along(sim, publish):
+    pin = f"@{publish(APP).digest}"
+    publish(APP)
+    await sim.run(mirror(), pod(COPY + pin, records={REWRITES: {"c0": rewrite(APP, COPY)}}))
+    fail_pull(sim)
+    await sleep(1)
+    assert image_of(sim) == APP + pin
 
 
 async def test_a_pod_whose_mirror_died_goes_back_to_its_origin_when_that_answers(sim, publish):

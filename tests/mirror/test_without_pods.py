@@ -66,3 +66,16 @@ async def test_listed_images_count_whatever_the_selectors_and_a_bad_one_costs_on
     sim.apply(mirror(**BRIEF))
     await sleep(130)
     assert destination.all_tags() == set()
+
+
+async def test_a_copy_that_a_template_names_stays_and_its_pinned_digest_outlives_a_moved_tag(sim, publish, destination):
+    built = publish("a.io/app:1", "a.io/named:1")
+    await sim.run(
+        mirror(trackWorkloads=True, driftPolicy="Sync", **BRIEF), pod("a.io/app:1", "a.io/named:1"), seconds=30
+    )
+    copies = (f"mirror.test/m/a.io/app:1_test-1@{built.digest}", "mirror.test/m/a.io/named:1_test-1")
+    sim.apply(workload("CronJob", *copies), pod("a.io/app:1"))
+    publish("a.io/app:1")
+    await sleep(300)
+    assert sorted(each == built.digest for each in destination.tags["m/a.io/app"].values()) == [False, True]
+    assert destination.tags["m/a.io/named"] == {"1_test-1": built.digest}

@@ -4,9 +4,13 @@ import copy
 import json
 import random
 
+import aiohttp
 import jsonpatch
 import pytest
 
+from kuik.runtime.address import Address
+from kuik.runtime.endpoints import serving
+from kuik.sandbox.processes import free_port
 from tests.support import images
 from tests.support.objects import CONCEDED, DIGEST, NO_ALTERNATIVES, REWRITES, alternative, auth, mirror, pod, rewrite
 from tests.support.simulation import Simulation, patch_of, review_of
@@ -46,10 +50,15 @@ async def world():
 
 
 @pytest.fixture
-async def client(world, aiohttp_client):
+async def client(world):
     server = Server()
     server.admission = world.admission
-    return await aiohttp_client(server.app)
+    port = free_port()
+    async with (
+        serving(server.listener(), Address("127.0.0.1", port), "--webhook-port"),
+        aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
+    ):
+        yield session
 
 
 def odd_pod(dice):

@@ -68,12 +68,17 @@ def test_the_output_is_the_same_for_the_same_input_and_stale_files_go(fleet, tmp
     first = written()
     assert helm("template", CHART, values=yaml.safe_load(first["eu-1/values.yaml"])).returncode == 0
     assert yaml.safe_load(first["eu-1/cluster-id.yaml"])["data"]["clusterID"] == "eu-1"
-    (fleet / "base").rename(fleet / "zzz")
+    (fleet / "zzz").symlink_to((fleet / "base").rename(tmp_path / "linked"))
     assert written() == first
     assert first["eu-1/digest"] != first["us-1/digest"]
     saved(fleet, typed("Cluster", "eu-1", labels={"region": "eu"}), name="clusters.yaml")
     assert sorted(written()) == ["eu-1/digest", "eu-1/resources.yaml", "eu-1/values.yaml"]
     assert kuik("fleet", "render", fleet, "--output", fleet / "elsewhere").code == 2
+    for name in ("values.yaml", "digest"):
+        saved(fleet, {"mine": True}, name=f"rendered/mine/{name}")
+    assert "mine/values.yaml" in written()
+    (fleet / "clusters.yaml").unlink()
+    assert kuik("fleet", "render", fleet, "--output", fleet / "rendered").code == 2
 
 
 @pytest.mark.parametrize(

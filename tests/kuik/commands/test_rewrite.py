@@ -62,7 +62,7 @@ def test_routes_every_built_in_kind_with_its_record_and_a_second_run_changes_not
     assert (ran.code, ran.out.count(f"image: {COPY}"), ran.out.count(f"image: {APP}")) == (0, 9, 1)
     annotations = next(yaml.safe_load_all(ran.out))["spec"]["template"]["metadata"]["annotations"]
     assert json.loads(annotations[REWRITES]) == {"c0": rewrite(APP, COPY, policy="Always")}
-    assert run(ran.out).out == ran.out
+    assert (run(ran.out).out, ran.err.count("no built-in kind")) == (ran.out, 1)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -89,6 +89,18 @@ def test_lists_json_and_anchors_come_out_whole(run, form):
     first, second = (json.loads if form == "json" else yaml.safe_load)(raw)["items"]
     assert (first["spec"]["template"]["spec"]["containers"][0]["image"], second) == (COPY, items[1])
     assert form != "list" or raw.decode().endswith(text[text.index("# kept") :])
+
+
+def test_what_was_rewritten_before_is_routed_afresh(run):
+    before = run(DEPLOYMENT).out
+    elsewhere = run(before, resource=mirror(path="other.test/m", rewritePolicy="Always")).out
+    assert elsewhere == before.replace("mirror.test", "other.test")
+    assert run(before.replace(f"image: {COPY}", "image: a.io/app:2")).out == before.replace("app:1", "app:2")
+
+
+def test_a_rule_that_leads_into_a_secret_does_not_print_it(run):
+    secret = dump({"kind": "Secret", "stringData": {"password": "s3cret !"}})
+    assert run(secret, rules={"r": {"path": "stringData.password", "image": "route"}}).code == 2
 
 
 def test_a_template_without_pull_secrets_needs_inject(run):
@@ -176,7 +188,13 @@ def test_a_rule_can_drop_an_object_and_a_bad_one_is_refused(run):
     drop = {"r": {"match": {"kind": "Thing"}, "replace": None}}
     assert run(f"{dump(SUBJECT)}---\n{UNTOUCHED}", rules=drop).out == f"---\n{UNTOUCHED}"
     assert yaml.safe_load(run(dump({"kind": "List", "items": [SUBJECT]}), rules=drop).out)["items"] == []
-    for rule in ({}, {"image": "route", "replace": 1}, {"imgae": "route"}, {"path": ["spec"], "image": "route"}):
+    for rule in (
+        {},
+        {"match": "kind", "replace": 1},
+        {"image": "route", "replace": 1},
+        {"imgae": "route"},
+        {"path": ["spec"], "image": "route"},
+    ):
         assert run(dump(SUBJECT), rules={"r": rule})[:2] == (2, "")
 
 

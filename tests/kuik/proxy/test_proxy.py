@@ -161,6 +161,23 @@ async def test_when_the_last_source_dies_the_client_sees_a_broken_answer(world):
         await (await world.ask(BLOB)).read()
 
 
+async def test_an_error_page_is_not_taken_for_a_blob_and_a_host_that_hung_is_not_waited_for_again(world, monkeypatch):
+    world.origin.on("GET", "blobs/", answer(200, b"<html>Please log in</html>"))
+    assert await (await world.ask(BLOB)).read() == LAYER
+    monkeypatch.setattr("kuik.proxy.blobs.ANSWER_TIMEOUT", 0.1)
+    for each in (world.origin, world.copies):
+        each.on("*", "", hang)
+    assert (await world.ask(BLOB)).status == 404
+    asked = len(world.origin.seen + world.copies.seen)
+    assert ((await world.ask(BLOB)).status, len(world.origin.seen + world.copies.seen)) == (404, asked)
+
+
+async def test_an_origin_that_has_just_failed_is_still_heard_when_it_refuses(world):
+    world.origin.on("*", "", answer(401))
+    world.origin.on("*", "", answer(429), times=1)
+    assert [(await world.ask(BLOB)).status for _ in range(2)] == [200, 404]
+
+
 async def test_ranges_and_what_is_no_pull(world):
     part = await world.ask(BLOB, Range="bytes=10-19")
     assert (part.status, part.headers["Content-Range"], await part.read()) == (
