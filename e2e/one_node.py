@@ -101,6 +101,8 @@ def _prepare_namespaces(sandbox):
         "link set lo up",
         f"addr add {API_ADDRESS}/32 dev lo",
         "link add name pods type bridge",
+        # Otherwise it takes the address of a pod's link, and cuts the other pods off for a while when that pod goes.
+        "link set dev pods address 02:00:00:00:00:01",
         f"addr add {NODE_ADDRESS}/24 dev pods",
         "link set pods up",
     ):

@@ -171,6 +171,12 @@ class Informer(Generic[T]):
             del self.items[key]
         else:
             self.items[key] = new
+        self._announce(key, old, new)
+
+    def announce_again(self, key: str) -> None:
+        self._announce(key, self.items.get(key), self.items.get(key))
+
+    def _announce(self, key: str, old: T | None, new: T | None) -> None:
         for listener in tuple(self.listeners):
             try:
                 listener(key, old, new)

@@ -4,8 +4,8 @@ In the cluster resource namespace a watch of names and versions says when to rea
 listed or watched, and a Secret is kept for a few seconds.
 """
 
+import asyncio
 import re
-import time
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -72,7 +72,7 @@ class SecretCache(Generic[T]):
         """None when it takes a request to know."""
         key = f"{namespace}/{name}"
         entry = self._entries.get(key)
-        if entry and entry.version == self._version(key) and time.monotonic() < entry.expires:
+        if entry and entry.version == self._version(key) and asyncio.get_running_loop().time() < entry.expires:
             return entry.value
         return None
 
@@ -105,7 +105,10 @@ class SecretCache(Generic[T]):
             # What was read before still serves while the API server is away, but not once it refuses.
             if error.status != 403 and (before := self._entries.get(key)):
                 value, size = before.value, before.size
+            if watched and self._versions:
+                # Whoever reads on a change would otherwise never ask again.
+                asyncio.get_running_loop().call_later(lifetime + 0.1, self._versions.announce_again, key)
         except (msgspec.DecodeError, ValueError) as error:
             value = SecretProblem.malformed(f"Secret {key} {error}")
-        self._entries[key] = _Entry(value, version, time.monotonic() + lifetime, size)
+        self._entries[key] = _Entry(value, version, asyncio.get_running_loop().time() + lifetime, size)
         return value

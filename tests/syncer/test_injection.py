@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import pytest
 
+from kuik.cluster.api import ApiError
 from kuik.credentials.clouds import gcp
 from kuik.credentials.clouds.identity import CloudError, Login
 from tests.support import images
@@ -281,3 +282,22 @@ async def test_a_secret_ref_that_comes_before_its_secret_gets_the_grace(sim):
 async def test_a_new_leader_sends_nothing_for_a_resource_that_never_injected(sim):
     await run(sim, alternative("a.io", "b.io"))
     assert sim.api.writes("secrets") == []
+
+
+async def test_a_rotation_that_is_seen_while_reads_are_throttled_arrives_afterwards(sim, monkeypatch):
+    async def throttled(*_, **__):
+        raise ApiError(429, "too many requests")
+
+    sim.apply(
+        mirror(destination={"pull": auth("reader")}, rewritePolicy="Always"),
+        pull_secret("reader", {"mirror.test": "old"}),
+    )
+    await sim.start_syncer()
+    await sleep(5)
+    with monkeypatch.context() as throttle:
+        throttle.setattr(sim.api, "find", throttled)
+        sim.apply(pull_secret("reader", {"mirror.test": "new"}))
+        await sleep(20)
+        assert held(sim) == {"mirror.test/m": "old"}
+    await sleep(5)
+    assert held(sim) == {"mirror.test/m": "new"}
