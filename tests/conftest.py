@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from kuik.cli import calm_the_collector
 from kuik.sandbox.processes import Sandbox
 from tests.support.chart import as_list, render
 from tests.support.front import Front
@@ -9,6 +10,10 @@ from tests.support.lab import Lab, logs
 from tests.support.programs import program
 from tests.support.registries import Crane, Distribution, TokenServer
 from tests.support.simulation import Simulation
+
+
+def pytest_configure():
+    calm_the_collector()
 
 
 def pytest_collection_modifyitems(items):

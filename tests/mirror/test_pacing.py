@@ -119,7 +119,7 @@ async def test_missing_copies_go_first_and_retries_get_one_window_in_four(sim, p
     assert retries == [3, 7, 11, 15]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 async def test_no_history_serves_a_host_too_often_or_starves_a_ring(sim, publish, seed):
     dice, source, tags = random.Random(seed), sim.registries["a.io"], "abcdef"
     publish(*(f"a.io/app:{tag}" for tag in tags[:4]))

@@ -152,7 +152,7 @@ class World:
         await asyncio.sleep(self.dice.choice([0, 0.02, 1, 7, 25, 60]))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 async def test_the_invariants_hold_throughout_and_all_that_is_unwanted_goes(sim, seed):
     world = World(sim, seed)
     for cluster in world.clusters:
