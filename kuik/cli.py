@@ -12,6 +12,24 @@ from kuik.documents.text import printable
 from kuik.flags import cluster_uid_flag
 
 ENTRY_POINT_GROUP = "kuik.commands"
+# Here, since asking each command would load them all.
+SUMMARIES = {
+    "copy": "Copy an image with all its platforms.",
+    "crds": "Print the CustomResourceDefinitions.",
+    "demo": "Watch a pod survive its registry.",
+    "doctor": "Check that kuik is installed and in effect.",
+    "explain": "Show how an image or a pod is routed, and why.",
+    "fleet": "Render and check the settings of many clusters.",
+    "lint": "Check config files, Helm values and resources.",
+    "node-config": "Write containerd's certs.d tree.",
+    "preflight": "Show that a cold node could pull some manifests' images.",
+    "proxy": "Serve a node's pulls, as a mirror for containerd.",
+    "reconciler": "Copy running images, and watch their origins.",
+    "rewrite": "Route the images of rendered manifests.",
+    "secret-syncer": "Put pull Secrets where rewritten pods need them.",
+    "status": "Show whether pods would start if a registry died now.",
+    "webhook": "Point each new pod at sources that have its images.",
+}
 
 
 def calm_the_collector() -> None:
@@ -30,6 +48,10 @@ class LazyGroup(click.Group):
             command: click.Command = entry_point.load()
             return command
         return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, SUMMARIES.get(name, "")) for name in self.list_commands(ctx)])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

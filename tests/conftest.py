@@ -1,4 +1,5 @@
 import logging
+import os
 
 import pytest
 
@@ -20,6 +21,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "shared_lab" in item.fixturenames:
             item.add_marker(pytest.mark.cluster)
+        if item.get_closest_marker("looptime"):
+            # All is in memory, so an idle loop has nothing to wait for before the clock moves.
+            item.add_marker(pytest.mark.looptime(noop_cycles=0))
+
+
+@pytest.fixture(autouse=True)
+def without_the_machines_cas(request, monkeypatch):
+    """Each client takes a tenth of a second to load them. Some tests with a cluster need them to install packages."""
+    if not request.node.get_closest_marker("cluster"):
+        monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
 
 
 @pytest.fixture

@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import aiohttp
 import msgspec
 from yarl import URL
 
 from kuik import __version__
 from kuik.documents.text import printable
+
+if TYPE_CHECKING:
+    import aiohttp
 
 REQUEST_TIMEOUT = 30.0
 JSON = "application/json"
@@ -31,7 +33,7 @@ class ApiError(Exception):
 
 class Connection(NamedTuple):
     server: str
-    session: aiohttp.ClientSession
+    session: "aiohttp.ClientSession"
     authorization: Callable[[bool], Awaitable[str | None]]
     """The Authorization header. The argument says that the last one was refused."""
     server_name: str | None = None
@@ -93,7 +95,9 @@ class Api:
         headers: dict[str, str],
         body: object,
         timeout: float,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AsyncIterator["aiohttp.ClientResponse"]:
+        import aiohttp  # Slow to import, and a command that reads files never gets here.
+
         connection = self._connection
         url = (URL(connection.server) / path.lstrip("/")).with_query(query)
         headers["User-Agent"] = f"kuik/{__version__}"

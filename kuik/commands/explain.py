@@ -62,7 +62,7 @@ def command(
             )
         return chosen
 
-    explanations = run_survey(origins, work)
+    explanations = run_survey(origins._replace(asks_registries=not no_probe), work)
     lost = [each for each in explanations if each.winner is None and not no_probe]
     if output == "json":
         # For a pod, the top level is the container that most needs a look.

@@ -48,7 +48,7 @@ def command(output: Path, proxy_address: Address | None, origins: Origins) -> No
         return node_config(survey.catalog, survey.config, bundles, proxy)
 
     # The tree names no tag, so any ID will do.
-    tree = run_survey(origins._replace(cluster_id=origins.cluster_id or "any"), work)
+    tree = run_survey(origins._replace(cluster_id=origins.cluster_id or "any", asks_registries=False), work)
     with one_message():
         write_tree(output, tree)
     say(f"Hosts written to {output}: {', '.join(tree) or 'none'}")

@@ -64,7 +64,7 @@ def command(
         with progress("Routing") as report:
             return await route_all(survey, options, given.documents, before, report)
 
-    after, outcomes = run_survey(origins, work, given)
+    after, outcomes = run_survey(origins._replace(asks_registries=not no_probe), work, given)
     with one_message():
         if output == "json":
             print_json({"images": outcomes})

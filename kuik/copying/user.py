@@ -16,7 +16,6 @@ from kuik.credentials.docker_config import docker_credentials
 from kuik.credentials.keyring import Keyring, parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.images.reference import Reference
-from kuik.registry.connecting import registry_client
 from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError
 from kuik.registry.session import RegistryClient
@@ -35,6 +34,8 @@ class UserAccess:
         self._readers: tuple[SecretCache[Keyring], CaBundles, Api] | None = None
 
     async def connect_registries(self) -> RegistryClient:
+        from kuik.registry.connecting import registry_client  # Slow, so help and bad input do without it.
+
         async def api() -> Api:
             return (await self._connected())[2]
 

@@ -16,9 +16,9 @@ from kuik.credentials.docker_config import docker_credentials
 from kuik.credentials.keyring import Keyring, parse_pull_secret
 from kuik.credentials.order import CredentialOrder
 from kuik.images.reference import Reference
-from kuik.registry.connecting import registry_client
 from kuik.registry.credential import Credential
 from kuik.registry.errors import RegistryError
+from kuik.registry.messages import Endpoint, Request, Response
 from kuik.registry.session import RegistryClient
 from kuik.registry.trust import parse_bundle
 from kuik.resources.auth import CredentialRef
@@ -99,15 +99,31 @@ class UserOrder(CredentialOrder):
         return self._docker[image.repository]
 
 
+class _NoNetwork:
+    async def send(self, endpoint: Endpoint, request: Request) -> Response:
+        raise AssertionError("this command said that it asks no registry")
+
+
 async def reach_registries(
-    stack: contextlib.AsyncExitStack, secrets: Secrets, api: Api | None, namespace: str, config: LiveConfig
+    stack: contextlib.AsyncExitStack,
+    secrets: Secrets,
+    api: Api | None,
+    namespace: str,
+    config: LiveConfig,
+    *,
+    asks: bool,
 ) -> tuple[RegistryClient, UserOrder]:
     async def the_api() -> Api:
         if api is None:
             raise StartupError("a serviceAccountRef needs the cluster")
         return api
 
-    client = await stack.enter_async_context(registry_client(config, secrets.read_bundle))
+    if asks:
+        from kuik.registry.connecting import registry_client  # With the CAs, it doubles a command's start.
+
+        client = await stack.enter_async_context(registry_client(config, secrets.read_bundle))
+    else:
+        client = RegistryClient(_NoNetwork())
     clouds = CloudLogins(the_api, namespace, client.transport, lambda *_: True)
     stack.push_async_callback(clouds.stop)
     return client, UserOrder(secrets, clouds, namespace, config, has_cluster=api is not None)

@@ -35,6 +35,7 @@ class Origins(NamedTuple):
     files: tuple[str, ...] = ()
     config: Path | None = None
     cluster_id: str | None = None
+    asks_registries: bool = True
 
 
 @contextlib.asynccontextmanager
@@ -63,7 +64,7 @@ async def open_survey(origins: Origins, manifests: Given | None = None) -> Async
         given = own + manifests if manifests else own
         survey = Survey(resources, config or Config(), identity or ClusterIdentity(""), given, api, namespace)
         survey.notes, survey.registration = notes, registration
-        await survey.connect_registries(stack)
+        await survey.connect_registries(stack, asks=origins.asks_registries)
         yield survey
 
 

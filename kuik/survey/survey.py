@@ -66,11 +66,13 @@ class Survey:
         self._verdicts: dict[tuple[Candidate, PullSecrets], Verdict] = {}
         self._probes = asyncio.Semaphore(PROBES_AT_ONCE)
 
-    async def connect_registries(self, stack: contextlib.AsyncExitStack) -> None:
+    async def connect_registries(self, stack: contextlib.AsyncExitStack, *, asks: bool) -> None:
         config, failures = LiveConfig(self.config), KnownFailures()
         for resource in self.resources:
             failures.update(resource.key, resource)
-        self.client, self.order = await reach_registries(stack, self.secrets, self.api, self.namespace, config)
+        self.client, self.order = await reach_registries(
+            stack, self.secrets, self.api, self.namespace, config, asks=asks
+        )
         self.processes_order = CredentialOrder(self.secrets, self.order.clouds, self.namespace, config)
         """Without the user's own logins."""
         self._prober = Prober(self.client, self.order, config, self.identity.id)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -5,21 +6,45 @@ import yaml
 from click.testing import CliRunner
 
 from kuik import __version__
-from kuik.cli import main
+from kuik.cli import SUMMARIES, main
+from scripts.generate import ROOT
+from tests.support.objects import pod
 
 
 def test_version():
     assert CliRunner().invoke(main, ["--version"]).stdout == f"kuik {__version__}\n"
 
 
-def test_only_the_command_that_is_called_is_loaded():
+def test_what_needs_no_network_loads_neither_the_http_client_nor_a_process(tmp_path):
+    files = ["-f", str(ROOT / "examples/vendor-moved.yaml"), "--cluster-id", "a"]
+    (tmp_path / "pod.json").write_text(json.dumps(pod("nginx")))
+    commands = [
+        ["--help"],
+        ["crds"],
+        ["explain", "nginx", "--no-probe", *files],
+        ["rewrite", str(tmp_path / "pod.json"), "--no-probe", *files],
+        ["node-config", "--output", str(tmp_path / "certs.d"), *files],
+        ["fleet", "check", str(ROOT / "examples/fleet")],
+        *([name, "--help"] for name in ("copy", "doctor", "preflight", "status")),
+    ]
     script = (
-        "import sys; from kuik.cli import main; main(['crds'], standalone_mode=False);"
-        "print(sorted({'aiohttp', 'webhook', 'mirror', 'syncer'} & sys.modules.keys()), file=sys.stderr)"
+        "import json, sys; from click.testing import CliRunner; from kuik.cli import main;"
+        "codes = {CliRunner().invoke(main, each).exit_code for each in json.load(sys.stdin)};"
+        "print(codes, {'aiohttp', 'webhook', 'mirror', 'syncer'} & sys.modules.keys())"
     )
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    kinds = [each["spec"]["names"]["kind"] for each in yaml.load_all(result.stdout, yaml.CSafeLoader)]
-    assert (kinds, result.stderr) == (["ImageAlternative", "ImageMirror", "ImageMonitor"], "[]\n")
+    printed = subprocess.check_output([sys.executable, "-c", script], input=json.dumps(commands), text=True)
+    assert printed == "{0} set()\n"
+
+
+def test_the_help_sums_up_every_command():
+    assert list(SUMMARIES) == main.list_commands(None)
+    printed = CliRunner().invoke(main, ["--help"]).stdout
+    assert [each for each in SUMMARIES.values() if each not in printed] == []
+
+
+def test_crds_prints_the_three_kinds():
+    printed = yaml.load_all(CliRunner().invoke(main, ["crds"]).stdout, yaml.CSafeLoader)
+    assert [each["spec"]["names"]["kind"] for each in printed] == ["ImageAlternative", "ImageMirror", "ImageMonitor"]
 
 
 def test_a_bad_flag_names_the_fix():
