@@ -83,14 +83,14 @@ def _cached(few, many, tiny):
     ]
     load(many.lab, [("POST", many.lab.url + path_of(each), each) for each in others], token=many.lab.token)
     bare = few.peer(sys.executable, Path(__file__).with_name("bare_webhook.py"), "{port}")
-    loaded = many.kuik()
     # More names than the webhook remembers, so that each pod is decided anew.
     unlike = [subject | {"metadata": subject["metadata"] | {"name": f"p{n}"}} for n in range(2 * MAX_DECISIONS)]
+    # A process each, so that none works in the heap that another left.
     contenders = {
         "bare aiohttp": (few, bare, [subject]),
-        "kuik, 1,000 resources": (many, loaded, [subject]),
+        "kuik, 1,000 resources": (many, many.kuik(), [subject]),
         "kuik, 1 resource": (few, few.kuik(), [subject]),
-        "1,000, no two pods alike": (many, loaded, unlike),
+        "1,000, no two pods alike": (many, many.kuik(), unlike),
     }
     rates = {name: [] for name in contenders}
     for _ in range(1 if tiny else 50):
