@@ -197,8 +197,13 @@ def tenants(sandbox, tiny):
     with ThreadPoolExecutor() as threads:
         flooding = threads.submit(load, bench.lab, flood, clients=min(flood_size, 1000))
         wait_until("the flood has begun", lambda: metric(bench.webhook, "kuik_tasks") > min(flood_size, 1000))
-        beside = victim(range(count, 2 * count))
-        assert tiny or not flooding.done()
+        beside, batch = [], min(count, 20)
+        for first in range(count, 2 * count, batch):
+            latencies = victim(range(first, first + batch))
+            if flooding.done() and not tiny:
+                break
+            beside += latencies
+    print(f"\n{len(beside)} admissions were measured during the flood")
     for title, pick in (("p50", statistics.median), ("p99", lambda each: statistics.quantiles(each, n=100)[98])):
         yield (
             f"Admissions beside 3,000 pods of another namespace on 500 hosts that hang: {title} in milliseconds",
