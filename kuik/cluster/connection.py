@@ -81,9 +81,11 @@ async def _load(configuration: Any, kubeconfig: str | None, context: str | None)
 
         await reload()
         return reload
-    loader = await config.load_kube_config(
-        kubeconfig or str(Path.home() / ".kube" / "config"), context, configuration, persist_config=False
-    )
+    paths = kubeconfig or str(Path.home() / ".kube" / "config")
+    # The library would log a warning, and then call the file invalid.
+    if not any(Path(each).expanduser().exists() for each in paths.split(os.pathsep) if each):
+        raise FileNotFoundError(f"there is no kubeconfig at {paths}")
+    loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
     return lambda: loader.load_and_set(configuration)
 
 

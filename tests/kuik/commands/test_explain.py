@@ -80,7 +80,7 @@ def test_the_docker_config_stands_in_for_a_secret_and_without_it_the_answer_is_u
         (["a", "-l", "\x1b[2J"], 2, "write app=web"),
         (["a", "-f", "-"], 2, "give --cluster-id"),
         (["pod/a", "-f", "-", "--cluster-id", "c"], 2, "no pod 'a'"),
-        (["a"], 3, "cannot find a cluster"),
+        (["a"], 3, "cannot find a cluster (there is no kubeconfig at /"),
     ],
 )
 def test_an_error_is_one_message(arguments, code, message):
