@@ -18,7 +18,7 @@ from tests.support.lab import Lab, metric, path_of
 from tests.support.objects import REWRITES, alternative, mirror, pod, selector
 from tests.support.registries import Crane
 from tests.support.simulation import review_of
-from webhook.decisions import MAX_DECISIONS
+from webhook.decisions import MAX_WEIGHT
 
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -84,7 +84,7 @@ def _cached(few, many, tiny):
     load(many.lab, [("POST", many.lab.url + path_of(each), each) for each in others], token=many.lab.token)
     bare = few.peer(sys.executable, Path(__file__).with_name("bare_webhook.py"), "{port}")
     # More names than the webhook remembers, so that each pod is decided anew.
-    unlike = [subject | {"metadata": subject["metadata"] | {"name": f"p{n}"}} for n in range(2 * MAX_DECISIONS)]
+    unlike = [subject | {"metadata": subject["metadata"] | {"name": f"p{n}"}} for n in range(MAX_WEIGHT // 6)]
     # A process each, so that none works in the heap that another left.
     contenders = {
         "bare aiohttp": (few, bare, [subject]),

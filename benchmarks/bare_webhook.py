@@ -1,5 +1,6 @@
 """The least that aiohttp, uvloop and msgspec can do to return a patch like kuik's: PORT CERTIFICATES PREFIX."""
 
+import asyncio
 import ssl
 import sys
 
@@ -36,7 +37,12 @@ async def mutate(request):
     )
 
 
-context, app = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.Application()
-context.load_cert_chain(f"{certificates}/tls.crt", f"{certificates}/tls.key")
-app.add_routes([web.post("/mutate--v1-pod", mutate)])
-web.run_app(app, host="127.0.0.1", port=int(port), ssl_context=context, access_log=None, loop=uvloop.new_event_loop())
+async def serve():
+    """Without a router, as kuik is."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(f"{certificates}/tls.crt", f"{certificates}/tls.key")
+    handler = web.Server(mutate, access_log=None)
+    await (await asyncio.get_running_loop().create_server(handler, "127.0.0.1", int(port), ssl=context)).serve_forever()
+
+
+uvloop.run(serve())

@@ -46,20 +46,31 @@ def _hosts(count):
     return "registries:\n" + "".join(f"  h{number}.io: {{demote: true}}\n" for number in range(count))
 
 
+def _merges(count):
+    return "registries:\n  <<:\n" + "".join(f"  - h{number}.io: {{}}\n" for number in range(count))
+
+
 def _manifest(count):
     return json.dumps({"layers": [{"digest": objects.DIGEST, "size": 1}] * count})
 
 
 # The work for a size, a size near the limit, and one past it.
 INPUTS = {
-    "AdmissionReview, values": (
-        lambda n: _given(read_review, json.dumps({"request": {"uid": "u", "object": {"x": [{"a": 1}] * n}}})),
-        600_000,
+    "AdmissionReview, containers": (
+        lambda n: _given(
+            read_review, json.dumps({"request": {"uid": "u", "object": {"spec": {"containers": [{}] * n}}}})
+        ),
+        1_800_000,
         None,
     ),
     "Containers": (lambda n: _admit(n, 2), 500, 50_000),
     "Alternatives": (lambda n: _admit(1, n), 250, 25_000),
     "Config, hosts": (lambda n: _given(lambda data: parse_config(data, "config"), _hosts(n)), 20_000, 200_000),
+    "Config, merged mappings": (
+        lambda n: _given(lambda data: parse_config(data, "config"), _merges(n)),
+        20_000,
+        None,
+    ),
     "YAML, aliases": (
         lambda n: _given(targets.documents, f"a: &a [{'1,' * 100}]\nb: [{'*a,' * n}]"),
         1900,

@@ -14,7 +14,8 @@ from kuik.sandbox.processes import Sandbox
 from tests.support import images
 from tests.support.programs import program
 
-IMAGES_PER_ORIGIN, WANTED_PER_ORIGIN = 5, 2
+# Two reads may come close together at any pace, so it takes three to show a missing one.
+IMAGES_PER_ORIGIN, WANTED_PER_ORIGIN = 7, 3
 
 
 class World(contextlib.ExitStack):

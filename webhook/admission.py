@@ -7,7 +7,7 @@ from kuik.availability.router import Router
 from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
 from kuik.routing.catalog import Catalog
-from kuik.routing.plan import Plan, is_routable
+from kuik.routing.plan import Plan, is_routable, refuse_too_many_images
 from kuik.routing.usage import pull_secrets_of
 from kuik.runtime.logs import Logger
 from kuik.workloads.pods import Pod
@@ -47,6 +47,7 @@ class Admission:
         return b"", Result.ERROR
 
     async def _route(self, request: Request, pod: Pod, deadline: float) -> tuple[bytes, Result]:
+        refuse_too_many_images(pod)
         catalog, namespace = self._catalog(), request.namespace or ""
         found = self._namespaces.cached(namespace)
         if found is None and catalog.reads_namespace_labels:

@@ -1,9 +1,10 @@
 """The replicas of a workload differ in nothing that routing reads, so they share the work of one decision."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 from typing import NamedTuple
 
 import msgspec
+from cachetools import FIFOCache
 
 from kuik.routing.catalog import Catalog, Scope, cached_by_scope
 from kuik.routing.patch import patch_for
@@ -11,8 +12,8 @@ from kuik.routing.plan import Plan
 from kuik.runtime.logs import Fields, prepare_fields
 from kuik.workloads.pods import Pod
 
-MAX_DECISIONS = 1000
-MAX_KEPT_POD_BYTES = 8192
+# About a KiB each.
+MAX_WEIGHT, MAX_WEIGHT_OF_ONE = 12_000, 600
 
 _encode = msgspec.json.Encoder().encode
 
@@ -22,6 +23,8 @@ class Decision(NamedTuple):
     patch: bytes
     """Empty when nothing changes."""
     log_lines: list[Fields]
+    weight: int
+    """Grows with all that it holds on to."""
 
 
 def decision_of(plan: Plan, pod_name: str) -> Decision:
@@ -37,7 +40,8 @@ def decision_of(plan: Plan, pod_name: str) -> Decision:
         )
         for container, rewrite in plan.rewritten
     ]
-    return Decision(plan, _encode(patch) if patch else b"", lines)
+    candidates = sum(len(offer.candidates) for _, offer in plan.open)
+    return Decision(plan, _encode(patch) if patch else b"", lines, 3 + candidates + len(_encode(plan.pod)) // 256)
 
 
 def likeness(pod: Pod, pod_name: str, scope: Scope, demote_mirror: bool) -> Hashable:
@@ -50,12 +54,10 @@ def likeness(pod: Pod, pod_name: str, scope: Scope, demote_mirror: bool) -> Hash
 
 
 @cached_by_scope(1)
-def decisions_under(_: Catalog) -> dict[Hashable, Decision]:
-    return {}
+def decisions_under(_: Catalog) -> MutableMapping[Hashable, Decision]:
+    return FIFOCache(MAX_WEIGHT, lambda decision: decision.weight)
 
 
-def keep(decisions: dict[Hashable, Decision], key: Hashable, decision: Decision) -> None:
-    if len(_encode(decision.plan.pod)) <= MAX_KEPT_POD_BYTES:
+def keep(decisions: MutableMapping[Hashable, Decision], key: Hashable, decision: Decision) -> None:
+    if decision.weight <= MAX_WEIGHT_OF_ONE:
         decisions[key] = decision
-        if len(decisions) > MAX_DECISIONS:
-            del decisions[next(iter(decisions))]

@@ -53,7 +53,7 @@ class Prober:
         if (
             self._silent.any
             and settings.demote_known_failures
-            and self._silent.is_silent(Endpoint(candidate.reference.host, candidate.insecure))
+            and self._silent.is_silent(Endpoint(candidate.reference.host, candidate.insecure), _asker(candidate, pod))
         ):
             return _SILENT
         credentials = self._order.known_for_node(candidate, pod)
@@ -83,7 +83,7 @@ class Prober:
     ) -> Verdict:
         """The turn comes before the flight, or others would join a flight that waits in this namespace's line."""
         key = _key(candidate, credentials)
-        probe = partial(self._probe, key, candidate, credentials)
+        probe = partial(self._probe, key, candidate, pod, credentials)
         if key not in self._flights:
             end_turn = await self._turns.take(pod.namespace, candidate)
             if (verdict := self._cached(candidate, key) or self.known(candidate, pod)) is not None:
@@ -105,7 +105,9 @@ class Prober:
             return Verdict(credential="the node's own")
         return verdict
 
-    async def _probe(self, key: _Key, candidate: Candidate, credentials: tuple[Credential, ...]) -> Verdict:
+    async def _probe(
+        self, key: _Key, candidate: Candidate, pod: PullSecrets, credentials: tuple[Credential, ...]
+    ) -> Verdict:
         image = candidate.reference
         placeholder = placeholder_for(self._cluster_id) if is_cluster_tag(image.tag, self._cluster_id) else None
         probe = Probe(image, candidate.insecure, self._config.current.webhook.availability_check.timeout, placeholder)
@@ -116,10 +118,14 @@ class Prober:
             del self._verdicts[next(iter(self._verdicts))]
         endpoint = Endpoint(image.host, candidate.insecure)
         if verdict.timed_out and self._config.current.webhook.availability_check.demote_known_failures:
-            self._silent.suspect(endpoint)
+            self._silent.suspect(endpoint, _asker(candidate, pod))
         elif verdict.reason is not CheckReason.UNREACHABLE:
             self._silent.answered(endpoint)
         return verdict
+
+
+def _asker(candidate: Candidate, pod: PullSecrets) -> tuple[str, bool]:
+    return pod.namespace, bool(candidate.by)
 
 
 def _key(candidate: Candidate, credentials: tuple[Credential, ...]) -> _Key:

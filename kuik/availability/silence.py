@@ -1,7 +1,8 @@
 """Hosts that take connections and never answer, so that only the first pods of an outage wait for them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
 
 from cachetools import LRUCache
 
@@ -12,7 +13,7 @@ from kuik.runtime.tasks import Flights
 
 PING_INTERVAL = 2.0
 SILENCE_LIFETIME = 30.0
-MAX_PINGS = 512
+MAX_PINGS, PINGS_PER_ASKER = 4096, 64
 
 log = Logger("silence")
 
@@ -23,16 +24,25 @@ class SilentHosts:
         self._now = asyncio.get_running_loop().time
         self._last_ping: LRUCache[Endpoint, float] = LRUCache(10_000)
         self._pings: Flights[Endpoint, None] = Flights("ping")
+        self._askers: Counter[Hashable] = Counter()
 
     @property
     def any(self) -> bool:
         return self._last_ping.currsize > 0
 
-    def suspect(self, endpoint: Endpoint) -> None:
-        if len(self._pings) < MAX_PINGS:
-            self._pings.start(endpoint, lambda: self._ask(endpoint))
+    def suspect(self, endpoint: Endpoint, asker: Hashable) -> None:
+        """Each asker has its share, so that one with many hanging hosts leaves pings for the others."""
+        if endpoint not in self._pings and len(self._pings) < MAX_PINGS and self._askers[asker] < PINGS_PER_ASKER:
+            self._askers[asker] += 1
+            ping = self._pings.start(endpoint, lambda: self._ask(endpoint))
+            ping.add_done_callback(lambda _: self._release(asker))
 
-    def is_silent(self, endpoint: Endpoint) -> bool:
+    def _release(self, asker: Hashable) -> None:
+        self._askers[asker] -= 1
+        if not self._askers[asker]:
+            del self._askers[asker]
+
+    def is_silent(self, endpoint: Endpoint, asker: Hashable) -> bool:
         """Asking keeps the pings going."""
         if (last_ping := self._last_ping.get(endpoint)) is None:
             return False
@@ -41,7 +51,7 @@ class SilentHosts:
             del self._last_ping[endpoint]
             return False
         if age >= PING_INTERVAL:
-            self.suspect(endpoint)
+            self.suspect(endpoint, asker)
         return True
 
     def answered(self, endpoint: Endpoint) -> None:

@@ -66,7 +66,7 @@ class ConfigFile(LiveConfig):
             if isinstance(content, str):
                 raise DocumentError(content)
             self._apply(parse_config(content, str(self._path)))
-        except DocumentError as error:
+        except Exception as error:  # Whatever an edit sets off, it must not end a process that is serving.
             RELOAD_ERRORS.inc()
             RELOAD_SUCCESSFUL.set(0)
             log.error("config reload refused: the previous config stays in effect", error=str(error))

@@ -1,6 +1,7 @@
 """Bytes into a YAML node tree, within limits. Nodes keep their line and their text as written."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ SETTINGS = Limits(1024 * 1024, 64, 200_000)
 MANIFESTS = Limits(32 * 1024 * 1024, 128, 1_000_000)
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _NULL_TAG = "tag:yaml.org,2002:null"
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_SURROGATE_PAIR = re.compile(r"(?i:\\ud[89ab]..\\ud[c-f]..)|\\\\")
 
 
 class DocumentError(ValueError):
@@ -52,7 +55,7 @@ def decode(data: bytes, limits: Limits) -> str:
 
 def compose(data: bytes, limits: Limits = SETTINGS) -> list[yaml.Node]:
     """The documents that are not empty."""
-    text = decode(data, limits)
+    text = _join_surrogates(decode(data, limits))
     try:
         _check_size(yaml.parse(text, yaml.CSafeLoader), limits)
         return [node for node in yaml.compose_all(text, yaml.CSafeLoader) if not is_null(node)]
@@ -63,36 +66,57 @@ def compose(data: bytes, limits: Limits = SETTINGS) -> list[yaml.Node]:
         raise DocumentError(f"the file is not text ({str(error).splitlines()[0]}): save it as UTF-8") from error
 
 
+def _join_surrogates(text: str) -> str:
+    """JSON writes an emoji as two escapes, which YAML refuses. Spaces after the string keep all else in its place."""
+    if "\\ud8" not in text.lower():
+        return text
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+    def join(escape: re.Match[str]) -> str:
+        return escape[0] if len(escape[0]) == 2 else json.loads(f'"{escape[0]}"')
+
+    return _JSON_STRING.sub(lambda string: _SURROGATE_PAIR.sub(join, string[0]).ljust(len(string[0])), text)
+
+
 def _explain(error: yaml.MarkedYAMLError, text: str, line: int | None) -> str:
     written = "".join(text.split("\n")[line - 1 : line]) if line else ""
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "this line is indented with a tab, which YAML does not allow: indent with spaces"
+    if "alias" in f"{error.context} {error.problem}":
+        return "a value that starts with * is an alias to YAML: put it in quotes, or define its anchor first"
     return f"not valid YAML: {error.problem}" + (f" ({error.context})" if error.context else "")
 
 
 def _check_size(events: Iterator[yaml.Event], limits: Limits) -> None:
     """Counts nodes as they would be with every alias expanded, before any is built."""
     total = 0
-    sizes: dict[str, int] = {}
+    anchors: dict[str, tuple[int, int]] = {}  # Size and height.
     open_nodes: list[tuple[str | None, int]] = []
+    heights = [0]  # Of the tallest child so far: of the stream, and of each open node.
     for event in events:
         line = event.start_mark.line + 1 if event.start_mark else None
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in open_nodes):
                 raise DocumentError(f"the alias *{event.anchor} is inside its own anchor: write the value out", line)
-            total += sizes.get(event.anchor or "", 1)
+            size, height = anchors.get(event.anchor or "", (1, 0))
+            total, heights[-1] = total + size, max(heights[-1], height)
         elif isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, total))
+            heights.append(0)
             total += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = open_nodes.pop()
+            (anchor, before), height = open_nodes.pop(), heights.pop() + 1
+            heights[-1] = max(heights[-1], height)
             if anchor:
-                sizes[anchor] = total - before
+                anchors[anchor] = total - before, height
         elif isinstance(event, yaml.ScalarEvent):
             total += (size := 1 + len(event.value) // 256)
             if event.anchor:
-                sizes[event.anchor] = size
-        if len(open_nodes) > limits.depth:
+                anchors[event.anchor] = size, 0
+        if len(open_nodes) + heights[-1] > limits.depth:
             raise DocumentError(f"values are nested deeper than the limit of {limits.depth}: flatten them", line)
         if total > limits.values:
             raise DocumentError(
@@ -104,16 +128,21 @@ def entries(node: yaml.MappingNode, path: str) -> dict[str, tuple[yaml.Node, yam
     """Key and value nodes by key, with merge keys applied and duplicates refused."""
     own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    has_merged = False
     for key, value in node.value:
         if not isinstance(key, yaml.ScalarNode):
             raise DocumentError(
                 "a key must be plain text: if this is a value that starts with {{, put it in quotes", line_of(key), path
             )
         if key.tag == _MERGE_TAG:
+            if has_merged:
+                raise DocumentError("`<<` is written twice: write it once, as `<<: [*a, *b]`", line_of(key), path)
+            has_merged = True
             for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                 if not isinstance(source, yaml.MappingNode):
                     raise DocumentError("`<<` takes a mapping or a list of mappings", line_of(key), path)
-                merged = entries(source, path) | merged
+                for name, entry in entries(source, path).items():
+                    merged.setdefault(name, entry)
         elif key.value in own:
             first = line_of(own[key.value][0])
             raise DocumentError(f"{key.value!r} is written twice, first on line {first}: keep one", line_of(key), path)

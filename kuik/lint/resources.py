@@ -50,8 +50,12 @@ def _warnings(policy: Policy) -> Iterator[tuple[_Path, str, str]]:
         yield ("platforms",), "platforms-ignored", "every platform is copied: set mode: List, without copyReferrers"
     for index, pattern in enumerate(policy.spec.exclude_images):
         if not can_match_an_image(pattern):
-            message = f"no image matches {pattern!r}: write the full name without a digest, as docker.io/library/nginx"
-            yield ("excludeImages", index), "pattern-matches-nothing", f"{message} or quay.io/team/**"
+            message = f"no image matches {pattern!r}: write the full name without a scheme or a digest"
+            yield (
+                ("excludeImages", index),
+                "pattern-matches-nothing",
+                f"{message}, as docker.io/library/nginx or quay.io/team/**",
+            )
 
 
 def _credentials(policy: Policy) -> Iterator[tuple[_Path, Auth, bool, bool]]:

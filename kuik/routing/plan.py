@@ -35,9 +35,8 @@ class Plan:
         self.ran_out_of_time = False
         self._scope = scope
         self._needed_secrets: list[str] = []
+        refuse_too_many_images(pod)
         self._slots = image_slots(pod.spec) if pod.spec else []
-        if len(self._slots) > MAX_IMAGES:
-            raise ValueError(f"the pod has more than the limit of {MAX_IMAGES} containers and image volumes")
         for slot in self._slots:
             self._start_from_records(slot, demote_mirror_with_pull_always)
 
@@ -87,6 +86,13 @@ class Plan:
             in_use = {name for image in images if image for name in _secrets_that_read(self._scope, image)}
             needed += [name for name in injected if name in in_use]
         return list(dict.fromkeys(needed))
+
+
+def refuse_too_many_images(pod: Pod) -> None:
+    if spec := pod.spec:
+        count = len(spec.init_containers or ()) + len(spec.containers or ())
+        if count + len([volume for volume in spec.volumes or () if volume.image]) > MAX_IMAGES:
+            raise ValueError(f"the pod has more than the limit of {MAX_IMAGES} containers and image volumes")
 
 
 def is_routable(pod: Pod) -> bool:

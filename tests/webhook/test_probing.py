@@ -20,6 +20,7 @@ from tests.support.objects import (
     pod,
     pull_secret,
 )
+from webhook import decisions
 
 pytestmark = pytest.mark.looptime
 APP, ALT, COPY = "a.io/app:1", "b.io/app:1", "mirror.test/m/a.io/app:1_test-1"
@@ -291,6 +292,33 @@ async def test_a_namespace_that_floods_hanging_hosts_holds_up_no_other(sim):
     assert sum(bool(sim.registries[f"h{number}.io"].calls) for number in range(200)) == 64
     assert await timed(sim, sim.image_for(APP)) == (COPY, 0)
     assert (await flood)[7] == "mirror.test/m/h7.io/app:1_test-1"
+
+
+async def test_a_namespace_that_floods_hanging_hosts_leaves_pings_for_the_others(sim, monkeypatch):
+    monkeypatch.setattr("kuik.availability.silence.MAX_PINGS", 4)
+    monkeypatch.setattr("kuik.availability.silence.PINGS_PER_ASKER", 2)
+    sim.apply(mirror())
+    sim.namespace("flood")
+    publish(sim, COPY, COPY.replace(":1_", ":2_"))
+    for host in ("a.io", *(f"h{number}.io" for number in range(10))):
+        fail(sim, host, "hang")
+    await sim.start_webhook()
+    flood = asyncio.gather(*(sim.image_for(f"h{number}.io/app:1", namespace="flood") for number in range(10)))
+    await asyncio.sleep(0.5)
+    await asyncio.gather(flood, sim.image_for(APP))
+    await asyncio.sleep(3)
+    assert await timed(sim, sim.image_for("a.io/app:2")) == (COPY.replace(":1_", ":2_"), 0)
+
+
+async def test_kept_decisions_are_bounded_by_their_candidates(sim, monkeypatch):
+    monkeypatch.setattr(decisions, "MAX_WEIGHT", 1000)
+    sim.apply(mirror(rewritePolicy="Always"))
+    publish(sim, COPY)
+    kept, keep = [], decisions.keep
+    monkeypatch.setattr("webhook.admission.keep", lambda store, *rest: (kept.append(store), keep(store, *rest)))
+    for number in range(20):
+        await sim.admit(pod(*[APP] * 100, name=f"p{number}"))
+    assert 0 < sum(len(offer.candidates) for each in kept[-1].values() for _, offer in each.plan.open) <= 1000
 
 
 async def test_a_dead_origin_leaves_the_mirror_its_turns(sim):

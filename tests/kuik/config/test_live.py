@@ -54,6 +54,13 @@ def test_a_bad_reload_is_refused_whole_and_counted_once(path, spoil):
     assert sample(SUCCESSFUL) == 1
 
 
+def test_a_fault_in_a_reload_ends_no_process(path, monkeypatch):
+    file = live.ConfigFile(path)
+    monkeypatch.setattr(live, "parse_config", lambda *_: 1 / 0)
+    path.write_text(scan(20))
+    assert (settled(file), sample(SUCCESSFUL)) == (10, 0)
+
+
 def test_metrics_is_read_at_start_only(path, caplog):
     file = live.ConfigFile(path)
     path.write_text(scan(20) + "metrics: {copyDuration: true}")

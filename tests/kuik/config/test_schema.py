@@ -5,7 +5,7 @@ import yaml
 
 from kuik.config.loading import parse_config
 from kuik.config.schema import HostSettings
-from kuik.documents.nodes import DocumentError
+from kuik.documents.nodes import DocumentError, child, compose, entries, text_at
 from tests.support.objects import config
 
 WHOLE = """\
@@ -120,6 +120,9 @@ def test_reads_a_file_as_people_save_it(saved):
         ("a: 1\n---\nb: 2", ":3: a second document"),
         ("a: &a [*a]", "inside its own anchor"),
         ("[" * 1000, "nested deeper"),
+        ("a0: &a0 {}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: *a{n}}}\n" for n in range(63)), ":64: values are nested"),
+        ("registries:\n  <<: {a.io: {}}\n  <<: {b.io: {}}", ":3: registries: `<<` is written twice"),
+        ("proxy:\n  registries:\n  - **/app", ":3: a value that starts with * is an alias to YAML: put it in quotes"),
         (
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)),
             "aliases expanded",
@@ -133,3 +136,14 @@ def test_says_where_what_and_how_to_fix(text, message):
     with pytest.raises(DocumentError) as refusal:
         config(text)
     assert message in str(refusal.value)
+
+
+def test_of_several_merged_mappings_the_first_wins():
+    assert config("registries: {a.io: {<<: [{demote: true}, {demote: false}]}}").host("a.io").demote
+
+
+def test_json_with_escaped_emoji_means_the_same_and_keeps_its_positions():
+    text = json.dumps({"\N{WHALE}": '"\N{WHALE}\\', "as text": "\\ud83d\\udc33", "last": "x"})
+    (node,) = compose(text.encode())
+    assert {key: text_at(node, key) for key in entries(node, "")} == json.loads(text)
+    assert child(node, "last").start_mark.index == text.index('"x"')
