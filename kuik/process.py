@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import resource
 import signal
 import sys
@@ -34,6 +35,7 @@ from kuik.runtime.address import Address
 from kuik.runtime.clock import Clock
 from kuik.runtime.endpoints import Readiness, health_app, metrics_app, serving
 from kuik.runtime.errors import StartupError
+from kuik.runtime.garbage import collect_regularly
 from kuik.runtime.logs import LEVELS, Logger, configure_logging
 from kuik.runtime.metrics import export_build_info
 
@@ -172,6 +174,8 @@ async def _run(flags: Flags, config: ConfigFile, main: Main, reads_namespaces: b
         if address := flags.metrics_bind_address:
             await stack.enter_async_context(serving(metrics_app(), address, "--metrics-bind-address"))
         async with group:
+            gc.freeze()  # All is imported by now, and no collection need walk it again.
+            process.start("collect-garbage", collect_regularly())
             process.start("reload-config", config.watch())
             resources = process.resources
             process.watch(

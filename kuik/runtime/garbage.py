@@ -1,0 +1,23 @@
+"""Frees reference cycles, which errors and replaced catalogs leave, on a schedule instead of amid a burst of work."""
+
+import asyncio
+import gc
+import time
+
+SHORTEST_PAUSE = 30.0
+SHARE_OF_A_CORE = 0.002
+
+
+def pause_after(seconds_taken: float) -> float:
+    """A large heap is walked less often."""
+    return max(SHORTEST_PAUSE, seconds_taken / SHARE_OF_A_CORE)
+
+
+async def collect_regularly() -> None:
+    """With the thresholds that the command sets, the collector by itself would hardly ever run."""
+    seconds_taken = 0.0
+    while True:
+        await asyncio.sleep(pause_after(seconds_taken))
+        started = time.thread_time()
+        gc.collect()
+        seconds_taken = time.thread_time() - started
