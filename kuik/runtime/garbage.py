@@ -1,6 +1,7 @@
 """Frees reference cycles, which errors and replaced catalogs leave, on a schedule instead of amid a burst of work."""
 
 import asyncio
+import ctypes
 import gc
 import time
 
@@ -13,6 +14,12 @@ def pause_after(seconds_taken: float) -> float:
     return max(SHORTEST_PAUSE, seconds_taken / SHARE_OF_A_CORE)
 
 
+def _return_free_pages() -> None:
+    """glibc keeps what a burst of connections has freed, so RSS would stay at the highest burst so far."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
+
+
 async def collect_regularly() -> None:
     """With the thresholds that the command sets, the collector by itself would hardly ever run."""
     seconds_taken = 0.0
@@ -20,4 +27,5 @@ async def collect_regularly() -> None:
         await asyncio.sleep(pause_after(seconds_taken))
         started = time.thread_time()
         gc.collect()
+        _return_free_pages()
         seconds_taken = time.thread_time() - started
