@@ -59,7 +59,8 @@ class Trust:
         self._config, self._read_bundle = config, read_bundle
         self._system = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         _verifying(self._system)
-        self._contexts: LRUCache[tuple[str, str | None], ssl.SSLContext] = LRUCache(256)
+        self._contexts: LRUCache[tuple[str, str], tuple[str | None, ssl.SSLContext]] = LRUCache(256)
+        """Only the newest of a host, with its bundle: each holds the system's CAs, nearly a MiB."""
 
     def has_entry(self, host: str) -> bool:
         return self._config.current.tls_entry(host) is not None
@@ -69,9 +70,10 @@ class Trust:
         if entry is None:
             return self._system
         bundle = await self._read_bundle(entry.ca_secret_ref) if entry.ca_secret_ref else None
-        if (dialled_name, bundle) not in self._contexts:
-            self._contexts[dialled_name, bundle] = self._build(dialled_name, bundle)
-        return self._contexts[dialled_name, bundle]
+        kept = self._contexts.get((host, dialled_name))
+        if kept is None or kept[0] != bundle:
+            kept = self._contexts[host, dialled_name] = bundle, self._build(dialled_name, bundle)
+        return kept[1]
 
     def _build(self, name: str, bundle: str | None) -> ssl.SSLContext:
         context = _HostContext(ssl.PROTOCOL_TLS_CLIENT)
