@@ -118,6 +118,14 @@ class Process:
             self.readiness.require(f"the cache of {informer.name} has not synced", informer.synced.is_set)
             self.start(f"watch-{informer.name}", informer.run())
 
+    async def watch_records(self, informer: Informer[Any]) -> None:
+        """Starts an informer of the records, and waits for its first list.
+
+        A process works without them, since an upgrade may start it before their CRD or its rights are in place.
+        """
+        self.start(f"watch-{informer.name}", informer.run())
+        await informer.listed_or_refused()
+
     def election(self, lease: str) -> Election:
         election = Election(self.api, self.namespace, lease)
         self.watch([election.informer])

@@ -8,14 +8,14 @@ import click
 
 from kuik.cluster.identity import wait_for_identity
 from kuik.cluster.leadership import lead
+from kuik.cluster.lease import RECONCILER_LEASE, Election
 from kuik.images.cluster_id import identity_from
 from kuik.inventory.inventory import watch_live_pods
 from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
 from kuik.runtime.logs import Logger
 from mirror.dependencies import Dependencies
 from mirror.leader import Leader
-
-LEASE = "reconciler.kuik.enix.io"
+from mirror.records.writer import watch_stored_records
 
 log = Logger("reconciler")
 
@@ -36,7 +36,8 @@ def command(leader_elect: bool, initial_cluster_id: str | None, **flags: Any) ->
 
 async def _serve(leader_elect: bool, initial_id: str, process: Process) -> None:
     pods = watch_live_pods(process.api)
-    election = process.election(LEASE) if leader_elect else None
+    election = process.election(RECONCILER_LEASE) if leader_elect else None
+    records = watch_stored_records(process.resources)
     has_identity = False
     process.watch([pods])
     process.readiness.require("the cluster ID has not been read", lambda: has_identity)
@@ -47,6 +48,7 @@ async def _serve(leader_elect: bool, initial_id: str, process: Process) -> None:
         has_identity = True
         if identity.is_foreign:
             log.error("the cluster ID is another cluster's, so mirrors are read-only: see their ReadOnly condition")
+        await process.watch_records(records)
         await process.synced()
         dependencies = Dependencies(
             api=process.api,
@@ -57,11 +59,14 @@ async def _serve(leader_elect: bool, initial_id: str, process: Process) -> None:
             resources=process.resources,
             pods=pods,
             secret_versions=process.secret_versions,
+            records=records,
         )
 
         async def leader(has_lease: Callable[[], bool]) -> None:
             await Leader(dependencies, has_lease).run()
 
+        if election is None:
+            process.start("hold-lease", Election(process.api, process.namespace, RECONCILER_LEASE).announce())
         await lead(election, leader)
 
     process.start("reconcile", reconcile())

@@ -1,7 +1,7 @@
 """What the reconciler runs for every resource. The subclasses add the loops of each kind."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from kuik.images.reference import Reference
 from kuik.resources.model import Resource
@@ -36,7 +36,7 @@ class Controller:
         for table in ROUTING_TABLES:
             subscription = self.services.usage.subscription(self.resource.key, table, self.reporter.status_changed)
             self.on_halt.enter_context(subscription)
-        self.on_halt.enter_context(self.services.failed_pulls.subscription(self.resource, self.pull_checked))
+        self.on_halt.enter_context(self.services.failed_pulls.subscription(self.resource, self))
         self.tasks.keep_running("resources", self._extra_images.expire_reservations)
         self.tasks.keep_running("status", self.publish)
 
@@ -81,6 +81,9 @@ class Controller:
     def pull_checked(self, image: Reference, fails: bool) -> None:
         """Called when a candidate that a pod could not pull has begun or ceased to fail its checks."""
         self.reporter.status_changed()
+
+    def pull_failed(self, image: Reference, mismatched_digests: Collection[str]) -> None:
+        """Called when a pod could not pull a candidate, at the pace of its checks and whatever they find."""
 
     def settings_changed(self) -> None:
         """Called when the config, a cloud login, or a Secret of the cluster resource namespace has changed."""

@@ -23,10 +23,11 @@ from mirror.failed_pulls import FailedPulls
 from mirror.lease import LeaderApi
 from mirror.nodes import NodePlatforms
 from mirror.pacing.checks import Checker
-from mirror.pacing.memory import ManifestMemory
 from mirror.pacing.quotas import Quotas
 from mirror.pacing.sources import PacedSources
 from mirror.pacing.windows import Pacer
+from mirror.records.store import RecordStore
+from mirror.records.writer import RecordWriter, StoredRecord
 from mirror.templates import Templates
 
 
@@ -42,6 +43,7 @@ class Dependencies:
     resources: ResourceCache
     pods: Informer[LivePod]
     secret_versions: Informer[str]
+    records: Informer[StoredRecord]
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,14 @@ class Services:
     inventory: Inventory
     templates: Templates
     cache_health: CacheHealth
+    records: RecordStore
+    record_writer: RecordWriter
     repositories: Repositories
     dependents: Dependents
     nodes: NodePlatforms
     owners: ImageOwners
     pacer: Pacer
     quotas: Quotas
-    memory: ManifestMemory
     sources: PacedSources
     checker: Checker
     start_times: StartTimes

@@ -3,22 +3,13 @@
 from collections.abc import Iterable
 
 from kuik.images.reference import Reference
-from kuik.inventory.facts import IMAGES, ImageUse
+from kuik.inventory.facts import IMAGES, use_without_pod
 from kuik.inventory.index import Fact
 from kuik.inventory.inventory import Inventory
 from kuik.resources.model import Mirror, Policy, Resource
 from kuik.resources.reservations import read_reservations
-from kuik.resources.selectors import selectors_including
-from kuik.routing.candidates import sources_for
-from kuik.routing.catalog import Catalog
 from kuik.runtime.clock import Clock
 from kuik.runtime.tasks import Signal
-
-
-def use_without_pod(catalog: Catalog, policy: Policy, origin: Reference) -> ImageUse:
-    """How a resource reads an image when there are no labels and no pull Secrets to go by."""
-    met = selectors_including(catalog.fallback_selectors, policy.namespace_selector)
-    return ImageUse(sources_for(catalog.unlabelled, origin), selectors_met=met)
 
 
 class ExtraImages:

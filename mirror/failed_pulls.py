@@ -5,8 +5,9 @@ A pod's report changes nothing by itself. It may be one node's problem, or a ten
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from kuik.cluster.informer import Informer
 from kuik.config.live import LiveConfig
@@ -17,7 +18,7 @@ from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import AskNodes, Depth, ManifestCache, PullCheck
 from kuik.resources.model import Resource
 from kuik.resources.pods import NO_PULL_SECRETS, PullSecrets
-from kuik.resources.status import Failure, RoutingStatus
+from kuik.resources.status import FailingPull, RoutingStatus
 from kuik.routing.candidates import Candidate, candidate_named, offer_for
 from kuik.routing.catalog import Scope
 from kuik.routing.probing.probe import Probe, Verdict
@@ -38,8 +39,14 @@ _SEEN_BY_PROBES = (CheckReason.NOT_FOUND, CheckReason.UNAUTHORIZED)
 
 log = Logger("reconciler")
 
-OnCheck = Callable[[Reference, bool], None]
-"""Gets an image whose check has a new result, and whether it fails."""
+
+class PullListener(Protocol):
+    """Hears about the candidates of one resource that pods could not pull."""
+
+    def pull_failed(self, image: Reference, mismatched_digests: Collection[str]) -> None: ...
+
+    def pull_checked(self, image: Reference, fails: bool) -> None:
+        """Gets an image whose check has a new result, and whether it fails for every login."""
 
 
 @dataclass(slots=True)
@@ -52,11 +59,18 @@ class _Suspect:
     owners: set[str] = field(default_factory=set)
     """The resources whose status tells of a failure."""
     is_due: bool = True
+    is_reported: bool = False
+    """A pod has failed since the last check."""
+    mismatched_digests: tuple[str, ...] = ()
     is_being_checked: bool = False
     not_before: float = 0.0
     checks: int = 0
     """In a row, with the same result."""
-    failure: Failure | None = None
+    failure: FailingPull | None = None
+
+    @property
+    def key(self) -> tuple[str, tuple[str, ...]]:
+        return self.candidate.text, self.secrets.names
 
 
 class FailedPulls:
@@ -77,30 +91,29 @@ class FailedPulls:
         self._nodes = nodes
         self._config = config
         self._clock = clock
-        self._suspects: dict[str, dict[str, _Suspect]] = {}
-        """By namespace and candidate. Those that a stored status gave have no namespace."""
-        self._listeners: dict[str, OnCheck] = {}
+        self._suspects: dict[str, dict[tuple[str, tuple[str, ...]], _Suspect]] = {}
+        """By namespace, and by candidate and pull Secrets. Those that a stored status gave have no namespace."""
+        self._listeners: dict[str, PullListener] = {}
         self._per_host = Allowance(burst=10, interval=3.0)
         self._per_namespace = Allowance(burst=5, interval=10.0)
         self._changed = Signal()
 
-    def of(self, owner: str) -> tuple[Failure, ...]:
-        failures = {each.failure.ref: each.failure for _, each in self._all() if each.failure and owner in each.owners}
+    def of(self, owner: str) -> tuple[FailingPull, ...]:
+        found = (each.failure for _, each in self._all() if each.failure and owner in each.owners)
+        failures = {(each.ref, each.pull_secret): each for each in found}
         return tuple(sorted(failures.values(), key=lambda failure: (failure.since, failure.ref)))
 
     @contextlib.contextmanager
-    def subscription(self, resource: Resource, listener: OnCheck) -> Iterator[None]:
+    def subscription(self, resource: Resource, listener: PullListener) -> Iterator[None]:
         """Takes over a resource's stored failures, and tells the listener of new results."""
         if resource.policy and isinstance(resource.status, RoutingStatus):
             secrets = self._secrets_by_image() if resource.status.failed_pulls else {}
-            listed = {failure.ref for failure in self.of(resource.key)}
+            listed = {(failure.ref, failure.pull_secret) for failure in self.of(resource.key)}
             for failure in resource.status.failed_pulls:
-                image = None if failure.ref in listed else reference_or_none(failure.ref)
-                if image and (
-                    suspect := self._suspect(
-                        "", candidate_named(resource.policy, image), secrets.get(image, NO_PULL_SECRETS)
-                    )
-                ):
+                image = None if (failure.ref, failure.pull_secret) in listed else reference_or_none(failure.ref)
+                namespace, _, name = failure.pull_secret.partition("/")
+                login = PullSecrets(namespace, (name,)) if name else secrets.get(image, NO_PULL_SECRETS)
+                if image and (suspect := self._suspect(namespace, candidate_named(resource.policy, image), login)):
                     suspect.owners.add(resource.key)
                     suspect.failure = failure
         self._listeners[resource.key] = listener
@@ -118,6 +131,8 @@ class FailedPulls:
             candidate = candidate_of(scope, container) if offer else None
             if offer and candidate and (suspect := self._suspect(pod.namespace, candidate, pod.workload.pull_secrets)):
                 suspect.owners.update(offer.offered_by)
+                suspect.is_reported = True
+                suspect.mismatched_digests = container.mismatched_digests or suspect.mismatched_digests
 
     def check_again(self, owner: str) -> None:
         """Ends the backoff of a resource's failures."""
@@ -151,13 +166,14 @@ class FailedPulls:
         """Marks a candidate as due for a check. None when there is no room for it."""
         now = self._clock.monotonic()
         suspects = self._suspects.get(namespace, {})
-        if candidate.text not in suspects:
+        key = candidate.text, secrets.names
+        if key not in suspects:
             is_namespace_full = bool(namespace) and len(suspects) >= MAX_SUSPECTS_PER_NAMESPACE
             if is_namespace_full or sum(map(len, self._suspects.values())) >= MAX_SUSPECTS:
                 return None
-            suspects[candidate.text] = _Suspect(candidate, secrets, now)
+            suspects[key] = _Suspect(candidate, secrets, now)
             self._suspects[namespace] = suspects
-        suspect = suspects[candidate.text]
+        suspect = suspects[key]
         suspect.candidate = candidate
         suspect.secrets = secrets
         suspect.reported_at = now
@@ -187,7 +203,7 @@ class FailedPulls:
         return None if soonest == math.inf else soonest - now + 0.01
 
     def _forget(self, namespace: str, suspect: _Suspect) -> None:
-        del self._suspects[namespace][suspect.candidate.text]
+        del self._suspects[namespace][suspect.key]
         if not self._suspects[namespace]:
             del self._suspects[namespace]
         self._set_failure(suspect, None)
@@ -195,15 +211,22 @@ class FailedPulls:
     async def _check(self, suspect: _Suspect) -> None:
         suspect.is_due = False
         try:
+            self._tell_of_report(suspect)
             verdict = await self._pull(suspect, suspect.secrets)
+            pull_secret = ""
             if _is_fault_of_source(verdict) and suspect.secrets.names:
-                # One tenant's account may be out of quota, or barred from some blobs.
-                without_secrets = await self._pull(suspect, NO_PULL_SECRETS)
-                verdict = without_secrets if without_secrets.is_available else verdict
-            self._record(suspect, verdict)
+                pull_secret = _secret_at_fault(verdict, await self._pull(suspect, NO_PULL_SECRETS), suspect.secrets)
+            self._record(suspect, verdict, pull_secret)
         finally:
             suspect.is_being_checked = False
             self._changed.wake()
+
+    def _tell_of_report(self, suspect: _Suspect) -> None:
+        if suspect.is_reported:
+            for owner in suspect.owners & self._listeners.keys():
+                self._listeners[owner].pull_failed(suspect.candidate.reference, suspect.mismatched_digests)
+        suspect.is_reported = False
+        suspect.mismatched_digests = ()
 
     async def _pull(self, suspect: _Suspect, secrets: PullSecrets) -> Verdict:
         """Checks the image. While it fails, the GET that counts as a pull is only sent once all else works."""
@@ -223,7 +246,7 @@ class FailedPulls:
             return verdict if without_get.is_available else without_get
         return verdict
 
-    def _record(self, suspect: _Suspect, verdict: Verdict) -> None:
+    def _record(self, suspect: _Suspect, verdict: Verdict, pull_secret: str) -> None:
         now = self._clock.monotonic()
         if verdict.is_postponed:
             # The quota allowed no GET, which may be the very request that fails. So nothing is known yet.
@@ -237,26 +260,48 @@ class FailedPulls:
         suspect.not_before = now + max(wait, verdict.retry_after)
         text = suspect.candidate.text
         if fails:
-            if suspect.failure is None or suspect.failure.reason != verdict.reason:
+            known = suspect.failure
+            if known is None or known.reason != verdict.reason or known.pull_secret != pull_secret:
                 since = suspect.failure.since if suspect.failure else self._clock.now().stamp
                 log.warning("an image cannot be pulled, and is tried last", image=text, error=verdict.message)
                 self._set_failure(
-                    suspect, Failure(ref=text, reason=str(verdict.reason), message=verdict.message, since=since)
+                    suspect,
+                    FailingPull(
+                        ref=text,
+                        reason=str(verdict.reason),
+                        message=verdict.message,
+                        since=since,
+                        pull_secret=pull_secret,
+                    ),
                 )
             return
-        # A pull that works clears what other namespaces have reported, too.
+        # A pull that works clears what other namespaces have reported too, unless that was about their own login.
         for _, each in self._all():
-            if each is suspect or (verdict.is_available and each.candidate.text == text):
+            is_about_all = each.failure and not each.failure.pull_secret and each.candidate.text == text
+            if each is suspect or (verdict.is_available and is_about_all):
                 self._set_failure(each, None)
 
-    def _set_failure(self, suspect: _Suspect, failure: Failure | None) -> None:
+    def _set_failure(self, suspect: _Suspect, failure: FailingPull | None) -> None:
         if failure == suspect.failure:
             return
         suspect.failure = failure
         for owner in suspect.owners & self._listeners.keys():
-            fails = any(each.ref == suspect.candidate.text for each in self.of(owner))
-            self._listeners[owner](suspect.candidate.reference, fails)
+            fails = any(each.ref == suspect.candidate.text and not each.pull_secret for each in self.of(owner))
+            self._listeners[owner].pull_checked(suspect.candidate.reference, fails)
 
 
 def _is_fault_of_source(verdict: Verdict) -> bool:
     return not verdict.is_available and not verdict.is_postponed and verdict.reason not in _SEEN_BY_PROBES
+
+
+def _secret_at_fault(verdict: Verdict, without_secrets: Verdict, secrets: PullSecrets) -> str:
+    """The pod's pull Secret for which alone a pull fails, as `namespace/name`. Empty if it fails for all.
+
+    One tenant's account may be out of quota, or barred from some blobs. A private source refuses the try without
+    Secrets whatever its state, so there only a 429 is known to be about the account.
+    """
+    is_quota = verdict.reason is CheckReason.QUOTA_EXCEEDED and without_secrets.reason is not verdict.reason
+    if not (is_quota or without_secrets.is_available):
+        return ""
+    names = [f"{secrets.namespace}/{name}" for name in secrets.names]
+    return next((name for name in names if verdict.refused.endswith(f" {name}")), "")

@@ -1,11 +1,14 @@
-"""Runs the controllers while this replica has the Lease. All its knowledge comes from the caches and statuses."""
+"""Runs the controllers while this replica has the Lease. All its knowledge comes from the caches and records."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kuik.cluster.events import EventRecorder
+from kuik.copies.verdict import NOT_CHECKED
 from kuik.inventory.facts import CLUSTER, RUNS, facts_of
 from kuik.inventory.index import UsageIndex
 from kuik.inventory.inventory import Inventory
@@ -39,12 +42,14 @@ from mirror.pacing.quotas import Quotas
 from mirror.pacing.sources import PacedSources
 from mirror.pacing.spacing import RequestSpacing
 from mirror.pacing.windows import Pacer
+from mirror.records.store import RecordStore
+from mirror.records.writer import RecordWriter
 from mirror.reporting.pod_events import announce
 from mirror.reporting.stuck_pods import StuckPods
 from mirror.rescue.rescuer import Rescuer
 from mirror.templates import Templates
 
-LOOPS = ("status", "scan", "lookup", "copy", "check", "monitor", "pacing", "finalizer", "resources")
+LOOPS = ("status", "scan", "lookup", "copy", "check", "monitor", "pacing", "finalizer", "resources", "records")
 MAX_RESTART_DELAY = 60.0
 
 log = Logger("reconciler")
@@ -68,7 +73,13 @@ class Leader:
         self._restarts: dict[str, _Restart] = {}
         self._tasks = TaskOwner()
         self._resources.set_fallback_selectors(dependencies.config.current.fallback_selectors)
-        self._services = _build_services(dependencies, has_lease, self._settings_changed, self._nodes_changed)
+        self._mirror_names: set[str] | None = None
+        records = RecordStore()
+        api = LeaderApi(dependencies.api, has_lease)
+        writer = RecordWriter(records, dependencies.records, api, self._statuses_changed, self._start_afresh)
+        self._services = _build_services(
+            dependencies, has_lease, records, writer, self._settings_changed, self._nodes_changed
+        )
 
     async def run(self) -> None:
         """Leads until it is cancelled. Nothing writes once it has returned."""
@@ -79,6 +90,7 @@ class Leader:
         rescuer = Rescuer(dependencies, services.api, services.events, self._tasks)
         stuck_pods = StuckPods(dependencies.pods.items)
         self._tasks.keep_running("status", stuck_pods.run)
+        self._tasks.keep_running("records", services.record_writer.run)
         self._tasks.keep_running("events", services.events.run)
         self._tasks.keep_running("rescue", rescuer.run)
         self._tasks.keep_running("check", services.failed_pulls.run)
@@ -112,12 +124,13 @@ class Leader:
         """Counts the pods, and then starts the controllers, so that none of them takes its pods for gone."""
         services = self._services
         await self._stop_halted()
-        await services.inventory.recount(self._catalog())
-        await services.templates.recount(services.inventory.catalog)
-        if services.nodes.is_needed or any(mirror.follows_nodes for mirror in services.inventory.catalog.mirrors):
-            services.nodes.watch()
+        if self._catalog().mirrors or services.nodes.is_needed:
+            # Every verdict depends on them.
+            await services.nodes.listed()
         else:
             await services.nodes.stop()
+        await services.inventory.recount(self._catalog())
+        await services.templates.recount(services.inventory.catalog)
         if self._halted or services.inventory.catalog is not self._catalog():
             return
         for key, controller in list(self._controllers.items()):
@@ -126,6 +139,9 @@ class Leader:
         for resource in self._resources:
             if resource.key not in self._controllers:
                 self._start(resource)
+        if (names := set(self._resources.kinds[MIRROR].items)) != self._mirror_names:
+            self._mirror_names = names
+            services.records.keep_only(names)
         for resource in self._resources:
             warn_of_sweepers(services.events, services.repositories, resource)
         services.pacer.show_destinations({mirror.host for mirror in services.inventory.catalog.mirrors})
@@ -140,7 +156,18 @@ class Leader:
                 self._restarts.pop(resource.key, None)
         is_working = resource.key in self._controllers and resource.policy is not None
         if not is_working and isinstance(resource.status, MirrorStatus):
-            self._services.repositories.block(resource.key, resource.status.repositories)
+            self._block(resource, resource.status)
+
+    def _block(self, resource: Resource, status: MirrorStatus) -> None:
+        """Stops deletions in the repositories of a mirror that does not work, and takes back its verdicts."""
+        store = self._services.records
+        records = store.of_mirror(resource.metadata.name)
+        stored = (each.copy.rpartition(":")[0] for each in records if each.content or each.push_started)
+        self._services.repositories.block(resource.key, {*status.repositories, *stored})
+        verdict = replace(NOT_CHECKED, message=f"{resource.key} does not work")
+        for record in records:
+            for entry in record.entries_of(resource.metadata.name):
+                store.set_entry(record.copy, replace(entry, verdict=verdict), delete_after="")
 
     def _controller_for(self, resource: Resource) -> Controller:
         if resource.policy is None:
@@ -192,6 +219,17 @@ class Leader:
             self._ask_to_catch_up()
         self._settings_changed()
 
+    def _start_afresh(self) -> None:
+        """Has every controller built again, from the records that could not be read before."""
+        self._mirror_names = None
+        for key in list(self._controllers):
+            self._halt(key)
+        self._ask_to_catch_up()
+
+    def _statuses_changed(self) -> None:
+        for controller in self._controllers.values():
+            controller.reporter.status_changed()
+
     def _nodes_changed(self) -> None:
         for controller in self._controllers.values():
             controller.nodes_changed()
@@ -223,6 +261,8 @@ def _identity(resource: Resource) -> tuple[str, bool]:
 def _build_services(
     dependencies: Dependencies,
     has_lease: Callable[[], bool],
+    records: RecordStore,
+    record_writer: RecordWriter,
     on_refusal_changed: Callable[[], None],
     on_nodes_changed: Callable[[], None],
 ) -> Services:
@@ -230,8 +270,7 @@ def _build_services(
     events = EventRecorder(dependencies.api, "kuik.enix.io/reconciler", has_lease)
     pacer = Pacer(dependencies.config)
     quotas = Quotas(dependencies.config)
-    memory = ManifestMemory()
-    sources = PacedSources(dependencies.access, RequestSpacing(dependencies.config), quotas, memory)
+    sources = PacedSources(dependencies.access, RequestSpacing(dependencies.config), quotas, ManifestMemory())
     owners = ImageOwners()
     manifests = ManifestCache()
     start_times = StartTimes()
@@ -271,13 +310,14 @@ def _build_services(
         cache_health=CacheHealth(
             dependencies.pods, [resources.namespaces, resources.kinds[MIRROR]], inventory, templates
         ),
-        repositories=Repositories(dependencies.identity.id, usage, dependencies.clock),
+        records=records,
+        record_writer=record_writer,
+        repositories=Repositories(dependencies.identity.id, usage, records, dependencies.clock),
         dependents=Dependents(dependencies.pods, templates),
         nodes=nodes,
         owners=owners,
         pacer=pacer,
         quotas=quotas,
-        memory=memory,
         sources=sources,
         checker=Checker(sources, dependencies.config, manifests, nodes.ask),
         start_times=start_times,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kuik.cluster.api import Api, ApiError
+from kuik.cluster.api import JSON, Api, ApiError
 from kuik.registry.errors import NotSent
 from kuik.registry.http.messages import RequestHook
 
@@ -19,10 +19,16 @@ class LeaderApi:
     async def get(self, path: str) -> bytes:
         return await self._api.request("GET", path)
 
+    async def find(self, path: str) -> bytes | None:
+        return await self._api.find(path)
+
     async def patch(self, path: str, body: object, content_type: str) -> bytes:
+        return await self.write("PATCH", path, body, content_type)
+
+    async def write(self, method: str, path: str, body: object = None, content_type: str = JSON) -> bytes:
         if not self._has_lease():
-            raise ApiError(0, f"PATCH {path}: {_IN_DOUBT}")
-        return await self._api.request("PATCH", path, body, content_type=content_type)
+            raise ApiError(0, f"{method} {path}: {_IN_DOUBT}")
+        return await self._api.request(method, path, body, content_type=content_type)
 
 
 class LeaseCheck(RequestHook):

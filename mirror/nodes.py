@@ -1,6 +1,6 @@
 """The platforms of the cluster's nodes.
 
-They are watched only while a mirror has `platforms.mode: Auto`, or once an image has turned out to lack a child.
+They are watched while there is a mirror, or once an image has turned out to lack a child.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from kuik.cluster.nodes import NODES, read_platform
 from kuik.images.platforms import Platform
 from kuik.runtime.tasks import TaskOwner
 
-_POLL_WHILE_LISTING = 0.1
+_POLL_WHILE_LISTING = 0.02
 _POLL = 2.0
 _PATIENCE = 2.0
 
@@ -27,7 +27,7 @@ class NodePlatforms:
         """None until the nodes are listed, and while the API server refuses that."""
         self.refusal = ""
         self.is_needed = False
-        """Something other than a mirror's spec depends on them."""
+        """Something other than a mirror depends on them."""
         self._api = api
         self._on_change = on_change
         self._informer: Informer[Platform] | None = None
@@ -45,17 +45,18 @@ class NodePlatforms:
             self._tasks.keep_running("informer", self._informer.run)
             self._tasks.keep_running("informer", self._follow_state)
 
-    def need(self) -> None:
-        self.is_needed = True
+    async def listed(self) -> None:
+        """Watches the nodes, and waits a moment for their first list."""
         self.watch()
-
-    async def ask(self) -> tuple[Platform, ...]:
-        """The platforms, or none if they are not known in a moment."""
-        self.need()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):
                 while self.is_pending:
                     await asyncio.sleep(_POLL_WHILE_LISTING)
+
+    async def ask(self) -> tuple[Platform, ...]:
+        """The platforms, or none if they are not known in a moment."""
+        self.is_needed = True
+        await self.listed()
         return self.platforms or ()
 
     async def stop(self) -> None:

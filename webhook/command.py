@@ -82,6 +82,7 @@ async def _serve(address: Address, certificate_source: Path | str, shutdown_dela
 
     async def start_routing() -> None:
         identity = await wait_for_identity(process.api, process.namespace, create=False)
+        await process.watch_records(process.resources.watch_hints())
         await process.synced()
         server.admission = build_admission(
             process.api, process.namespace, process.access, process.config, process.resources, identity.id, counters

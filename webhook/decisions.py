@@ -55,7 +55,7 @@ def cache_key(pod: Pod, pod_name: str, scope: Scope, demote_mirror: bool) -> Has
     volumes = [volume.image and volume for volume in spec.volumes or ()]
     parts = (spec.init_containers, spec.containers, volumes, spec.image_pull_secrets, pod.metadata and pod.annotations)
     is_from_template = REWRITES in pod.annotations and pod.has_record_from_template
-    return scope, demote_mirror, pod_name, spec.architecture, is_from_template, _encode(parts)
+    return scope, demote_mirror, pod_name, spec.platforms, is_from_template, _encode(parts)
 
 
 class DecisionCache:

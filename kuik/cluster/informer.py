@@ -87,7 +87,7 @@ class Informer(Generic[T]):
         self.listed_at = 0.0
         """When the last list ended. An object created and deleted before then may never have been seen."""
         self.refusal = ""
-        """The error message while the API server forbids the list or the watch, and otherwise empty."""
+        """The error message while the API server forbids the list or the watch, or lacks the kind. Else empty."""
         self._is_optional = is_optional
         self._api = api
         self._path = path
@@ -110,7 +110,7 @@ class Informer(Generic[T]):
             except (ApiError, msgspec.DecodeError) as error:
                 if not isinstance(error, ApiError) or error.status == 410 or "Too large resource version" in str(error):
                     self._version = ""
-                if isinstance(error, ApiError) and error.status == 403:
+                if isinstance(error, ApiError) and error.status in (403, 404):
                     self.refusal = str(error)
                     if self._is_optional:
                         self.is_current = False
@@ -123,6 +123,11 @@ class Informer(Generic[T]):
             failures = 0 if loop.time() - started > WATCH_SECONDS / 2 else failures + 1
             if failures:
                 await asyncio.sleep(doubling(0.25, failures, 15) * random.uniform(0.8, 1.2))
+
+    async def listed_or_refused(self) -> None:
+        """Waits for the first list, unless the API server says that there will be none."""
+        while not self.synced.is_set() and not self.refusal:
+            await asyncio.sleep(0.05)
 
     async def confirm(self) -> bool:
         """Checks that `items` has every change made before this call.

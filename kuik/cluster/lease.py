@@ -9,19 +9,22 @@ import contextlib
 import socket
 import time
 import uuid
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.informer import Informer, is_older
-from kuik.documents.timestamps import format_time
+from kuik.documents.timestamps import format_time, parse_time
+from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
 
 LEASE_DURATION = 15
 RENEW_DEADLINE = 10.0
 RETRY_PERIOD = 2.0
+RECONCILER_LEASE = "reconciler.kuik.enix.io"
 
 log = Logger("lease")
 
@@ -95,6 +98,16 @@ class Election:
         self._trusted_until = 0.0
         log.warning("lost the Lease", lease=self._name)
 
+    async def announce(self) -> None:
+        """Holds the Lease without an election, so that commands can see that a process is at work."""
+        failures = 0
+        try:
+            while True:
+                failures = 0 if await self._write() else failures + 1
+                await asyncio.sleep(doubling(RETRY_PERIOD, max(failures - 3, 1), 300))
+        finally:
+            await self.release()
+
     async def release(self) -> None:
         """Gives up the Lease, so that a standby need not wait for it to expire.
 
@@ -163,3 +176,29 @@ class Election:
         if self._lease and self._lease.spec.holder_identity == self.identity:
             self._trusted_until = sent + RENEW_DEADLINE
         return self.has_lease()
+
+
+class Holder(NamedTuple):
+    """Who has a Lease, as a command sees it."""
+
+    identity: str
+    """Empty if nobody has."""
+    renewed_at: str
+    is_alive: bool
+
+
+async def find_holder(api: Api, namespace: str, name: str) -> Holder | None:
+    """Returns who has a Lease, or None if there is no such Lease."""
+
+    async def read() -> _LeaseSpec | None:
+        body = await api.find(f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}")
+        return None if body is None else _decode(body).spec
+
+    if (lease := await read()) is None:
+        return None
+    is_alive = bool(lease.holder_identity)
+    if is_alive and abs(time.time() - (parse_time(lease.renew_time or "") or 0)) > LEASE_DURATION:
+        # This machine's clock may be what is wrong.
+        await asyncio.sleep(RETRY_PERIOD + 1)
+        is_alive = await read() != lease
+    return Holder(lease.holder_identity or "", lease.renew_time or "", is_alive)

@@ -3,6 +3,7 @@
 import msgspec
 
 from kuik.cluster.api import Api
+from kuik.cluster.listing import list_all
 from kuik.images.platforms import Platform, platforms_in
 
 NODES = "/api/v1/nodes"
@@ -42,12 +43,6 @@ def read_platform(body: msgspec.Raw) -> Platform | None:
     return next(iter(platforms_in([f"{system}/{architecture}"])), None)
 
 
-class _NodeList(msgspec.Struct):
-    """The answer to a list of nodes."""
-
-    items: list[msgspec.Raw] = []
-
-
 async def list_platforms(api: Api) -> tuple[Platform, ...]:
-    nodes = msgspec.json.decode(await api.request("GET", NODES), type=_NodeList).items
-    return tuple(sorted(filter(None, set(map(read_platform, nodes))), key=str))
+    platforms = {read_platform(body) async for body in list_all(api, NODES)}
+    return tuple(sorted(filter(None, platforms), key=str))

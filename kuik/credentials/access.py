@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from kuik.config.live import LiveConfig
 from kuik.credentials.attempts import first_success
@@ -25,6 +26,7 @@ from kuik.registry.retries import with_retries
 from kuik.resources.auth import Provider
 from kuik.resources.model import Mirror
 
+T = TypeVar("T")
 ReadTop = Callable[[Repository], Awaitable[Manifest]]
 
 
@@ -78,13 +80,27 @@ class RegistryAccess:
 
     async def open_source(self, route: Route, *, read: ReadTop | None = None, hooks: Hooks = ()) -> SourceImage:
         """Reads the top manifest of an image that a mirror copies."""
-        credentials = self.credentials_for(route)
-        try:
+        async with self._unless_hidden(route):
+            credentials = self.credentials_for(route)
             return await self.open_image(route.reference, route.insecure, credentials, read=read, hooks=hooks)
+
+    async def ask_source(self, route: Route, question: Callable[[Repository], Awaitable[T]], hooks: Hooks = ()) -> T:
+        """Asks a source with one credential after another, until the question raises no RegistryError."""
+
+        async def attempt(credential: Credential) -> T:
+            return await question(self.repository(route.reference, route.insecure, [credential], None, hooks))
+
+        async with self._unless_hidden(route):
+            return (await first_success(self.credentials_for(route), attempt, route.reference.host, "Check"))[0]
+
+    @contextlib.asynccontextmanager
+    async def _unless_hidden(self, route: Route) -> AsyncIterator[None]:
+        """Turns "not found" into a refusal while a login is missing, since registries hide images from strangers."""
+        try:
+            yield
         except RegistryError as error:
             if error.reason is not CheckReason.NOT_FOUND:
                 raise
-            # The image may only be hidden from strangers.
             cause = await self.order.missing_login(route.reference, route.auth, route.selectors_met)
             cause = cause or await self.order.missing_pull_secret(route.reference, route.pods)
             if cause:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 # As in `user:password@host`, and not as in `app:1@sha256:…`.
 _LOGIN = re.compile(r"(?<![\w.+-])([\w.+-]{1,256}):[^\s'\"]{1,512}@(?!sha\d+:)(?=[\w\[])")
+_SIZE_UNITS = ("KiB", "MiB", "GiB", "TiB")
 
 
 def printable(text: str, limit: int = 300) -> str:
@@ -16,3 +17,8 @@ def printable(text: str, limit: int = 300) -> str:
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
+
+
+def format_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, len(_SIZE_UNITS))
+    return f"{size / 1024**power:.1f} {_SIZE_UNITS[power - 1]}" if power else f"{size} B"

@@ -42,6 +42,26 @@ def anchor_tag(digest: str, cluster_id: str) -> str:
     return cluster_tag(digest.replace(":", "-"), cluster_id)
 
 
+def is_anchor_tag(tag: str) -> bool:
+    return tag.startswith(("sha256-", "sha512-"))
+
+
+def repository_key(image: Reference) -> str:
+    """Names a repository without the default port, since a pod that spells that out runs the same tag."""
+    return f"{image.host.removesuffix(':443')}/{image.path}"
+
+
+def copy_key(stored: Reference) -> str:
+    """Names a copy's tag in one way, however a mirror spells its host."""
+    return f"{repository_key(stored)}:{stored.tag}"
+
+
+def record_name(key: str) -> str:
+    """The name of a copy's ImageCopy: the end of its `copy_key`, and a hash of all of it."""
+    readable = re.sub("[^a-z0-9]+", "-", key.partition("/")[2].rpartition("_")[0].lower())
+    return f"{readable[-_MAX_READABLE_LENGTH:].strip('-')}-{_base32_hash(key)[:_FLAT_HASH_LENGTH]}".lstrip("-")
+
+
 def is_cluster_tag(tag: str, cluster_id: str) -> bool:
     """Whether a tag ends in this cluster's suffix.
 

@@ -6,15 +6,17 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from kuik.images.naming import repository_key
 from kuik.images.paths import is_below
 from kuik.images.reference import Reference
 from kuik.inventory.index import Fact, Table
 from kuik.inventory.live_pods import ContainerUse, State, Workload
-from kuik.inventory.running import running_digest
+from kuik.inventory.running import RunningDigest, pulled_from, running_digest
 from kuik.resources.model import Alternative, Mirror, Policy
 from kuik.resources.pods import NO_PULL_SECRETS, PullSecrets
+from kuik.resources.selectors import selectors_including
 from kuik.routing.candidates import Candidate, sources_for, sources_of_copy
-from kuik.routing.catalog import Scope, cached_per_catalog
+from kuik.routing.catalog import Catalog, Scope, cached_per_catalog
 
 CLUSTER = ""
 """The owner of the cluster-wide facts, which do not depend on any resource's selectors."""
@@ -37,8 +39,8 @@ class ImageUse(msgspec.Struct, frozen=True, cache_hash=True):
     pull_secrets: PullSecrets = NO_PULL_SECRETS
     running: frozenset[str] = frozenset()
     """The references that the pod's containers with this origin actually run."""
-    digests: tuple[str, ...] = ()
-    """The digests that those containers vouch for."""
+    digests: tuple[RunningDigest, ...] = ()
+    """For a mirror: the digests that those containers report."""
     selectors_met: frozenset[str] = frozenset()
     """The selectors of `fallbackAuth` that select the pod's namespace."""
 
@@ -49,6 +51,8 @@ class Run(NamedTuple):
     tag: str
     digest: str
     by: str
+    reported: str = ""
+    """The digest that its container runs, which the tag may have left since."""
 
 
 PODS = Table[Literal["tracked", "rewritten"], None]("pods")
@@ -61,11 +65,6 @@ IMAGES = Table[Reference, ImageUse]("images")
 """How pods use each image, by origin."""
 RUNS = Table[str, Run]("runs")
 """The mirrored tags and digests that pods run, by `repository_key`. Its owner is CLUSTER."""
-
-
-def repository_key(image: Reference) -> str:
-    """Names a repository without the default port, since a pod that spells that out runs the same tag."""
-    return f"{image.host.removesuffix(':443')}/{image.path}"
 
 
 def spellings(image: Reference) -> tuple[str, str]:
@@ -166,13 +165,35 @@ def _uses(scope: Scope, workload: Workload) -> Iterator[tuple[Policy, Reference,
         monitors = [] if scope.catalog.is_copy(origin) else scope.monitors
         if owners := [*scope.mirrors_of(origin), *monitors]:
             running = frozenset(container.running for container in containers)
-            digests = tuple(sorted({running_digest(scope, container) for container in containers} - {""}))
             offered = sources_for(scope, origin)
             secrets = _secrets_for_sources(scope, workload.pull_secrets, offered)
-            use = ImageUse(offered, secrets, running, digests, scope.selectors_met)
+            use = ImageUse(offered, secrets, running, (), scope.selectors_met)
             for owner in owners:
-                sources = sources_of_copy(scope, owner, origin) if isinstance(owner, Mirror) else use.sources
-                yield owner, origin, use if sources is use.sources else replace(use, sources=sources)
+                yield (
+                    owner,
+                    origin,
+                    _for_mirror(scope, owner, origin, use, containers) if isinstance(owner, Mirror) else use,
+                )
+
+
+def uses_of(scope: Scope, workload: Workload, mirror: Mirror, origin: Reference) -> list[ImageUse]:
+    """How a pod uses one origin for one mirror, if it does."""
+    facts = facts_of(scope, workload)
+    return [
+        each.detail for each in facts if each[:3] == (mirror.key, IMAGES, origin) and isinstance(each.detail, ImageUse)
+    ]
+
+
+def _for_mirror(
+    scope: Scope, mirror: Mirror, origin: Reference, use: ImageUse, containers: list[ContainerUse]
+) -> ImageUse:
+    """Adds to a use what depends on the mirror: the sources and the digests that it trusts."""
+    digests = {
+        RunningDigest(digest, pulled_from(scope, mirror, container))
+        for container in containers
+        if (digest := running_digest(scope, container))
+    }
+    return replace(use, sources=sources_of_copy(scope, mirror, origin), digests=tuple(sorted(digests)))
 
 
 def _secrets_for_sources(scope: Scope, secrets: PullSecrets, sources: tuple[Candidate, ...]) -> PullSecrets:
@@ -196,7 +217,7 @@ def named_images(workload: Workload) -> Iterator[tuple[Reference, Run]]:
     for each in workload.containers:
         if each.image:
             by = each.rewrite.by if each.rewrite and each.rewrite.by != OLD_REVISION else ""
-            yield each.image, Run(each.image.tag, each.image.digest, by)
+            yield each.image, Run(each.image.tag, each.image.digest, by, each.digest)
     for image in workload.ephemeral_images:
         yield image, Run(image.tag, image.digest, "")
 
@@ -208,3 +229,9 @@ def _runs(scope: Scope, workload: Workload) -> Iterator[Fact]:
         if _is_at_a_mirror(scope, image)
     }
     yield from runs
+
+
+def use_without_pod(catalog: Catalog, policy: Policy, origin: Reference) -> ImageUse:
+    """How a resource reads an image when there are no labels and no pull Secrets to go by."""
+    met = selectors_including(catalog.fallback_selectors, policy.namespace_selector)
+    return ImageUse(sources_for(catalog.unlabelled, origin), selectors_met=met)

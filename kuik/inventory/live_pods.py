@@ -46,8 +46,11 @@ class ContainerUse(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     rewrite: Rewrite | None = None
     offered_by: tuple[str, ...] = ()
     digest: str = ""
-    """What the kubelet says that it runs, if that status is about `image`."""
+    """What the kubelet says that it runs, or ran last."""
+    is_digest_doubtful: bool = False
+    """That digest may be of another image than `image`."""
     has_failed_pull: bool = False
+    mismatched_digests: tuple[str, ...] = ()
     has_bad_signature: bool = False
     has_recovered: bool = False
     """Whether it got its image although no candidate was available at admission."""
@@ -159,32 +162,30 @@ def _with_status(use: ContainerUse, status: ContainerStatus | None, pod: Pod) ->
         return use
     return replace(
         use,
-        digest=_reported_digest(use, status),
+        digest=status.reported_digest,
+        is_digest_doubtful=_may_be_about_another_image(use, status, pod),
         has_failed_pull=status.has_failed_pull,
+        mismatched_digests=status.mismatched_digests,
         has_bad_signature=status.has_bad_signature,
     )
 
 
-def _reported_digest(use: ContainerUse, status: ContainerStatus) -> str:
-    """The digest in a container's `imageID`, unless that may be about another image than the one in its spec.
+def _may_be_about_another_image(use: ContainerUse, status: ContainerStatus, pod: Pod) -> bool:
+    """Whether the digest in a container's `imageID` may not be that of the image in its spec.
 
-    After the spec changes, the status describes the old container until the new one starts.
+    A node that holds an image under several names reports any of them, and another repository's has a digest of its
+    own. After the spec changes, the status describes the old container until the new one starts.
     """
-    if status.waiting_reason not in (None, "CrashLoopBackOff") or reference_or_none(status.image or "") != use.image:
-        return ""
-    return _digest_in_image_id(use, status)
-
-
-def _digest_in_image_id(use: ContainerUse, status: ContainerStatus) -> str:
-    """The digest in a container's `imageID`, if that names the container's repository.
-
-    A runtime may give a config's digest, or the name of another repository that has the same image.
-    """
-    if not status.image_id or use.image is None or use.origin is None:
-        return ""
-    reported = status.reported_image
-    is_about_it = reported is not None and reported.repository in (use.image.repository, use.origin.repository)
-    return reported.digest if reported and is_about_it else ""
+    if (reported := status.reported_image) is None:
+        return False
+    if use.image is None or use.origin is None:
+        return True
+    if reported.repository not in (use.image.repository, use.origin.repository):
+        return True
+    # Kubernetes 1.33 and later count the changes of a pod's spec.
+    if pod.metadata and pod.metadata.generation == 1:
+        return False
+    return status.waiting_reason not in (None, "CrashLoopBackOff") or reference_or_none(status.image or "") != use.image
 
 
 def with_origin(scope: Scope, use: ContainerUse) -> ContainerUse:

@@ -1,14 +1,15 @@
 """Which digests of a tag the pods run, and which of them is the newest."""
 
 import itertools
-from collections.abc import Collection, Iterable
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from kuik.images.reference import Reference
 from kuik.inventory.live_pods import ContainerUse, LivePod
-from kuik.routing.candidates import Candidate, offer_for
+from kuik.resources.model import Mirror
+from kuik.routing.candidates import Candidate, offer_for, sources_of_copy
 from kuik.routing.catalog import Scope
 
 MAX_DIGESTS = 50_000
@@ -22,8 +23,26 @@ def candidate_of(scope: Scope, container: ContainerUse) -> Candidate | None:
     return next((each for each in offer.candidates if each.text == container.running), None)
 
 
+class PulledFrom(IntEnum):
+    """Where a container's digest came from, which decides how far a mirror believes it. The best comes last."""
+
+    DOUBTFUL = auto()
+    """A source that the mirror does not trust, or a status that may be about another image."""
+    TRUSTED = auto()
+    """A source that the mirror itself would copy from."""
+    COPY = auto()
+    ORIGIN = auto()
+
+
+class RunningDigest(NamedTuple):
+    """A digest that a container runs under its origin's tag."""
+
+    digest: str
+    pulled_from: PulledFrom
+
+
 def running_digest(scope: Scope, container: ContainerUse) -> str:
-    """The digest that a container vouches for as its origin's.
+    """The digest that a container reports for its origin's tag.
 
     A pod that could have any digest believed could move a tag that others share. So its image must be the origin's
     tag, or a true candidate of that tag, with no digest of the pod's own choosing.
@@ -35,13 +54,26 @@ def running_digest(scope: Scope, container: ContainerUse) -> str:
     return container.digest if is_true_name else ""
 
 
-def lacking_digest(newest_first: Iterable[str], offered: Collection[str]) -> str:
-    """The digest that the newest pods run, if a source's image is another. A new pod would get that other one."""
-    newest = next(iter(newest_first), "")
-    return "" if newest in offered else newest
+def pulled_from(scope: Scope, mirror: Mirror, container: ContainerUse) -> PulledFrom:
+    """Classifies the source of a container that has a `running_digest`.
+
+    An alternative or a mirror that is meant for only some pods could hold anything under the name.
+    """
+    origin = container.origin
+    if container.is_digest_doubtful or origin is None:
+        return PulledFrom.DOUBTFUL
+    if container.image == origin:
+        return PulledFrom.ORIGIN
+    cluster_id = scope.catalog.cluster_id
+    if container.image == mirror.copy_name(origin, cluster_id).in_pod:
+        return PulledFrom.COPY
+    trusted = [each.reference for each in sources_of_copy(scope, mirror, origin) if not each.needs_proof]
+    earlier = [each.name_of(origin, cluster_id) for each in mirror.earlier_mirrors]
+    is_trusted = container.image in (*trusted, *earlier) or (container.is_from_earlier_mirror and bool(earlier))
+    return PulledFrom.TRUSTED if is_trusted else PulledFrom.DOUBTFUL
 
 
-class _Starts(NamedTuple):
+class Starts(NamedTuple):
     """The first and the last start of a container with one digest. A sequence number settles ties."""
 
     first: tuple[int, int] = (0, 0)
@@ -52,7 +84,7 @@ class StartTimes:
     """Remembers when containers with each digest were started. It outlasts their pods, so the order is stable."""
 
     def __init__(self) -> None:
-        self._starts: LRUCache[tuple[Reference, str], _Starts] = LRUCache(MAX_DIGESTS)
+        self._starts: LRUCache[tuple[Reference, str], Starts] = LRUCache(MAX_DIGESTS)
         self._sequence = itertools.count()
 
     def note(self, scope: Scope, pod: LivePod) -> None:
@@ -61,16 +93,8 @@ class StartTimes:
         for index, container in enumerate(pod.workload.containers):
             if container.origin and (digest := running_digest(scope, container)):
                 start = pod.started_at(index), next(self._sequence)
-                known = self._starts.get((container.origin, digest), _Starts(start, start))
-                self._starts[container.origin, digest] = _Starts(min(known.first, start), max(known.last, start))
+                known = self._starts.get((container.origin, digest), Starts(start, start))
+                self._starts[container.origin, digest] = Starts(min(known.first, start), max(known.last, start))
 
-    def newest_first(self, origin: Reference, digests: Iterable[str]) -> tuple[str, ...]:
-        """Sorts digests by when the cluster first ran each. A node that has an old one cached does not make it new."""
-        return tuple(sorted(digests, key=lambda digest: self._of(origin, digest).first, reverse=True))
-
-    def last_started(self, origin: Reference, digests: Iterable[str]) -> str:
-        """The digest that the most recently started container runs."""
-        return max(digests, key=lambda digest: self._of(origin, digest).last, default="")
-
-    def _of(self, origin: Reference, digest: str) -> _Starts:
-        return self._starts.get((origin, digest), _Starts())
+    def of(self, origin: Reference, digest: str) -> Starts:
+        return self._starts.get((origin, digest), Starts())

@@ -4,14 +4,19 @@ A pull names no pod, so it gets only the access that every pod has.
 """
 
 from collections.abc import Collection
+from platform import machine
 
 from msgspec.structs import replace
 
 from kuik.config.schema import ProxySettings
 from kuik.images.reference import Reference
+from kuik.resources.affinity import allowed_platforms
 from kuik.resources.model import Alternative
 from kuik.routing.candidates import Candidate, Offer, offer_for
 from kuik.routing.catalog import Catalog, cached_per_catalog
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_THIS_NODE = allowed_platforms({"kubernetes.io/arch": _ARCHITECTURES.get(machine(), machine())}, None)
 
 
 @cached_per_catalog(4)
@@ -28,7 +33,8 @@ def offer_to_a_node(catalog: Catalog, settings: ProxySettings, image: Reference)
         return None
     offer = offer_for(catalog.unlabelled, image, False)
     return offer and offer._replace(
-        candidates=tuple(_allowed(each, settings.private_sources) for each in offer.candidates)
+        candidates=tuple(_allowed(each, settings.private_sources) for each in offer.candidates),
+        platforms=_THIS_NODE,
     )
 
 

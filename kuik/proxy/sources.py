@@ -15,8 +15,8 @@ from kuik.registry.repository import Repository
 from kuik.resources.pods import NO_PULL_SECRETS
 from kuik.routing.candidates import Candidate
 from kuik.routing.catalog import Catalog
-from kuik.routing.demotion import KnownFailures
 from kuik.routing.probing.race import best, race
+from kuik.routing.reports import KnownFailures
 from kuik.routing.router import Router
 
 CHOICE_DEADLINE = 10.0
@@ -52,7 +52,7 @@ class ProxySources:
 
     def _ranked(self, image: Reference) -> list[Candidate]:
         offer = offer_to_a_node(self._catalog(), self._config.current.proxy, image)
-        return list(self._router.ranked(offer, original_answers=True)) if offer else []
+        return list(self._router.ranked(offer, NO_PULL_SECRETS, original_answers=True)) if offer else []
 
     async def of_manifest(self, image: Reference) -> AsyncGenerator[Candidate, None]:
         """Yields the sources that have a manifest, each found only when the one before has failed.

@@ -4,7 +4,7 @@ Nothing is written before what it points to, so a tag never leads to an incomple
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 
 from cachetools import LRUCache
@@ -69,11 +69,14 @@ class Copier:
         tag: str,
         progress: Progress | None = None,
         known: Mapping[str, Manifest] | None = None,
+        *,
+        corrupt: Collection[str] = (),
+        before_tag: Callable[[ManifestTree], Awaitable[None]] | None = None,
     ) -> None:
         """Copies what the destination lacks of an image, and then tags it. Without a tag it is stored by digest only.
 
         Every blob is looked for, since a registry can lose one and keep the manifest that lists it.
-        `known` are manifests that need not be read again.
+        `known` are manifests that need not be read again. `corrupt` are blobs that it has with other bytes.
         """
         stored: set[str] = set()
         at_hand = {**(known or {}), top.digest: top}
@@ -91,7 +94,7 @@ class Copier:
         if tree.missing:
             message = f"{source.name} lacks the manifest {min(tree.missing)}, which the image's index lists"
             raise SourceLacksPart(message, tree).on(source.side)
-        copy_blobs = partial(self._copy_blobs, source, destination, tree.blobs(source), progress or Progress())
+        copy_blobs = partial(self._copy_blobs, source, destination, tree.blobs(source), progress or Progress(), corrupt)
         try:
             await copy_blobs()
         except RegistryError as error:
@@ -108,6 +111,8 @@ class Copier:
             # A push by tag is stored under its SHA-256.
             if top.digest not in stored and (not tag or algorithm_of(top.digest) != "sha256"):
                 await with_retries(lambda: destination.put_manifest(top.digest, top))
+            if before_tag:
+                await before_tag(tree)
             if tag:
                 await with_retries(lambda: destination.put_manifest(tag, top))
 
@@ -115,7 +120,12 @@ class Copier:
         self._mount_sources.update((blob.digest, destination.path) for blob in manifest.blobs)
 
     async def _copy_blobs(
-        self, source: Repository, destination: Repository, blobs: list[Descriptor], progress: Progress
+        self,
+        source: Repository,
+        destination: Repository,
+        blobs: list[Descriptor],
+        progress: Progress,
+        corrupt: Collection[str],
     ) -> None:
         progress.planned(blobs)
         same_registry = source.path if source.host == destination.host else None
@@ -126,8 +136,10 @@ class Copier:
             if mount_source == destination.path or (destination.path, blob.digest) in self._placed:
                 mount_source = None
             transfer = BlobTransfer(source, destination, blob, partial(progress.reached, blob), chunk_buffers)
+            if blob.digest in corrupt:
+                await transfer.replace()
             # A mount source that works is kept, so that one token covers the mounts of an image's shared layers.
-            if not await transfer.run(mount_source):
+            elif not await transfer.run(mount_source):
                 self._mount_sources[blob.digest] = destination.path
             self._placed[destination.path, blob.digest] = True
             progress.reached(blob, blob.size)

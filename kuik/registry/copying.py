@@ -1,20 +1,23 @@
 """The copy procedure of the reconciler, `kuik preflight --copy`, `kuik recover` and `kuik copy`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from kuik.images.naming import anchor_tag
 from kuik.images.platforms import ATTESTATION, Platform
 from kuik.images.reference import Reference
 from kuik.registry.copier import Copier, Progress, SourceLacksPart
+from kuik.registry.download import is_intact
 from kuik.registry.errors import CheckReason, RegistryError
 from kuik.registry.manifests import Descriptor, Manifest, algorithm_of, digest_of
 from kuik.registry.placeholder import placeholder_for
 from kuik.registry.pullable import CheckedBlobs, Depth, PullCheck
 from kuik.registry.referrers import copy_lacking, find_lacking
 from kuik.registry.repository import Repository
+from kuik.registry.tree import ManifestTree, read_tree
 from kuik.registry.trimming import trim_of, trimmed
-from kuik.registry.unserved import find_unserved, platform_at_risk
+from kuik.registry.unserved import children_with, find_damaged, find_unserved, platform_at_risk
 
 
 class SourceImage(NamedTuple):
@@ -30,6 +33,12 @@ class FoundCopy(NamedTuple):
     manifest: Manifest
     fault: str = ""
     """What the image lacks. Empty when it is whole."""
+    manifests: Mapping[str, Manifest] = MappingProxyType({})
+    """By digest, those of its manifests that could be read."""
+    damaged: tuple[Descriptor, ...] = ()
+    """The children of an index that have lost a part, if the index itself is there."""
+    corrupt: frozenset[str] = frozenset()
+    """The blobs whose bytes have another digest."""
 
 
 class CopyTarget(NamedTuple):
@@ -38,28 +47,45 @@ class CopyTarget(NamedTuple):
     copier: Copier
     repository: Repository
     tag: str
+    depth: Depth = Depth.BLOBS
+    """How far a look-up follows an image."""
 
     async def find_copy(
-        self, origin: Reference, cluster_id: str, checked: CheckedBlobs | None = None
+        self,
+        origin: Reference | None,
+        cluster_id: str,
+        checked: CheckedBlobs | None = None,
+        suspect: Collection[str] = (),
     ) -> FoundCopy | None:
-        """Checks what the tag points at. None unless that is an image, and for a pinned origin the right one."""
+        """Checks what the tag points at. None unless that is an image, and for a pinned origin the right one.
+
+        The blobs in `suspect` are downloaded and hashed.
+        """
         manifest = await self.repository.find_manifest(self.tag)
         if manifest is None or manifest.digest == placeholder_for(cluster_id).digest:
             return None
-        if origin.digest and digest_of(manifest.body, algorithm_of(origin.digest)) != origin.digest:
+        if origin and origin.digest and digest_of(manifest.body, algorithm_of(origin.digest)) != origin.digest:
             return None
-        return FoundCopy(manifest, await self.fault_of(manifest, checked))
+        return await self.examine(manifest, checked, suspect)
 
-    async def fault_of(self, manifest: Manifest, checked: CheckedBlobs | None = None) -> str:
-        """What the repository lacks of an image. Empty when it is whole."""
+    async def examine(
+        self, manifest: Manifest, checked: CheckedBlobs | None = None, suspect: Collection[str] = ()
+    ) -> FoundCopy:
+        """Finds out what the repository lacks of an image, and which of its children that affects."""
+        check = PullCheck(self.depth, with_attestations=True, blobs=checked)
         try:
-            tree = await PullCheck(Depth.BLOBS, with_attestations=True, blobs=checked).verify(self.repository, manifest)
+            tree = await check.verify(self.repository, manifest)
         except RegistryError as error:
             if error.reason is not CheckReason.INCOMPLETE:
                 raise
-            return error.message
+            damaged = await find_damaged(self.repository, manifest, check)
+            return FoundCopy(manifest, error.message, (await read_tree(self.repository, manifest)).manifests, damaged)
+        blobs = [blob for blob in tree.blobs(self.repository) if blob.digest in suspect] if suspect else []
+        if corrupt := frozenset([blob.digest for blob in blobs if not await is_intact(self.repository, blob)]):
+            fault = f"{self.repository.name} has other bytes for the blob {min(corrupt)}"
+            return FoundCopy(manifest, fault, tree.manifests, children_with(manifest, tree, corrupt), corrupt)
         self.copier.remember(self.repository, tree)
-        return ""
+        return FoundCopy(manifest, manifests=tree.manifests)
 
     async def copy_image(
         self,
@@ -69,6 +95,7 @@ class CopyTarget(NamedTuple):
         replacing: FoundCopy | None = None,
         progress: Progress | None = None,
         may_be_partial: bool = False,
+        before_tag: Callable[[ManifestTree], Awaitable[None]] | None = None,
     ) -> Manifest:
         """Stores an image with the given platforms, or with all, and returns what the tag then points at.
 
@@ -84,7 +111,16 @@ class CopyTarget(NamedTuple):
         unserved: set[str] = set()
         while copy.digest != present:
             try:
-                await self.copier.copy(source.repository, copy, self.repository, self.tag, progress, known)
+                await self.copier.copy(
+                    source.repository,
+                    copy,
+                    self.repository,
+                    self.tag,
+                    progress,
+                    known,
+                    corrupt=replacing.corrupt if replacing else (),
+                    before_tag=before_tag,
+                )
                 break
             except SourceLacksPart as error:
                 if not may_be_partial or not copy.children:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
+
 from kuik.registry import retries
 from kuik.registry.errors import CheckReason, RegistryError
 from kuik.registry.http.encodings import codings_of, decoded
@@ -22,6 +24,10 @@ STALL_TIMEOUT = 60.0
 MAX_RESUMES = 20
 _RANGE_START = re.compile(r"bytes (\d{1,20})-")
 _RANGE_TOTAL = re.compile(r".*/(\d{1,20})")
+
+
+class CorruptBlob(RegistryError):
+    """A blob's bytes do not have its digest or its size."""
 
 
 class PeekedBlob(NamedTuple):
@@ -152,9 +158,20 @@ class Download:
         if self.offset >= self._blob.size:
             self.close()
             if self.offset > self._blob.size or not self._blob.digest.endswith(":" + self._hash.hexdigest()):
-                raise RegistryError(
+                raise CorruptBlob(
                     f"GET {self._source.name}/blobs/{self._blob.digest}: the blob is corrupt, "
                     "as its content does not have that digest and size"
                 )
         self._on_progress(self.offset)
         return chunk
+
+
+async def is_intact(repository: Repository, blob: Descriptor) -> bool:
+    """Downloads a blob, and returns whether its bytes have its digest. Raises RegistryError if it cannot be read."""
+    with contextlib.closing(Download(repository, msgspec.structs.replace(blob, data=None), lambda _: None)) as download:
+        try:
+            while await download.read():
+                pass
+        except CorruptBlob:
+            return False
+    return True

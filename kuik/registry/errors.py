@@ -32,10 +32,6 @@ class Side(StrEnum):
     SOURCE = "source"
     DESTINATION = "destination"
 
-    def is_blamed_in(self, message: str) -> bool:
-        """Whether an error's message names this side. A stored status keeps the side nowhere else."""
-        return message.startswith(f"{self}: ")
-
 
 class RegistryError(Exception):
     """A request to a registry failed. Its text never contains a credential or the query of a URL."""
@@ -62,6 +58,9 @@ class RegistryError(Exception):
         self.quota = quota
         self.is_from_other_host = False
         """The answer came from a host that the registry had redirected to."""
+        self.is_about_a_push = False
+        self.is_full = False
+        """The registry has no room for a push: its disk is full, or its storage quota is used up."""
         self.side: Side | None = None
 
     def __str__(self) -> str:

@@ -109,6 +109,10 @@ class PullCheck(NamedTuple):
         """Checks an image whose top manifest has been read by its tag. Raises RegistryError."""
         if not await repository.has_manifest(top.digest):
             raise _lacks(repository, f"the manifest {top.digest}, to which the tag points")
+        return await self.verify_parts(repository, top)
+
+    async def verify_parts(self, repository: Repository, top: Manifest) -> ManifestTree:
+        """Checks what a manifest points to, whether or not the repository has that manifest. Raises RegistryError."""
         return await self._check_below(repository, top, quota_is_low=False)
 
     async def _read_top(self, repository: Repository, top: Descriptor, head: ManifestHead) -> Manifest:

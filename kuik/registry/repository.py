@@ -11,6 +11,7 @@ import msgspec
 from yarl import URL
 
 from kuik.images.reference import is_digest, is_tag
+from kuik.registry.auth.credential import Credential
 from kuik.registry.auth.session import Session
 from kuik.registry.errors import CheckReason, NotSent, RegistryError, Side
 from kuik.registry.http.encodings import decoded
@@ -107,6 +108,10 @@ class Repository:
     def waiting(self) -> contextlib.AbstractContextManager[None]:
         """Wraps each wait for this registry, for an answer or for a body."""
         return self.blame()
+
+    @property
+    def credential(self) -> Credential:
+        return self._session.credential
 
     @property
     def throttle(self) -> Throttle:

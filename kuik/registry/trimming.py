@@ -1,16 +1,19 @@
-"""An index with fewer children. It is the one manifest that kuik changes, so it says what it was made from."""
+"""An index with fewer children. It is the one manifest that kuik writes itself, so it says what it was made from."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
 
 from kuik.images.platforms import ATTESTATION, Platform, platforms_in, pulled_on, runnable_on
 from kuik.images.reference import is_digest
-from kuik.registry.manifests import Descriptor, Manifest, parse_manifest, with_usual_keys
+from kuik.registry.manifests import OCI_INDEX, Manifest, parse_manifest, with_usual_keys
 
 UPSTREAM_DIGEST = "kuik.enix.io/upstream-digest"
 PLATFORMS = "kuik.enix.io/platforms"
 UNSERVED = "kuik.enix.io/unserved"
+ASSEMBLED = "kuik.enix.io/assembled"
 _MAX_NAMED = 3
 _ATTESTED = "vnd.docker.reference.digest"
 
@@ -66,7 +69,7 @@ def trim_of(manifest: Manifest) -> TrimRecord | None:
         notes = _annotations(json.loads(manifest.body))
         upstream = str(notes[UPSTREAM_DIGEST])
         platforms = tuple(map(Platform.parse, str(notes[PLATFORMS]).split(","))) if PLATFORMS in notes else ()
-        unserved = tuple(map(_parse_unserved, str(notes[UNSERVED]).split(","))) if UNSERVED in notes else ()
+        unserved = tuple(map(parse_child, str(notes[UNSERVED]).split(","))) if UNSERVED in notes else ()
     except (KeyError, ValueError, RecursionError):
         return None
     if not is_digest(upstream) or not (platforms or unserved):
@@ -75,16 +78,35 @@ def trim_of(manifest: Manifest) -> TrimRecord | None:
     return TrimRecord(upstream, platforms, unserved, kept)
 
 
-def _parse_unserved(text: str) -> UnservedChild:
+def parse_child(text: str) -> UnservedChild:
     platform, _, digest = text.partition("@")
     if not is_digest(digest):
         raise ValueError(f"{digest!r} is not a digest")
     return UnservedChild(digest, Platform.parse(platform) if platform else None)
 
 
-def _format_unserved(child: Descriptor) -> str:
-    # An index can call its platforms anything, and the annotation must parse again.
-    return f"{''.join(map(str, platforms_in([str(child.platform or '')])))}@{child.digest}"
+def format_child(digest: str, platform: Platform | None) -> str:
+    # An index can call its platforms anything, and the text must parse again.
+    return f"{''.join(map(str, platforms_in([str(platform or '')])))}@{digest}"
+
+
+def assembled(images: Mapping[Platform, Manifest]) -> Manifest:
+    """Makes an index of one image for each platform, in place of an index that can no longer be found."""
+    entries = [
+        {
+            "mediaType": image.media_type,
+            "digest": image.digest,
+            "size": len(image.body),
+            "platform": {key: value for key, value in asdict(platform).items() if value},
+        }
+        for platform, image in sorted(images.items(), key=lambda item: str(item[0]))
+    ]
+    document = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries, "annotations": {ASSEMBLED: "true"}}
+    return parse_manifest(json.dumps(document).encode(), OCI_INDEX, "", "the assembled index")
+
+
+def is_assembled(manifest: Manifest) -> bool:
+    return bool(manifest.children) and f'"{ASSEMBLED}"'.encode() in manifest.body
 
 
 def source_digest_of(manifest: Manifest) -> str:
@@ -117,7 +139,9 @@ def trimmed(index: Manifest, platforms: Sequence[Platform], unserved: Collection
         return index
     if unserved:
         entries = [each for each in entries if _own_and_attested(each).isdisjoint(unserved)]
-        notes[UNSERVED] = ",".join(_format_unserved(child) for child in index.children if child.digest in unserved)
+        notes[UNSERVED] = ",".join(
+            format_child(child.digest, child.platform) for child in index.children if child.digest in unserved
+        )
     # The source may itself be a trimmed copy.
     others = {name: value for name, value in _annotations(document).items() if name not in (PLATFORMS, UNSERVED)}
     body = json.dumps(document | {"manifests": entries, "annotations": others | notes}).encode()

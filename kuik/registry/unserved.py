@@ -1,5 +1,7 @@
 """Finds the children of an index that its registry does not serve, and says when a copy may do without them."""
 
+from collections.abc import Collection
+
 from kuik.images.platforms import ATTESTATION, Platform
 from kuik.registry.download import peek_blob
 from kuik.registry.errors import CheckReason, RegistryError
@@ -38,10 +40,31 @@ async def find_unserved(
         await for_each(tree.blobs(source), ask_for_blob, at_once=MANIFESTS_AT_ONCE)
     if not absent or not await source.has_manifest(index.digest):
         return []
-    # Each pass takes the loss one level up.
-    while above := {each.digest for each in tree.manifests.values() if _lists_any(each, absent)} - absent:
-        absent |= above
-    return [child for child in index.children if child.digest in absent]
+    return list(children_with(index, tree, absent))
+
+
+def children_with(index: Manifest, tree: ManifestTree, parts: Collection[str]) -> tuple[Descriptor, ...]:
+    """The children of an index that are, or lead to, one of some manifests and blobs."""
+    affected = set(parts)
+    # Each pass goes one level up.
+    while above := {each.digest for each in tree.manifests.values() if _lists_any(each, affected)} - affected:
+        affected |= above
+    return tuple(child for child in index.children if child.digest in affected)
+
+
+async def find_damaged(repository: Repository, index: Manifest, check: PullCheck) -> tuple[Descriptor, ...]:
+    """The children of an index that fail a check. It is none if the index cannot be read by its digest."""
+    if not index.children or not await repository.has_manifest(index.digest):
+        return ()
+    damaged = []
+    for child in index.children:
+        try:
+            await check.verify_parts(repository, index._replace(children=(child,), blobs=()))
+        except RegistryError as error:
+            if error.reason is not CheckReason.INCOMPLETE:
+                raise
+            damaged.append(child)
+    return tuple(damaged)
 
 
 def _lists_any(manifest: Manifest, digests: set[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from kuik.registry import retries
-from kuik.registry.download import Download
+from kuik.registry.download import Download, is_intact
 from kuik.registry.errors import CheckReason, RegistryError, Side
 from kuik.registry.http.messages import Response, resolve, with_parameter
 from kuik.registry.http.responses import drain
@@ -73,6 +73,22 @@ class BlobTransfer:
             elif session:
                 await self._cancel(session)
             return False
+
+    async def replace(self) -> None:
+        """Uploads a blob that the destination has with other bytes. Raises RegistryError if those stay."""
+        with self._destination.blame():
+            await self._upload(None)
+            if await is_intact(self._destination, self._blob):
+                return
+            # Some registries discard the upload of a blob that they have.
+            await drain(await self._destination.send("DELETE", f"blobs/{self._blob.digest}", range(200, 600)))
+            await self._upload(None)
+            if not await is_intact(self._destination, self._blob):
+                raise RegistryError(
+                    f"{self._destination.name} keeps other bytes for the blob {self._blob.digest}, although it was "
+                    "uploaded again: delete that blob from the registry's storage, and kuik will copy it",
+                    status=409,
+                )
 
     async def _upload(self, started: _UploadSession | None) -> None:
         chunk_size = SINGLE
@@ -231,8 +247,11 @@ def _next_chunk_size(chunk_size: int, error: RegistryError, takes_chunks: bool, 
 
 
 async def put_small_blob(destination: Repository, content: bytes, digest: str) -> None:
-    if await destination.has_blob(digest):
-        return
+    if not await destination.has_blob(digest):
+        await upload_small_blob(destination, content, digest)
+
+
+async def upload_small_blob(destination: Repository, content: bytes, digest: str) -> None:
     started = await destination.send("POST", "blobs/uploads/", (202,), body=b"")
     await drain(started)
     with destination.blame():

@@ -13,7 +13,6 @@ LIST_CAPACITY = 500
 NEAR_CAPACITY = 400
 # etcd takes 1.5 MiB. The rest is for the spec, the metadata and the conditions.
 MAX_STATUS_BYTES = 1_000_000
-MAX_REPOSITORY_BYTES = 600_000
 
 PROBLEM_LISTS = (
     "activeFallbacks",
@@ -30,7 +29,7 @@ PROBLEM_LISTS = (
     "failedPulls",
     "refusedEarlierCopies",
 )
-_FIRST_TO_SHRINK = ("ownTags", "copyFingerprints", "pendingDeletion", "retainedImages")
+_FIRST_TO_SHRINK = ("ownTags", "copyFingerprints", "pendingDeletion", "retainedImages", "repositories")
 
 S = TypeVar("S", bound=Status)
 

@@ -6,6 +6,7 @@ import msgspec
 import msgspec.inspect as types
 import yaml
 
+from kuik.resources.copies import RECORD_KIND, RECORD_PLURAL, CopyRecord
 from kuik.resources.kinds import ALTERNATIVE, GROUP, KINDS, MIRROR, MONITOR, VERSION, Kind
 
 Schema = dict[str, Any]
@@ -49,6 +50,16 @@ def _columns(kind: Kind) -> list[Schema]:
         ],
     }
     return [*columns[kind], _column("Age", ".metadata.creationTimestamp", "date")]
+
+
+_RECORD_COLUMNS = [
+    _column("Origin", ".origin"),
+    _column("Protected", ".protected", "boolean"),
+    _column("Reason", ".reason"),
+    _column("Size", ".size"),
+    _column("Age", ".metadata.creationTimestamp", "date"),
+    _column("Copy", ".copy") | {"priority": 1},
+]
 
 
 def _present(**values: Any) -> Schema:
@@ -110,31 +121,39 @@ def definition(kind: Kind) -> Schema:
         properties={"spec": spec if spec_is_required else spec | {"default": {}}, "status": status},
         required=["spec"] if spec_is_required else None,
     )
+    names = _names(kind.name, kind.plural) | {"categories": ["kuik"]}
+    return _definition(names, root, _columns(kind), subresources={"status": {}})
+
+
+def _record_definition() -> Schema:
+    """The CRD of ImageCopy. It is in no category, or `kubectl get kuik` would list thousands."""
+    description = {"description": "kuik's record of one copy. Only kuik writes it."}
+    root = description | schema_of(types.type_info(CopyRecord), defaults=False)
+    return _definition(_names(RECORD_KIND, RECORD_PLURAL), root, _RECORD_COLUMNS)
+
+
+def definitions() -> list[Schema]:
+    return [*map(definition, KINDS), _record_definition()]
+
+
+def _names(kind: str, plural: str) -> Schema:
+    return {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()}
+
+
+def _definition(names: Schema, root: Schema, columns: list[Schema], **more: Schema) -> Schema:
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        **more,
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": root},
+    }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural}.{GROUP}", "annotations": _NEVER_PRUNED},
-        "spec": {
-            "group": GROUP,
-            "scope": "Cluster",
-            "names": {
-                "kind": kind.name,
-                "listKind": f"{kind.name}List",
-                "plural": kind.plural,
-                "singular": kind.name.lower(),
-                "categories": ["kuik"],
-            },
-            "versions": [
-                {
-                    "name": VERSION,
-                    "served": True,
-                    "storage": True,
-                    "subresources": {"status": {}},
-                    "additionalPrinterColumns": _columns(kind),
-                    "schema": {"openAPIV3Schema": root},
-                }
-            ],
-        },
+        "metadata": {"name": f"{names['plural']}.{GROUP}", "annotations": _NEVER_PRUNED},
+        "spec": {"group": GROUP, "scope": "Cluster", "names": names, "versions": [version]},
     }
 
 
@@ -146,4 +165,4 @@ class _Dumper(yaml.SafeDumper):
 
 
 def render_definitions() -> str:
-    return yaml.dump_all(map(definition, KINDS), Dumper=_Dumper, sort_keys=False, explicit_start=True, width=120)
+    return yaml.dump_all(definitions(), Dumper=_Dumper, sort_keys=False, explicit_start=True, width=120)

@@ -8,12 +8,19 @@ from typing import NamedTuple
 import msgspec
 
 from kuik.images.reference import Reference, capitalised_host, reference_or_none
+from kuik.resources.affinity import Affinity, AllowedPlatforms, allowed_platforms
 
 STATIC_POD_ANNOTATION = "kubernetes.io/config.mirror"
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
 _FAILURES_AFTER_PULL = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "CrashLoopBackOff")
 _BAD_SIGNATURE = "SignatureValidationFailed"
 _NAMED_IMAGE = re.compile(r'image "([^"]+)"')
+_DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
+# The words of containerd, CRI-O and Docker, and of a layer that does not even unpack.
+_WRONG_BYTES = re.compile(
+    "unexpected (?:commit )?digest|digest did not match|digest mismatch|verification failed|failed to extract layer",
+    re.IGNORECASE,
+)
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
@@ -55,7 +62,12 @@ class PodSpec(msgspec.Struct, rename="camel", gc=False):
     image_pull_secrets: list[SecretName] | None = None
     service_account_name: str | None = None
     node_selector: dict[str, str | None] | None = None
+    affinity: Affinity | None = None
     restart_policy: str | None = None
+
+    @property
+    def platforms(self) -> AllowedPlatforms:
+        return allowed_platforms(self.node_selector, self.affinity)
 
     @property
     def architecture(self) -> str | None:
@@ -117,6 +129,7 @@ class ObjectMeta(msgspec.Struct, rename="camel", gc=False):
     namespace: str | None = None
     uid: str | None = None
     resource_version: str | None = None
+    generation: int | None = None
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] | None = None
@@ -177,6 +190,12 @@ class ContainerStatus(msgspec.Struct, frozen=True, rename="camel", gc=False):
     @property
     def reported_digest(self) -> str:
         return image.digest if (image := self.reported_image) else ""
+
+    @property
+    def mismatched_digests(self) -> tuple[str, ...]:
+        """The digests in the error of a pull that got other bytes than it asked for. One is that of the blob."""
+        message = (self.has_failed_pull and self.state and self.state.waiting and self.state.waiting.message) or ""
+        return tuple(dict.fromkeys(_DIGEST.findall(message)))[:8] if _WRONG_BYTES.search(message) else ()
 
     @property
     def has_bad_signature(self) -> bool:

@@ -1,4 +1,4 @@
-"""The status of the three kinds. It is the reconciler's only storage, so fields are added and never changed."""
+"""The status of the three kinds. Releases read each other's, so fields are added and never changed."""
 
 from enum import StrEnum
 from typing import Annotated, Any, TypeVar
@@ -114,6 +114,14 @@ class Failure(Sparse, frozen=True, kw_only=True):
     reason: Reason = ""
     message: Message = ""
     since: Since = ""
+
+
+class FailingPull(Failure, frozen=True, kw_only=True):
+    """A candidate that a pod could not pull, and that failed a check too."""
+
+    pull_secret: Annotated[
+        str, Meta(description="Set if it fails only for the login of this pull Secret, as NAMESPACE/NAME.")
+    ] = ""
 
 
 class FailedCopy(Failure, frozen=True, kw_only=True):
@@ -258,7 +266,7 @@ class RoutingStatus(Status, frozen=True, kw_only=True):
         tuple[Replaced, ...], Meta(description="Rewrites that were changed after admission.")
     ] = ()
     failed_pulls: Annotated[
-        tuple[Failure, ...], Meta(description="Candidates that a pod could not pull, and that failed a check too.")
+        tuple[FailingPull, ...], Meta(description="Candidates that a pod could not pull, and that failed a check too.")
     ] = ()
 
 
@@ -291,7 +299,7 @@ class MirrorStatus(RoutingStatus, frozen=True, kw_only=True):
     ] = ()
     copy_fingerprints: Annotated[
         tuple[str, ...],
-        Meta(description="With nodeCredentials or copyFrom: a short hash of each whole copy, for the webhook."),
+        Meta(description="With nodeCredentials or copyFrom: a short hash of each whole copy."),
     ] = ()
     self_checked: Annotated[
         str, Meta(description="When the last complete scan of the destination ended.", extra_json_schema=_TIME)

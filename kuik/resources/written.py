@@ -9,6 +9,7 @@ from msgspec import Meta
 from kuik.documents.loader import FieldError, load_node, unknown_key
 from kuik.documents.nodes import DocumentError, child, line_at, text_at
 from kuik.resources.auth import NAME_PATTERN
+from kuik.resources.copies import RECORD_KIND
 from kuik.resources.kinds import API_VERSION, GROUP, KINDS, Kind
 from kuik.resources.model import Metadata, Resource, policy_of
 from kuik.resources.old_kinds import OLD_KINDS
@@ -86,7 +87,8 @@ def kind_in(node: yaml.Node) -> Kind | None:
     # Other projects have kinds of these names, under groups of their own.
     if not is_in_group and (name not in _BY_NAME or ("." in version and "kuik" not in version)):
         return None
-    if name.removesuffix("List") in _BY_NAME.keys() - {name}:
+    # A dump of a cluster has records too, and no person wrote those.
+    if name.removesuffix("List") in {*_BY_NAME.keys() - {name}, RECORD_KIND}:
         return None
     if old := OLD_KINDS.get(name):
         problem = (

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from kuik.images.naming import copy_key
 from kuik.images.paths import is_below
 from kuik.images.reference import MAX_PATH_LENGTH, Reference, reference_or_none
+from kuik.resources.affinity import ANY_PLATFORM, AllowedPlatforms
 from kuik.resources.auth import Auth
 from kuik.resources.earlier import EarlierMirror
 from kuik.resources.model import Alternative, Mirror, Policy
@@ -34,9 +36,9 @@ class Candidate(msgspec.Struct, frozen=True, cache_hash=True, kw_only=True):
     injected_path: str = ""
     """With a pull Secret: the path under which that Secret has this candidate's credential."""
     stored_tag: str = ""
-    """For a mirror's copy, the reference of its tag at the destination."""
+    """For a mirror's copy, the `copy_key` of its tag at the destination."""
     moves_to: str = ""
-    """For an earlier mirror's copy, the reference of the tag that will take its place at the destination."""
+    """For an earlier mirror's copy, the `copy_key` of the tag that will take its place at the destination."""
     gone: bool = False
     """For the original: its entry is marked `unavailable`."""
     needs_proof: bool = False
@@ -49,6 +51,8 @@ class Offer(NamedTuple):
     origin: str
     candidates: tuple[Candidate, ...]
     offered_by: tuple[str, ...]
+    platforms: AllowedPlatforms = ANY_PLATFORM
+    """Those that the pod's node may have."""
 
 
 @cached_per_catalog(16_384)
@@ -158,11 +162,11 @@ def _copy(mirror: Mirror, image: Reference, cluster_id: str, last: bool) -> Cand
         return None
     policy = "OnFailure" if last else mirror.spec.rewrite_policy
     candidate = _offered(mirror, mirror.path, name.in_pod, mirror.spec.destination.insecure, mirror.pull_auth, policy)
-    return replace(candidate, stored_tag=str(name.stored))
+    return replace(candidate, stored_tag=copy_key(name.stored))
 
 
 def _earlier_copies(mirror: Mirror, image: Reference, cluster_id: str) -> Iterator[Candidate]:
-    stored = str(mirror.copy_name(image, cluster_id).stored)
+    stored = copy_key(mirror.copy_name(image, cluster_id).stored)
     for earlier in mirror.earlier_mirrors:
         if earlier.serves_nodes and (name := earlier.name_of(image, cluster_id)):
             yield replace(_at_earlier_mirror(mirror, earlier, name), moves_to=stored)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from kuik.images.earlier import is_v1_proxy_name
 from kuik.images.paths import is_below
 from kuik.images.reference import Reference, capitalised_host, reference_or_none
+from kuik.resources.affinity import ANY_PLATFORM
 from kuik.resources.model import PULL_SECRET_PREFIX
-from kuik.resources.pods import STATIC_POD_ANNOTATION, ImageSlot, Pod, image_slots
+from kuik.resources.pods import STATIC_POD_ANNOTATION, ImageSlot, Pod, PodSpec, image_slots
 from kuik.routing.candidates import Candidate, Offer, offer_for, with_first
 from kuik.routing.catalog import Scope, cached_per_catalog
 from kuik.routing.claims import Claims, believed_rewrite
@@ -81,14 +82,13 @@ class Plan:
 
     def _offer(self, slot: ImageSlot, image: Reference, demote_mirror: bool) -> Offer | None:
         """Lists a container's candidates. One that Enix's v1 or v2 has rewritten gets those of its origin."""
-        architecture = self.pod.spec.architecture if self.pod.spec else None
         old = believed_rewrite(self._scope, image, self._claims.of(slot)) if self._claims else None
         if old is None:
-            return offer_to(slot, image, self._scope, demote_mirror, architecture)
+            return offer_to(slot, image, self._scope, demote_mirror, self.pod.spec)
         if old.is_through_proxy:
             return None  # Only the pod's node can tell whether that proxy answers.
         self._on_earlier_mirrors.add(slot.key)
-        offer = offer_to(slot, old.origin, self._scope, demote_mirror, architecture)
+        offer = offer_to(slot, old.origin, self._scope, demote_mirror, self.pod.spec)
         return offer and with_first(offer, image, insecure=old.earlier_mirror.insecure)
 
     def settle(self, slot: ImageSlot, offer: Offer, choice: Choice) -> None:
@@ -170,14 +170,16 @@ def _secrets_that_read(scope: Scope, image: Reference) -> frozenset[str]:
 
 
 def offer_to(
-    slot: ImageSlot, image: Reference, scope: Scope, demote_mirror: bool, architecture: str | None = None
+    slot: ImageSlot, image: Reference, scope: Scope, demote_mirror: bool, spec: PodSpec | None = None
 ) -> Offer | None:
     """Lists the candidates for one container. With the pull policy `Always`, mirrors count as `OnFailure`."""
     pulls_always = slot.pull_policy == "Always" if slot.pull_policy else image.identifier == "latest"
     mirrors_last = demote_mirror and pulls_always
-    if architecture and (unfit := frozenset(_mirrors_without(architecture, image, scope))):
-        return offer_for(scope, image, mirrors_last, unfit)
-    return offer_for(scope, image, mirrors_last)
+    if spec is None or (platforms := spec.platforms) == ANY_PLATFORM:
+        return offer_for(scope, image, mirrors_last)
+    unfit = frozenset(_mirrors_without(spec.architecture, image, scope) if spec.architecture else ())
+    offer = offer_for(scope, image, mirrors_last, unfit)
+    return offer and offer._replace(platforms=platforms)
 
 
 def _mirrors_without(architecture: str, image: Reference, scope: Scope) -> Iterator[str]:

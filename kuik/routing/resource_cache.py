@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
+from kuik.resources.copies import RECORDS_PATH, read_record
 from kuik.resources.kinds import KINDS
 from kuik.resources.model import Resource, read_resource
 from kuik.resources.namespaces import read_namespace
 from kuik.resources.selectors import Selector
 from kuik.routing.catalog import Catalog
-from kuik.routing.demotion import KnownFailures
+from kuik.routing.reports import CopyHints, KnownFailures, hints_of
 
+T = TypeVar("T")
 NAMESPACES = "/api/v1/namespaces"
 
 
@@ -23,6 +27,7 @@ class ResourceCache:
         self.namespaces = Informer(api, NAMESPACES, read_namespace, metadata_only=True)
         self.kinds = {kind: Informer(api, kind.api_path, partial(read_resource, kind)) for kind in KINDS}
         self.listeners: list[Callable[[str, Resource | None], None]] = []
+        self._api = api
         self._catalog: Catalog | None = None
         self._fallback_selectors: Mapping[str, Selector] = {}
         for informer in self.kinds.values():
@@ -34,10 +39,23 @@ class ResourceCache:
 
     @cached_property
     def known_failures(self) -> KnownFailures:
-        """What the statuses report as failing, kept current from its first use."""
+        """What the reconciler reports as failing, kept current from its first use."""
         failures = KnownFailures(self)
         self.listeners.append(failures.update)
         return failures
+
+    def watch_records(self, read: Callable[[msgspec.Raw], T | None], hints_in: Callable[[T], CopyHints]) -> Informer[T]:
+        """Makes an informer of the ImageCopy records that keeps `known_failures` current."""
+        failures = self.known_failures
+        informer = Informer(self._api, RECORDS_PATH, read)
+        informer.listeners.append(
+            lambda _, old, new: failures.update_copy(hints_in(old) if old else None, hints_in(new) if new else None)
+        )
+        return informer
+
+    def watch_hints(self) -> Informer[CopyHints]:
+        """Like `watch_records`, for a process that only routes, and so keeps little of each."""
+        return self.watch_records(lambda body: hints_of(read_record(body)), lambda hints: hints)
 
     def __iter__(self) -> Iterator[Resource]:
         return (resource for informer in self.kinds.values() for resource in informer.items.values())

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from cachetools import LRUCache
 
@@ -12,11 +13,12 @@ from kuik.credentials.access import RegistryAccess
 from kuik.credentials.injected import InjectedSecrets
 from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import Candidate, Offer
-from kuik.routing.demotion import Demotion, KnownFailures, behind_origin, demote
+from kuik.routing.order import Circumstances, Demotion, order_of
 from kuik.routing.plan import Choice, Plan
 from kuik.routing.probing.probe import Verdict
 from kuik.routing.probing.prober import Prober
 from kuik.routing.probing.race import Verdicts, best, is_decided, race, wins_outright
+from kuik.routing.reports import KnownFailures
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import SingleFlight, run_together
 from kuik.runtime.turnstile import Slices, Turnstile
@@ -130,49 +132,30 @@ class Router:
                     await self.lacking_secret(offer, pod)
 
     def _order(self, offer: Offer, pod: PullSecrets) -> Sequence[Candidate]:
-        offer = self._failures.narrowed(offer)
+        """The order for an admission. An original that a monitor reports is probed meanwhile, for the next one."""
         lacking = self._lacking_secret(offer, pod)
         if lacking is None:
             lacking = _injecting_ahead(offer)
-        candidates = behind_origin(offer.candidates, lacking) if lacking else offer.candidates
-        if not self._config.current.demotes_hosts and not self._failures.mentions(offer):
-            return candidates
-
-        def is_demoted(candidate: Candidate) -> bool:
-            since = None if candidate.by else self._failures.failing_since(candidate, offer.origin)
-            recovered = since is not None and self._recovered.get(candidate.text) == since
-            reason = self._demotion(candidate, offer, recovered)
-            if reason is Demotion.REPORTED and since is not None:
-                self._rechecks.start((candidate, pod), lambda: self._recheck(candidate, pod, since))
-            return reason is not None
-
-        return demote(candidates, is_demoted)
-
-    def _demotion(self, candidate: Candidate, offer: Offer, recovered: bool) -> Demotion | None:
-        config = self._config.current
-        if config.host(candidate.reference.host).demote:
-            return Demotion.HOST
-        if self._failures.is_due_for_deletion(candidate, time.time()):
-            return Demotion.DUE
-        if config.webhook.availability_check.demote_known_failures and self._failures.pull_fails(candidate):
-            return Demotion.PULL_FAILS
-        is_reported = self._failures.failing_since(candidate, offer.origin) is not None
-        if is_reported and config.webhook.availability_check.demote_known_failures and not recovered:
-            return Demotion.REPORTED
-        return Demotion.GONE if candidate.gone else None
+        if not lacking and not self._config.current.demotes_hosts and not self._failures.mentions(offer):
+            return offer.candidates
+        reported = {each: self._failures.failing_since(each) for each in offer.candidates if not each.by}
+        unchecked = {
+            each: since for each, since in reported.items() if since not in (None, self._recovered.get(each.text))
+        }
+        order = self.ranked(offer, pod, original_answers=not unchecked, lacking_secret=lacking)
+        for original, since in unchecked.items():
+            if since is not None and order[original] is Demotion.REPORTED:
+                self._rechecks.start((original, pod), partial(self._recheck, original, pod, since))
+        return list(order)
 
     def ranked(
-        self, offer: Offer, *, original_answers: bool, lacking_secret: Collection[Candidate] = ()
+        self, offer: Offer, pod: PullSecrets, *, original_answers: bool, lacking_secret: Collection[Candidate] = ()
     ) -> dict[Candidate, Demotion | None]:
-        """Returns the candidates in the webhook's order, each with the reason why it is demoted, if it is.
-
-        With `original_answers`, a monitor's report no longer demotes the original, as after the webhook's own recheck.
-        """
-        offer = self._failures.narrowed(offer)
-        reasons = {each: self._demotion(each, offer, original_answers and not each.by) for each in offer.candidates}
-        candidates = behind_origin(offer.candidates, lacking_secret) if lacking_secret else offer.candidates
-        order = demote(candidates, lambda each: reasons[each] is not None)
-        return {each: reasons[each] or (Demotion.NO_PULL_SECRET if each in lacking_secret else None) for each in order}
+        """Returns `order_of` as of now. With `original_answers`, a monitor's report no longer demotes the original."""
+        config = self._config.current
+        return order_of(
+            offer, Circumstances(config, self._failures, pod, time.time(), lacking_secret, original_answers)
+        )
 
     async def _recheck(self, original: Candidate, pod: PullSecrets, since: float) -> None:
         """Probes an original that is reported as failing, since a monitor may take days to come back to it."""

@@ -6,7 +6,8 @@ from functools import cache
 
 from kuik.cluster.informer import Informer
 from kuik.documents.text import some_of
-from kuik.inventory.facts import Run, named_images, repository_key
+from kuik.images.naming import repository_key
+from kuik.inventory.facts import Run, named_images
 from kuik.inventory.live_pods import LivePod, Workload
 from mirror.templates import Templates
 

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from typing import Any
 
 from kuik.cluster.api import MERGE_PATCH, ApiError
+from kuik.copies.deletion import CleanupMode
 from kuik.credentials.order import CredentialOrder
 from kuik.images.cluster_id import ClusterIdentity
-from kuik.images.naming import is_cluster_tag
+from kuik.images.naming import is_cluster_tag, repository_key
 from kuik.images.reference import Reference
-from kuik.inventory.facts import repository_key
 from kuik.resources.conditions import Problem
 from kuik.resources.model import Mirror, Resource, read_resource
 from kuik.runtime.backoff import doubling
@@ -20,7 +20,6 @@ from mirror.cache_health import CacheHealth
 from mirror.cleanup.dependents import Dependents, RunningCopy, way_out
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
-from mirror.cleanup.rule import CleanupMode
 from mirror.cleanup.sweeper import Sweeper, SweepResult
 from mirror.lease import LeaderApi
 from mirror.reporting.reporter import Reporter

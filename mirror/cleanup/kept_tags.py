@@ -3,11 +3,11 @@
 import math
 
 from kuik.cluster.events import EventRecorder, Subject
+from kuik.copies.deletion import CleanupMode, longest_retention
 from kuik.documents.durations import format_duration
 from kuik.resources.model import Resource
 from kuik.runtime.logs import Logger
 from mirror.cleanup.repositories import Repositories
-from mirror.cleanup.rule import CleanupMode, longest_retention
 
 log = Logger("cleanup")
 

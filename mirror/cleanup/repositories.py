@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
+from kuik.copies.deletion import CleanupMode, CleanupSettings, Deletion
+from kuik.images.naming import repository_key
 from kuik.images.reference import Reference, reference_or_none
-from kuik.inventory.facts import CLUSTER, RUNS, repository_key
+from kuik.inventory.facts import CLUSTER, RUNS
 from kuik.inventory.index import UsageIndex
 from kuik.runtime.clock import Clock
 from mirror.cleanup.repository import SharedRepository
-from mirror.cleanup.rule import CleanupMode, CleanupSettings, Deletion
+from mirror.records.store import RecordStore
 
 
 class MirrorListener(NamedTuple):
@@ -24,7 +26,8 @@ class MirrorListener(NamedTuple):
 class Repositories:
     """Gives every mirror that writes to a repository the same SharedRepository."""
 
-    def __init__(self, cluster_id: str, usage: UsageIndex, clock: Clock) -> None:
+    def __init__(self, cluster_id: str, usage: UsageIndex, records: RecordStore, clock: Clock) -> None:
+        self.records = records
         self.settings: dict[str, CleanupSettings] = {}
         self._cluster_id = cluster_id
         self._usage = usage
@@ -42,6 +45,8 @@ class Repositories:
 
     def set_settings(self, mirror: str, settings: CleanupSettings) -> None:
         self.settings[mirror] = settings
+        for key in self.keys_of(mirror):
+            self._by_key[key].publish_all()
         for other in self._listeners:
             self._notify(other)
 
@@ -68,10 +73,11 @@ class Repositories:
         key = repository_key(stored)
         if key not in self._by_key:
             runs = self._usage.details(CLUSTER, RUNS, key)
-            self._by_key[key] = SharedRepository(key, self._cluster_id, self.settings, runs, self._notify)
+            self._by_key[key] = SharedRepository(key, self._cluster_id, self.settings, self.records, runs, self._notify)
         repository = self._by_key[key]
         if mirror not in repository.mirrors:
             repository.mirrors.add(mirror)
+            repository.publish_all()
             for other in repository.mirrors:
                 self._notify(other)
         return repository

@@ -12,12 +12,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from kuik.images.naming import anchor_tag, is_cluster_tag
-from kuik.images.reference import Reference
-from kuik.inventory.facts import OLD_REVISION, Run
-from kuik.runtime.tasks import KeyedLocks
-from kuik.runtime.timestamp import Timestamp
-from mirror.cleanup.rule import (
+from kuik.copies.deletion import (
     CleanupMode,
     CleanupSettings,
     Observation,
@@ -25,9 +20,18 @@ from mirror.cleanup.rule import (
     longest_retention,
     must_keep,
 )
+from kuik.documents.timestamps import format_time
+from kuik.images.naming import anchor_tag, is_cluster_tag
+from kuik.images.reference import Reference
+from kuik.inventory.facts import OLD_REVISION, Run
+from kuik.resources.copies import CopyRecord
+from kuik.runtime.tasks import KeyedLocks
+from kuik.runtime.timestamp import Timestamp
+from mirror.records.store import RecordStore
 
 MAX_ENDED_PINS = 1000
 _SWEEP = ""
+_FOR_EVER = 1000 * 365 * 86_400
 # An empty set takes 216 bytes, and there is a repository for nearly every image.
 _NONE: frozenset[Any] = frozenset()
 
@@ -78,6 +82,7 @@ class SharedRepository:
         name: str,
         cluster_id: str,
         settings: Mapping[str, CleanupSettings],
+        records: RecordStore,
         runs: Iterable[Run],
         on_change: Callable[[str], None],
     ) -> None:
@@ -88,7 +93,10 @@ class SharedRepository:
         self._name = name
         self._cluster_id = cluster_id
         self._settings = settings
+        self._records = records
         self._on_change = on_change
+        self._digests: tuple[tuple[str, Reference, frozenset[str]], ...] = ()
+        """For each mirror and origin, the digests that pods run and the origin's own tag here does not keep."""
         self._tags: dict[str, _TagRecord] = {}
         self._ended_pins: frozenset[str] = _NONE
         """The digests whose pods went since the last sweep. Only a sweep can tell which tags kept them alive."""
@@ -151,7 +159,19 @@ class SharedRepository:
         if (mirror, origin) not in record.live_wants:
             record.live_wants += ((mirror, origin),)
         record.unused_since = None
-        self._changed()
+        self._changed(tag)
+
+    def add_anchor(self, mirror: str, tag: str, origin: str, now: Timestamp) -> None:
+        """Records that a mirror has anchored what a tag has left."""
+        self._tags.setdefault(tag, _TagRecord(owner=mirror)).add_origin(mirror, origin)
+        self._restart_clocks([tag], now)
+
+    def set_digests(self, mirror: str, origin: Reference, digests: frozenset[str], now: Timestamp) -> None:
+        """Takes in the digests of an origin that only an anchor can keep for its pods."""
+        before = self._anchors_in_use()
+        others = tuple(each for each in self._digests if each[:2] != (mirror, origin))
+        self._digests = (*others, (mirror, origin, digests)) if digests else others
+        self._restart_clocks(before ^ self._anchors_in_use(), now)
 
     def release(self, mirror: str, tag: str, origin: Reference, now: Timestamp) -> None:
         """Records that an origin's last pod went."""
@@ -160,19 +180,20 @@ class SharedRepository:
         self._restart_clocks([tag], now)
 
     def restore(self, mirror: str, pending: PendingTag) -> None:
-        """Takes over an entry of a stored `pendingDeletion`. Of two stored times, the later one counts."""
+        """Takes over a tag from its record. Of two stored times, the later one counts."""
         record = self._tags.setdefault(pending.tag, _TagRecord())
         if pending.origin:
             record.add_origin(mirror, pending.origin)
         is_later = record.unused_since is None or record.unused_since.monotonic < pending.unused_since.monotonic
-        if is_later and not record.live_wants and pending.tag not in self._tags_named_by(self.runs):
+        if is_later and not record.live_wants and pending.tag not in self._tags_in_use():
             record.unused_since = pending.unused_since
+        self.publish(pending.tag)
 
     def claim(self, mirror: str, tag: str) -> None:
         """Records that a mirror made a copy. It becomes the tag's owner unless another mirror has wanted it too."""
         if (record := self._tags.get(tag)) and record.origins.keys() == {mirror}:
             record.owner = mirror
-            self._changed()
+            self._changed(tag)
 
     def forget_tag(self, mirror: str, tag: str) -> None:
         """Stops tracking a tag for one mirror, unless that has a live use of it. A sweep may find it as an orphan."""
@@ -186,20 +207,23 @@ class SharedRepository:
 
     def remove_mirror(self, mirror: str, now: Timestamp) -> None:
         self.mirrors.discard(mirror)
+        self._digests = tuple(each for each in self._digests if each[0] != mirror)
         own = [tag for tag, record in self._tags.items() if mirror in record.origins]
         for tag in own:
             record = self._tags[tag]
             record.live_wants = tuple((wanter, origin) for wanter, origin in record.live_wants if wanter != mirror)
             self.forget_tag(mirror, tag)
         self._restart_clocks(own, now)
+        self.publish_all()
 
     def set_runs(self, runs: Iterable[Run], now: Timestamp) -> None:
         """Takes in what pods run now. Each pod that came or went restarts the retention of its tag."""
         before = self.runs
+        anchors = self._anchors_in_use()
         self.runs = frozenset(runs) or _NONE
         if any(record.unused_since for record in self._tags.values()):
             self._ended_pins |= {run.digest for run in before - self.runs if run.digest}
-        touched = self._tags_named_by(before ^ self.runs)
+        touched = self._tags_named_by(before ^ self.runs) | (anchors ^ self._anchors_in_use())
         if len(self._ended_pins) > MAX_ENDED_PINS:
             self._ended_pins = _NONE
             touched = set(self._tags)
@@ -225,6 +249,9 @@ class SharedRepository:
         runs = self.pod_runs if purge else self.runs
         pins = {*(origin.digest for _, origin in wants), *(run.digest for run in runs), *self._ended_pins}
         unused_since = {tag: record.unused_since for tag, record in self._tags.items() if record.unused_since}
+        in_use = self._anchors_in_use()
+        anchors = (each for each in self._records.anchors_in(self._name) if each.anchor_of)
+        superseded = {_tag_of(each) for each in anchors if not each.is_wanted_for_an_origin} - in_use
         return RepositorySnapshot(
             cluster_id=self._cluster_id,
             observation=observation,
@@ -233,12 +260,13 @@ class SharedRepository:
             listed=listing.tags,
             contents=listing.contents,
             wanted=frozenset(tag for tag, _ in wants),
-            running=frozenset(run.tag for run in runs),
+            running=frozenset(run.tag for run in runs).union(() if purge else in_use),
             pinned=frozenset(pins - {""}),
             unused_for={tag: now - since.monotonic for tag, since in unused_since.items()},
             owners={tag: record.owner for tag, record in self._tags.items() if record.owner},
             purge=purge,
             served=served,
+            superseded=frozenset(superseded),
             earlier=self._earlier_tags(listing.tags),
         )
 
@@ -257,7 +285,7 @@ class SharedRepository:
         self._ended_pins = _NONE
         ours = {tag for tag in snapshot.listed - snapshot.earlier if is_cluster_tag(tag, self._cluster_id)}
         unused = {tag for tag in ours | self._tags.keys() if tag not in ours or not must_keep(snapshot, tag)}
-        unused -= self._tags_named_by(self.runs)
+        unused -= self._tags_in_use()
         orphans = sorted(unused - self._tags.keys()) if self.retention < math.inf else []
         self._tags.update((tag, _TagRecord()) for tag in orphans)
         for tag, record in self._tags.items():
@@ -272,7 +300,7 @@ class SharedRepository:
                 not record.origins or self._is_expired(snapshot.sweeper, record, now.monotonic)
             ):
                 self.forget_tag(snapshot.sweeper, tag)
-        self._changed()
+        self._changed(*self._tags)
         return orphans
 
     def forget_expired(self, mirror: str, now: float) -> None:
@@ -284,6 +312,8 @@ class SharedRepository:
     def mark_deleted(self, tag: str) -> bool:
         """Records a deletion, and returns whether the tag had a known origin."""
         record = self._tags.get(tag)
+        if not (record and record.live_wants):
+            self._records.remove(f"{self._name}:{tag}")
         if record and not record.live_wants:
             del self._tags[tag]
             self._changed()
@@ -296,10 +326,32 @@ class SharedRepository:
                 yield PendingTag(tag, record.origins.get(mirror, ""), record.unused_since)
 
     def own_tags(self, mirror: str) -> list[str]:
-        """The tags that a mirror owns, if that matters here. The next leader could not tell them from the others."""
+        """The tags that a mirror owns, if that matters here."""
         if len({self._settings[each] for each in self.mirrors}) == 1:
             return []
         return [tag for tag, record in self._tags.items() if record.owner == mirror]
+
+    def publish(self, tag: str) -> None:
+        """Puts a tag's owner and retention in its record."""
+        key = f"{self._name}:{tag}"
+        if (record := self._tags.get(tag)) is None or not self.mirrors:
+            return
+        since = record.unused_since
+        owner = record.owner if record.owner in self.mirrors else None
+        concerned = [self._settings[each] for each in ([owner] if owner else self.mirrors)]
+        retention = longest_retention(concerned)
+        if since is None or not any(each.keeps_last_copy for each in concerned):
+            self._records.change(key, source_answer="")
+        self._records.change(
+            key,
+            owner=(owner or "").partition("/")[2],
+            unused_since=since.stamp if since else "",
+            delete_after=format_time(int(since.wall) + retention) if since and retention < _FOR_EVER else "",
+        )
+
+    def publish_all(self) -> None:
+        for tag in list(self._tags):
+            self.publish(tag)
 
     def _is_expired(self, mirror: str, record: _TagRecord, now: float) -> bool:
         return (
@@ -309,13 +361,34 @@ class SharedRepository:
     def _tags_named_by(self, runs: Collection[Run]) -> set[str]:
         return {run.tag for run in runs} | {anchor_tag(run.digest, self._cluster_id) for run in runs if run.digest}
 
+    def _anchors_in_use(self) -> set[str]:
+        """The anchors whose content a pod runs, from any source. One that has not been read yet may be such."""
+        digests = {digest for _, _, each in self._digests for digest in each} | {run.reported for run in self.runs}
+        digests.discard("")
+        anchors = self._records.anchors_in(self._name) if digests else ()
+        return {
+            _tag_of(each)
+            for each in anchors
+            if each.anchor_of or not each.is_wanted_for_an_origin
+            if each.content is None or any(map(each.content.has, digests))
+        }
+
+    def _tags_in_use(self) -> set[str]:
+        return self._tags_named_by(self.runs) | self._anchors_in_use()
+
     def _restart_clocks(self, tags: Iterable[str], now: Timestamp) -> None:
-        running = self._tags_named_by(self.runs)
+        running = self._tags_in_use()
         for tag in tags:
             if (record := self._tags.get(tag)) and not record.live_wants:
                 record.unused_since = None if tag in running else now
-                self._changed()
+                self._changed(tag)
 
-    def _changed(self) -> None:
+    def _changed(self, *tags: str) -> None:
+        for tag in tags:
+            self.publish(tag)
         for mirror in self.mirrors:
             self._on_change(mirror)
+
+
+def _tag_of(record: CopyRecord) -> str:
+    return record.copy.rpartition(":")[2]

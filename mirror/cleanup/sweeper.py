@@ -8,8 +8,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from kuik.copies.deletion import Deletion, Observation, RepositorySnapshot, deletion_of, needing_a_source
 from kuik.images.cluster_id import ClusterIdentity
-from kuik.images.naming import is_cluster_tag
+from kuik.images.naming import copy_key, is_cluster_tag
 from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.deletion import delete_image, delete_tag
 from kuik.registry.errors import NotSent, RegistryError
@@ -25,7 +26,8 @@ from mirror.cleanup.last_copies import DueCopy, LastCopies
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.repository import TagListing
-from mirror.cleanup.rule import Deletion, Observation, RepositorySnapshot, deletion_of, needing_a_source
+from mirror.records.survey import TagSurvey
+from mirror.records.writer import RecordWriter
 from mirror.reporting import metrics
 from mirror.reporting.reporter import Reporter
 
@@ -73,6 +75,8 @@ class Sweeper:
         self,
         recorded: RecordedRepositories,
         open_repository: Callable[[Reference], Awaitable[Repository]],
+        survey: TagSurvey,
+        record_writer: RecordWriter,
         last_copies: LastCopies,
         problems: CleanupProblems,
         health: CacheHealth,
@@ -83,6 +87,8 @@ class Sweeper:
     ) -> None:
         self._recorded = recorded
         self._open_repository = open_repository
+        self._survey = survey
+        self._record_writer = record_writer
         self._last_copies = last_copies
         self._problems = problems
         self._health = health
@@ -91,9 +97,28 @@ class Sweeper:
         self._clock = clock
         self._reporter = reporter
         self._results: dict[str, SweepResult] = {}
+        self._surveyed: set[str] = set()
+        """The repositories whose tags have been checked in this scan."""
+
+    async def survey(self) -> None:
+        """Only brings the records in line with each repository's tags, for a mirror that deletes none."""
+        self._surveyed.clear()
+        for repository in self._in_order(self._recorded.names):
+            shared = self._recorded.use(repository)
+            if shared.lock_users:
+                continue
+            try:
+                async with shared.lock():
+                    destination = await self._open_repository(repository)
+                    await self._survey_tags(
+                        repository, destination, TagListing(frozenset(await destination.list_tags()))
+                    )
+            except RegistryError as error:
+                log.debug("could not list tags", image=str(repository), resource=self._reporter.key, error=str(error))
 
     async def sweep(self) -> None:
         self._results = {}
+        self._surveyed.clear()
         await self._sweep_each(self._recorded.names)
 
     async def sweep_unfinished(self) -> None:
@@ -162,10 +187,13 @@ class Sweeper:
 
     async def _sweep(self, repository: Reference, purge: bool) -> SweepResult:
         shared = self._recorded.use(repository)
+        await self._record_writer.flush_new()
         if obstacle := _obstacle_in(self._snapshot(repository, TagListing(frozenset()), purge)):
             return obstacle
         destination = await self._open_repository(repository)
         listing = await self._list(repository, destination, purge)
+        await self._survey_tags(repository, destination, listing)
+        await self._record_writer.flush_new()
         snapshot = self._snapshot(repository, listing, purge)
         if obstacle := _obstacle_in(snapshot):
             return obstacle
@@ -191,18 +219,28 @@ class Sweeper:
                 self._announce_failure(stored, error)
                 is_refused = self._clock.monotonic() < self._problems.retry_at
                 result = SweepResult.REFUSED if is_refused else SweepResult.FAILED
-        if not self._own_tags(listing) and not shared.has_tags_of(self._recorded.mirror_key):
+        is_in_use = shared.has_tags_of(self._recorded.mirror_key) or self._survey.has_records_in(repository)
+        if not self._own_tags(listing) and not is_in_use:
             self._last_copies.set_due(repository.repository, {})
             self._recorded.forget(repository)
         return result
 
+    async def _survey_tags(self, repository: Reference, destination: Repository, listing: TagListing) -> None:
+        tags = self._own_tags(listing) - self._snapshot(repository, listing, False).earlier
+        await self._survey.run(repository, destination, tags, is_new_scan=repository.repository not in self._surveyed)
+        self._surveyed.add(repository.repository)
+
     async def _ask_sources(self, repository: Reference, destination: Repository, snapshot: RepositorySnapshot) -> None:
-        shared = self._recorded.use(repository)
         due = {}
         for tag in needing_a_source(snapshot):
-            manifest = await destination.find_manifest(tag)
-            digest = source_digest_of(manifest) if manifest and not is_placeholder(manifest) else ""
-            due[replace(repository, tag=tag)] = DueCopy(reference_or_none(shared.origin_of(tag)), digest)
+            stored = replace(repository, tag=tag)
+            record = self._recorded.all.records.get(copy_key(stored))
+            origin = reference_or_none(record.origin) if record else None
+            if manifest := await destination.find_manifest(tag):
+                due[stored] = DueCopy(origin, source_digest_of(manifest), is_placeholder(manifest))
+            else:
+                # The tag is listed, so this 404 proves nothing.
+                due[stored] = DueCopy(origin, record.content.source_digest if record and record.content else "")
         self._last_copies.set_due(repository.repository, due)
 
     async def _list(self, repository: Reference, destination: Repository, purge: bool) -> TagListing:
@@ -213,7 +251,9 @@ class Sweeper:
         if not snapshot.needs_contents or ours <= snapshot.wanted:
             return listing
         relevant = ours | (listing.tags & snapshot.running)
-        return TagListing(listing.tags, {tag: await _contents_of(destination, tag) for tag in relevant})
+        # A tag that cannot be read is left out, and the rule then takes it to hold anything.
+        contents = {tag: found for tag in relevant if (found := await _contents_of(destination, tag))}
+        return TagListing(listing.tags, contents)
 
     def _own_tags(self, listing: TagListing) -> set[str]:
         return {tag for tag in listing.tags if is_cluster_tag(tag, self._identity.id)}
@@ -229,6 +269,7 @@ class Sweeper:
             caches_are_current=self._health.is_current,
             has_lease=self._has_lease(),
             owns_cluster_id=not self._identity.is_foreign,
+            has_all_records=self._record_writer.has_all_records,
             observed_for=now - max(self._health.gapless_since, self._recorded.all.watched_since(shared)),
         )
         served = self._last_copies.served_tags(repository.repository)

@@ -2,46 +2,48 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
+from kuik.copies.deletion import settings_of, sources_to_ask
+from kuik.copies.records import recorded_uses
+from kuik.copying.earlier_mirrors import EarlierSources
 from kuik.credentials.route import Route
 from kuik.images.reference import Reference, parse_reference
-from kuik.inventory.facts import CLUSTER, IMAGES, RUNS
+from kuik.inventory.facts import CLUSTER, IMAGES, RUNS, use_without_pod
 from kuik.inventory.routes import copy_routes
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.status import MirrorStatus
 from kuik.runtime.tasks import listening
 from kuik.runtime.work_queue import WorkQueue
 from mirror.cleanup.finalizer import Finalizer
-from mirror.cleanup.last_copies import LastCopies
+from mirror.cleanup.last_copies import LastCopies, LastCopyQuestions
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.repositories import MirrorListener
-from mirror.cleanup.rule import settings_of
 from mirror.cleanup.sweeper import Sweeper
 from mirror.controller import Controller
 from mirror.dependencies import Services
-from mirror.extra_images import use_without_pod
 from mirror.imagemirror.actions import EffectiveSpec
 from mirror.imagemirror.backlog import Backlog
 from mirror.imagemirror.copy_job import CopyJobs
 from mirror.imagemirror.copy_queue import CopyQueue
 from mirror.imagemirror.destination import MirrorDestination
+from mirror.imagemirror.digest_checks import DigestChecks
 from mirror.imagemirror.drift import DriftWatch
-from mirror.imagemirror.earlier import EarlierSources
 from mirror.imagemirror.health import DestinationHealth
 from mirror.imagemirror.images import MirroredImages
-from mirror.imagemirror.lacks import LackChecks
 from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason
 from mirror.imagemirror.partial import PartialCopies
 from mirror.imagemirror.reconcile import ImageReconciler
 from mirror.imagemirror.referrers import ReferrerWatch
-from mirror.imagemirror.restore import restore_images
 from mirror.imagemirror.scanner import Scanner
 from mirror.imagemirror.status import MirrorReport
 from mirror.imagemirror.verifier import LOOKUPS_AT_ONCE, Verifier
 from mirror.lease import LeaseCheck
+from mirror.records.of_mirror import MirrorRecords
+from mirror.records.restoring import restore_images
+from mirror.records.survey import TagSurvey
 from mirror.reporting import metrics
 from mirror.reporting.routing import RoutingReport
 
@@ -60,25 +62,45 @@ class MirrorController(Controller):
         pacer = services.pacer
         reporter = self.reporter
 
-        # The records, and the status that is read off them.
+        # The images and their records, and the status that is read off them.
         self._changes: WorkQueue[Reference] = WorkQueue("changes")
-        recorded = self._recorded = RecordedRepositories(self._mirror, identity.id, services.repositories)
+        recorded = self._recorded = RecordedRepositories(self._mirror, services.repositories)
+        spec = self._effective_spec("")
+        records = MirrorRecords(services.records, recorded, spec.surroundings, clock)
         images = self._images = MirroredImages(
-            self._effective_spec(), identity.id, recorded, services.start_times, clock, self._changes.add
+            spec, identity.id, recorded, records, services.start_times, clock, self._changes.add
+        )
+        lease_check = LeaseCheck(services.has_lease)
+        destination = self._destination = MirrorDestination(
+            services.access, lease_check, identity.id, images, recorded, services.record_writer
         )
         problems = self._problems = CleanupProblems(self._saved.conditions)
         self._drift = DriftWatch(images, self._saved.checks, services.checker, pacer, clock, self.tasks, reporter)
         self._health = DestinationHealth(
-            images, recorded, services.access, services.config, self._saved.conditions, self._recovered, clock, reporter
+            images,
+            recorded,
+            services.access,
+            services.config,
+            self._saved.conditions,
+            identity.id,
+            self._health_changed,
+            clock,
         )
         self._last_copies = LastCopies(
-            self._routes_without_pod, services.checker, pacer, self._last_copy_checked, clock, self.tasks
+            LastCopyQuestions(destination.open_repository, services.sources, services.config),
+            self._routes_without_pod,
+            services.records,
+            pacer,
+            self._last_copy_checked,
+            clock,
+            self.tasks,
         )
         report = MirrorReport(
             images,
             recorded,
             RoutingReport(services.usage, services.failed_pulls, resource.key, self._saved),
             self._drift.cycles,
+            services.record_writer,
             problems,
             self._last_copies,
             self._health,
@@ -95,22 +117,18 @@ class MirrorController(Controller):
         self.writer = self.writer_for(report.build)
 
         # Look-ups and copies.
-        lease_check = LeaseCheck(services.has_lease)
-        destination = MirrorDestination(services.access, lease_check, identity.id, images, recorded, self.writer)
         outcomes = CopyOutcomes(images, services.config, self._health.request_failed, clock, reporter)
-        earlier = EarlierSources(images, services.sources, services.nodes, services.config, identity.id, clock)
+        earlier = EarlierSources(services.config, identity.id, images.__iter__)
         jobs = CopyJobs(images, destination, services.sources, earlier, outcomes, services.config, clock)
-        self._verifier = Verifier(images, destination, earlier, outcomes, services.memory, clock)
+        self._verifier = Verifier(images, destination, earlier, outcomes, services.sources, self._copy_lost, clock)
         self._copies = CopyQueue(
             images, jobs, pacer, services.quotas, services.owners, services.config, clock, self.tasks
         )
         self._backlog = Backlog(self._copies, services.quotas, pacer, services.config)
         self._referrers = ReferrerWatch(images, destination, services.sources, pacer, self.tasks)
-        self._lacks = LackChecks(images, services.sources, pacer, services.config, clock, self.tasks)
-        self._partial = PartialCopies(
-            images, services.sources, services.nodes, pacer, services.config, clock, self.tasks
-        )
-        watches = (self._drift.follow, self._referrers.follow, self._lacks.follow, self._partial.follow)
+        self._digests = DigestChecks(images, services.sources, pacer, services.config, clock, self.tasks)
+        self._partial = PartialCopies(images, services.sources, pacer, services.config, clock, self.tasks)
+        watches = (self._drift.follow, self._referrers.follow, self._digests.follow, self._partial.follow)
         self._reconciler = ImageReconciler(
             images, self._changes, self._verifier, self._copies, watches, clock, reporter
         )
@@ -120,6 +138,8 @@ class MirrorController(Controller):
         sweeper = Sweeper(
             recorded,
             destination.open_repository,
+            TagSurvey(records, self._mirror, identity.id, clock),
+            services.record_writer,
             self._last_copies,
             problems,
             health,
@@ -149,12 +169,14 @@ class MirrorController(Controller):
         assert isinstance(self.resource.policy, Mirror)
         return self.resource.policy
 
-    def _effective_spec(self) -> EffectiveSpec:
+    def _effective_spec(self, destination_problem: str) -> EffectiveSpec:
         """Until the nodes are listed, the platforms in the stored status stand for theirs."""
         nodes = self.services.nodes
         awaits_nodes = self._mirror.follows_nodes and nodes.is_pending
         mirror = self._mirror if awaits_nodes else self._mirror.with_node_platforms(nodes.platforms)
-        return EffectiveSpec(mirror, not self.services.identity.is_foreign, awaits_nodes, nodes.platforms or ())
+        return EffectiveSpec(
+            mirror, not self.services.identity.is_foreign, awaits_nodes, nodes.platforms, destination_problem
+        )
 
     def start(self) -> None:
         super().start()
@@ -165,7 +187,7 @@ class MirrorController(Controller):
             self._copies.clear,
             self._drift.cycles.clear,
             self._referrers.clear,
-            self._lacks.queue.clear,
+            self._digests.clear,
             self._partial.queue.clear,
             self._last_copies.clear,
         ):
@@ -177,16 +199,20 @@ class MirrorController(Controller):
         restore_images(
             self._images,
             self._recorded,
+            services.records,
             services.usage.table(key, IMAGES),
             self._saved,
             services.identity.id,
             services.clock.now(),
             partial(use_without_pod, services.inventory.catalog, self._mirror),
         )
-        self._record_repositories(self._extra_images.reserved)
+        self._judge_again()
+        self._announce_pushes(self._extra_images.reserved)
+        self.on_halt.enter_context(listening((services.records.listeners, self._images.record_changed)))
         self.on_halt.enter_context(listening((services.owners.listeners, self._owner_added)))
         for failure in services.failed_pulls.of(key):
-            self.pull_checked(parse_reference(failure.ref), True)
+            if not failure.pull_secret:
+                self.pull_checked(parse_reference(failure.ref), True)
         self._export_counters()
         self.tasks.keep_running("scan", self._health.run)
         self.tasks.keep_running("resources", self._reconciler.run)
@@ -201,7 +227,7 @@ class MirrorController(Controller):
 
     def spec_changed(self) -> None:
         self.services.repositories.set_settings(self.resource.key, settings_of(self._mirror))
-        self._images.set_spec(self._effective_spec())
+        self._judge_again()
         if not self._mirror.spec.cleanup.enabled:
             self._problems.clear_failures()
         if not (self._mirror.spec.cleanup.enabled and self._mirror.spec.cleanup.keep_last_copy):
@@ -210,13 +236,12 @@ class MirrorController(Controller):
 
     def reservations_renewed(self, origins: list[Reference]) -> None:
         """Looks the images up, since `kuik preflight` renews its reservations once it has pushed them."""
-        self._record_repositories(origins)
+        self._announce_pushes(origins)
         for origin in origins:
             self._images.request_lookup(origin)
 
     def nodes_changed(self) -> None:
-        self._images.set_spec(self._effective_spec())
-        self.reporter.status_changed()
+        self._judge_again()
 
     def settings_changed(self) -> None:
         super().settings_changed()
@@ -237,6 +262,27 @@ class MirrorController(Controller):
         super().pull_checked(image, fails)
         self._images.set_fails_pull(image, fails=fails)
 
+    def pull_failed(self, image: Reference, mismatched_digests: Collection[str]) -> None:
+        """Looks up the copy that a pod could not pull, or the copy of the origin that it could not."""
+        copies = self._images.named(image)
+        self._images.suspect(copies, mismatched_digests)
+        for origin in (image, *(each.origin for each in copies)):
+            self._images.request_lookup(origin)
+
+    def _judge_again(self) -> None:
+        self._images.set_spec(self._effective_spec(self._health.problem_for_nodes))
+        self.reporter.status_changed()
+
+    def _health_changed(self, has_recovered: bool) -> None:
+        if self._health.problem_for_nodes != self._images.spec.destination_problem:
+            self._judge_again()
+        self.reporter.status_changed()
+        if has_recovered:
+            self._recovered()
+
+    def _copy_lost(self) -> None:
+        self._scanner.scan_after_loss()
+
     def _recovered(self) -> None:
         """Clears the failures that the destination has caused, and has it scanned, as it may have come back empty."""
         self._images.forget_destination_failures()
@@ -250,14 +296,18 @@ class MirrorController(Controller):
         self._scanner.reschedule()
         self._finalizer.retry()
 
-    def _routes_without_pod(self, origin: Reference) -> list[Route]:
-        return copy_routes([use_without_pod(self.services.inventory.catalog, self._mirror, origin)])
+    def _routes_without_pod(self, stored: Reference, origin: Reference) -> list[Route]:
+        """The sources to ask before a copy is deleted, with the logins that its pods had."""
+        catalog = self.services.inventory.catalog
+        use = use_without_pod(catalog, self._mirror, origin)
+        record = self._images.records.get(stored)
+        return sources_to_ask(copy_routes(recorded_uses(use, record) if record else [use]), stored, catalog)
 
-    def _record_repositories(self, reserved: Iterable[Reference]) -> None:
-        """Records where `kuik preflight` will push, which it waits for."""
+    def _announce_pushes(self, reserved: Iterable[Reference]) -> None:
+        """Records where a command will push, which it waits for."""
         for origin in reserved:
             if (image := self._images.get(origin)) and image.name.is_pullable:
-                self._recorded.record(image.name.stored)
+                self._destination.announce_push(image)
 
     def _owner_added(self, origin: Reference) -> None:
         if (image := self._images.get(origin)) and not image.is_stored:

@@ -1,41 +1,35 @@
 """One attempt to copy one image from one source, and what follows from its failure."""
 
 import asyncio
-import contextlib
 from functools import partial
 
 from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
+from kuik.copies.image import CopyState
+from kuik.copies.pod_digests import digest_to_follow, with_unfit
+from kuik.copies.records import pull_secrets_in
+from kuik.copying.earlier_mirrors import EarlierSources
+from kuik.copying.opening import ChosenImage, SourceOpener
+from kuik.copying.questions import needs_login
 from kuik.credentials.route import Route
 from kuik.documents.durations import format_duration
 from kuik.images.reference import Reference
-from kuik.inventory.routes import copy_routes
 from kuik.registry.copying import CopyTarget, FoundCopy, SourceImage
-from kuik.registry.errors import CheckReason, Postponed, RegistryError, Side, copy_reason, most_informative
+from kuik.registry.errors import Postponed, RegistryError, Side, copy_reason, most_informative
 from kuik.registry.manifests import Manifest
 from kuik.registry.retries import with_retries
-from kuik.registry.trimming import source_digest_of
+from kuik.registry.trimming import is_assembled
+from kuik.resources.copies import CopyContent
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
-from mirror.imagemirror.actions import (
-    Action,
-    answer_after_404,
-    digests_known_as_origins,
-    earlier_copy_at,
-    follows_tag,
-    needed_copy,
-    untried_routes,
-    wanted_content,
-)
-from mirror.imagemirror.content import objection_to_following, read_content, read_proven
+from mirror.imagemirror.actions import Action, needed_copy, untried_routes
 from mirror.imagemirror.destination import MirrorDestination
-from mirror.imagemirror.earlier import EarlierSources
-from mirror.imagemirror.image import CopyState, MirroredImage, OriginAnswer, QuotaWait, SourceError
+from mirror.imagemirror.image import MirroredImage, QuotaWait, SourceError
 from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason, log_fields
 from mirror.pacing.paced_repository import SourceActivity
 from mirror.pacing.schedule import Outcome
-from mirror.pacing.sources import PacedSources, SourceReader
+from mirror.pacing.sources import PacedReader, PacedSources
 
 log = Logger("mirror")
 
@@ -86,7 +80,7 @@ class CopyJobs:
             self._images.reset_attempts(origin)
         return Outcome.DONE
 
-    async def _copy_in_time(self, image: MirroredImage, route: Route, reader: SourceReader) -> None:
+    async def _copy_in_time(self, image: MirroredImage, route: Route, reader: PacedReader) -> None:
         timeout = self._config.current.host(route.reference.host).copy_timeout
         try:
             async with asyncio.timeout(timeout or None):
@@ -103,23 +97,27 @@ class CopyJobs:
             raise RegistryError(message, transient=True).on(Side.SOURCE) from None
 
     async def _copy_what_is_lacking(
-        self, origin: Reference, route: Route, reader: SourceReader, target: CopyTarget
+        self, origin: Reference, route: Route, reader: PacedReader, target: CopyTarget
     ) -> None:
+        if (image := self._images.get(origin)) is None:
+            return
         # Another mirror of the same path may have copied it while this one waited.
-        found = await with_retries(lambda: target.find_copy(origin, self._destination.cluster_id))
-        if found:
-            self._images.record_found(origin, found)
+        looked_up = await with_retries(partial(self._destination.look_up, image, target))
+        found = looked_up[0] if looked_up else None
+        if looked_up:
+            self._images.record_found(image, *looked_up)
         else:
             self._images.record_absent(origin)
         copy = found.manifest if found else None
-        source = None
+        chosen = None
         image = self._image_that_needs(origin, Action.COPY)
-        if image and (source := await self._open_source(image, route, reader)):
-            await self._destination.record(image)
-            copy = await self._copy_image(image, route, source, target, found)
+        if image and (chosen := await self._opener(image, reader).open(image, route)):
+            await self._destination.prepare_push(image)
+            copy = await self._copy_image(image, route, chosen, target, found)
+            await self._note_login(image, route, chosen.source, reader)
         if copy and not route.needs_proof and (image := self._image_that_needs(origin, Action.COPY_REFERRERS)):
-            await self._destination.record(image)
-            repository = source.repository if source else await reader.open_repository(route)
+            await self._destination.prepare_push(image)
+            repository = chosen.source.repository if chosen else await reader.open_repository(route)
             self._outcomes.copied_referrers(origin, await target.copy_referrers(repository, copy))
             self._images.set_referrers(origin, are_copied=True)
 
@@ -127,64 +125,48 @@ class CopyJobs:
         image = self._images.get(origin)
         return image if image and needed_copy(image, self._images.mirror) is action else None
 
-    async def _open_source(self, image: MirroredImage, route: Route, reader: SourceReader) -> SourceImage | None:
-        """Opens the image to copy. None when what the source has turns out not to be the one to take."""
-        if not image.is_stored and (earlier := earlier_copy_at(image, route)):
-            return await self._earlier.open(image, earlier, reader)
-        origin = image.origin
-        wanted = wanted_content(image, self._images.mirror)
-        is_first_source = route.reference == copy_routes(image.usage.uses)[0].reference
-        read = partial(read_content, identifier=route.reference.identifier, wanted=wanted)
-        current = "" if is_first_source else await _digest_at_waiting_origin(image, reader)
-        if route.needs_proof or current:
-            known = digests_known_as_origins(image, self._images.mirror) if route.needs_proof else wanted
-            read = partial(read_proven, identifier=route.reference.identifier, known=known, current=current)
-        try:
-            source = await reader.open_image(route, read)
-        except RegistryError as error:
-            if not (wanted.only_running and is_first_source and error.reason is CheckReason.NOT_FOUND):
-                raise
-            self._images.record_answer(origin, wanted.running, answer_after_404(image, wanted.running))
-            return None
-        if wanted.only_running and (objection := await objection_to_following(image, source, route, wanted.running)):
-            self._images.record_answer(origin, wanted.running, objection)
-            return None
-        if not image.is_stored and await self._earlier.takes_over(image, source.manifest):
-            return None
-        return source
+    def _opener(self, image: MirroredImage, reader: PacedReader) -> SourceOpener:
+        return SourceOpener(
+            self._images.spec.surroundings,
+            reader,
+            self._earlier,
+            partial(self._images.update, image.origin),
+            waiting=[each.route for each in image.attempts.waits],
+            is_first_round=not image.attempts.failed_rounds,
+        )
 
     async def _copy_image(
-        self, image: MirroredImage, route: Route, source: SourceImage, target: CopyTarget, found: FoundCopy | None
+        self, image: MirroredImage, route: Route, chosen: ChosenImage, target: CopyTarget, found: FoundCopy | None
     ) -> Manifest:
         mirror = self._images.mirror
         started = self._clock.monotonic()
         old = found.manifest if found else None
-        upstream = source.manifest.digest
-        wanted = wanted_content(image, mirror)
-        may_move = not image.is_stored or follows_tag(image, mirror) or wanted.only_running
-        if old and not may_move and upstream not in (old.digest, wanted.kept):
-            advice = "set driftPolicy: Sync, or delete the copy"
-            raise RegistryError(f"{route.reference} has moved, so platforms cannot be added: {advice}").on(Side.SOURCE)
+        upstream = chosen.source.manifest.digest
+        followed = digest_to_follow(image, mirror) if image.is_stored else ""
         await self._anchor_pins(image, target, old, upstream)
-        copy = await target.copy_image(
-            source,
-            mirror.platforms_for(image.origin),
-            replacing=found,
-            may_be_partial=mirror.may_copy_partly(image.origin),
-        )
-        if found and found.fault and (fault := await target.fault_of(copy)):
-            raise RegistryError(f"it took the image again, and still {fault}").on(Side.DESTINATION)
-        # An earlier mirror's trimmed index stands for the origin's, which can still complete it.
-        is_moved = earlier_copy_at(image, route) and not image.origin.digest
-        self._images.record_copy(image.origin, copy, source_digest_of(source.manifest) if is_moved else upstream)
+        copy, content = await self._destination.tag_writer(image, target).copy(chosen, mirror, found)
+        self._images.record_copy(image.origin, content)
         if found is None or found.fault or found.manifest.digest != copy.digest:
-            self._outcomes.copied(image, _reason_for(image), str(route.reference), copy.digest)
+            self._outcomes.copied(image, _reason_for(image, content), str(route.reference), copy.digest)
             self._outcomes.took(self._clock.monotonic() - started)
-        if wanted.only_running and image.lack and wanted.running not in copy.digests | {upstream}:
+        if followed and not content.has(followed):
             # `platforms` has left it out, so another copy would not help.
-            self._images.record_answer(image.origin, wanted.running, OriginAnswer.UNFIT)
+            self._images.update(image.origin, partial(with_unfit, digest=followed))
         await self._anchor_pins(image, target, old, upstream)  # For the pods that came during the copy.
         return copy
+
+    async def _note_login(self, image: MirroredImage, route: Route, source: SourceImage, reader: PacedReader) -> None:
+        """Records which pull Secret has read an image, and whether a login was needed."""
+        credential = source.repository.credential
+        is_needed: bool | None = False
+        if not credential.is_anonymous:
+            timeout = self._config.current.host(route.reference.host).check_timeout
+            served = source.manifest.children[0].digest if is_assembled(source.manifest) else source.manifest.digest
+            is_needed = await needs_login(reader, route, served, timeout)
+        is_of_a_pod = credential.secret_name in pull_secrets_in(image.usage.uses)
+        self._images.records.source_was_read(
+            image.name.stored, credential.secret_name if is_of_a_pod else "", is_needed
+        )
 
     async def _anchor_pins(self, image: MirroredImage, target: CopyTarget, old: Manifest | None, new: str) -> None:
         """Gives an anchor tag to each digest that pods are pinned to, and that the tag loses when it moves."""
@@ -223,20 +205,7 @@ class CopyJobs:
         return log_fields(origin, self._images.mirror.key)
 
 
-async def _digest_at_waiting_origin(image: MirroredImage, reader: SourceReader) -> str:
-    """Returns the digest of the origin's tag, if the copy waits for the origin's quota.
-
-    A HEAD costs no quota, and an alternative's tag may be older than the origin's.
-    """
-    for wait in image.attempts.waits:
-        if wait.route.reference == image.origin and not image.origin.digest:
-            with contextlib.suppress(RegistryError):
-                origin = await reader.open_repository(wait.route)
-                return (await origin.head_manifest(image.origin.tag)).digest
-    return ""
-
-
-def _reason_for(image: MirroredImage) -> CopyReason:
-    if image.is_stored:
-        return CopyReason.RESYNC
-    return CopyReason.RECOPY if image.state is CopyState.LOST else CopyReason.INITIAL
+def _reason_for(image: MirroredImage, new: CopyContent) -> CopyReason:
+    if image.state is CopyState.LOST or (image.problem and new.digest == image.last_digest):
+        return CopyReason.RECOPY
+    return CopyReason.RESYNC if image.is_stored else CopyReason.INITIAL

@@ -1,19 +1,24 @@
 """A mirror's destination, as its loops read and write it."""
 
+from functools import partial
+
+from kuik.copying.storing import TagWriter, describe
 from kuik.credentials.access import RegistryAccess
+from kuik.images.naming import copy_key
 from kuik.images.reference import Reference
 from kuik.registry.copier import Copier
-from kuik.registry.copying import CopyTarget
+from kuik.registry.copying import CopyTarget, FoundCopy
 from kuik.registry.errors import RegistryError, Side
 from kuik.registry.http.messages import RequestHook
+from kuik.registry.pullable import CheckedBlobs
 from kuik.registry.repository import Repository
-from kuik.resources.status import MirrorStatus, Status
+from kuik.resources.copies import CopyContent
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.repository import SharedRepository
 from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
 from mirror.lease import LeaseCheck
-from mirror.reporting.writer import StatusWriter
+from mirror.records.writer import RecordWriter
 
 
 class MirrorDestination:
@@ -26,7 +31,7 @@ class MirrorDestination:
         cluster_id: str,
         images: MirroredImages,
         recorded: RecordedRepositories,
-        writer: StatusWriter,
+        writer: RecordWriter,
     ) -> None:
         self.cluster_id = cluster_id
         self._access = access
@@ -49,20 +54,30 @@ class MirrorDestination:
     def digest_before_deletion(self, image: MirroredImage) -> str:
         return self._recorded.all.digest_before_deletion(image.name.stored)
 
-    async def record(self, image: MirroredImage) -> None:
-        """Stores an image's repository in the status, where cleanup finds it. Raises RegistryError or ApiError.
+    async def look_up(
+        self, image: MirroredImage, target: CopyTarget, checked: CheckedBlobs | None = None
+    ) -> tuple[FoundCopy, CopyContent] | None:
+        """Checks what an image's tag points at, and describes it. Raises RegistryError."""
+        found = await target.find_copy(image.origin, self.cluster_id, checked, image.suspect_blobs)
+        return found and (found, await self.describe(image, target, found))
 
-        The status has room for only so many, so this is called once there is something to push.
-        """
+    async def describe(self, image: MirroredImage, target: CopyTarget, found: FoundCopy) -> CopyContent:
+        known = self._images.records.content_at(image.name.stored) or image.copy
+        return await describe(target.repository, found, known, is_pinned=bool(image.origin.digest))
 
-        def is_recorded(status: Status) -> bool:
-            return isinstance(status, MirrorStatus) and image.name.stored.repository in status.repositories
+    def tag_writer(self, image: MirroredImage, target: CopyTarget) -> TagWriter:
+        return TagWriter(target, image, self.cluster_id, partial(self._images.records.anchor_written, image))
 
+    def announce_push(self, image: MirroredImage) -> None:
+        """Notes in an image's record that its repository may get a tag, so that cleanup will look there."""
+        self._recorded.record(image.name.stored)
+        self._images.records.push_starts(image, self._images.verdict_of(image))
+
+    async def prepare_push(self, image: MirroredImage) -> None:
+        """Stores that note before anything is pushed. Raises RegistryError or ApiError."""
         if not image.name.is_pullable:
             problem = "the copy's name would pass 255 characters: use a shorter destination.path, or exclude the image"
-        elif not self._recorded.record(image.name.stored):
-            problem = "the status has no room to record one more repository: split the mirror, with selectors"
-        else:
-            await self._writer.write(unless=is_recorded)
-            return
-        raise RegistryError(problem, status=413).on(Side.DESTINATION)
+            raise RegistryError(problem, status=413).on(Side.DESTINATION)
+        if current := self._images.get(image.origin):
+            self.announce_push(current)
+        await self._writer.flush(copy_key(image.name.stored))

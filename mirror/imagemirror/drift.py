@@ -48,7 +48,7 @@ class DriftWatch:
             return
         self._watched[name] = image
         self.cycles.add(name, copy_routes(image.usage.uses)[0].reference.host)
-        if before is None or (before.copy, before.revision) != (image.copy, image.revision):
+        if before is None or (before.last_digest, before.revision) != (image.last_digest, image.revision):
             self.cycles.mark_read(name)
 
     def check_for(self, name: str) -> ImageCheck:
@@ -62,7 +62,7 @@ class DriftWatch:
             return
         if verdict.digest == _last_upstream_digest(image):
             return
-        if verdict.digest in (image.copy.digest, image.copy.upstream_digest):
+        if verdict.digest in (image.copy.digest, image.copy.source_digest):
             self._images.set_drift(image.origin, None)
             return
         since = (image.drift and image.drift.since) or self._clock.now().stamp
@@ -79,4 +79,4 @@ class DriftWatch:
 def _last_upstream_digest(image: MirroredImage) -> str:
     if image.drift:
         return image.drift.upstream_digest
-    return image.copy.upstream_digest if image.copy else ""
+    return image.copy.source_digest if image.copy else ""

@@ -8,13 +8,20 @@ from kuik.credentials.access import RegistryAccess
 from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import ManifestCache
 from kuik.resources.conditions import READY, Problem
+from kuik.resources.copies import CopyFailure
 from kuik.resources.status import Condition
-from kuik.routing.probing.destination import MANAGE_REFUSED, REASONS, DestinationCheck, DestinationState
+from kuik.routing.probing.destination import (
+    FULL,
+    ONLY_FOR_PUSHES,
+    REASONS,
+    DestinationCheck,
+    DestinationState,
+    push_fault,
+)
 from kuik.runtime.clock import Clock
 from kuik.runtime.tasks import Signal
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.imagemirror.images import MirroredImages
-from mirror.reporting.reporter import Reporter
 
 INTERVAL = 30.0
 INTERVAL_WHILE_FAULTY = 10.0
@@ -32,18 +39,19 @@ class DestinationHealth:
         access: RegistryAccess,
         config: LiveConfig,
         saved: Iterable[Condition],
-        on_recovery: Callable[[], None],
+        cluster_id: str,
+        on_change: Callable[[bool], None],
         clock: Clock,
-        reporter: Reporter,
     ) -> None:
+        """`on_change` gets whether the destination has just recovered."""
         self.has_checked = asyncio.Event()
         self._images = images
         self._recorded = recorded
         self._access = access
         self._config = config
-        self._on_recovery = on_recovery
+        self._cluster_id = cluster_id
+        self._on_change = on_change
         self._clock = clock
-        self._reporter = reporter
         self._state = DestinationState()
         self._saved = [Problem(READY, each.reason, each.message) for each in saved if each.reason in REASONS]
         self._manifests = ManifestCache()
@@ -54,18 +62,28 @@ class DestinationHealth:
 
     @property
     def problems(self) -> list[Problem]:
-        return self._saved or [fault.problem for fault in self._state if fault]
+        if self._saved:
+            return self._saved
+        # A registry with room for the trial push may still have none for an image.
+        full = (each.message for each in self._failures() if each.push_problem == FULL)
+        fault = self._state.manage or next((push_fault(FULL, cause, self._images.mirror) for cause in full), None)
+        return [each.problem for each in (fault, self._state.pull) if each]
 
     @property
-    def can_nodes_pull(self) -> bool:
-        return all(problem.reason == MANAGE_REFUSED for problem in self.problems)
+    def problem_for_nodes(self) -> str:
+        """The reason for which nodes cannot pull from the destination, if there is one."""
+        reasons = [each.reason for each in self._saved] or [each.reason for each in self._state if each]
+        return next((reason for reason in reasons if reason not in ONLY_FOR_PUSHES), "")
+
+    def _failures(self) -> list[CopyFailure]:
+        return [image.failure for image in self._images.to_report.values() if image.failure]
 
     def settings_changed(self) -> None:
         self._has_new_settings = True
         self._due.wake()
 
     def request_failed(self) -> None:
-        if not self.problems:
+        if not any(self._state):
             self._due.wake()
 
     async def run(self) -> None:
@@ -77,7 +95,7 @@ class DestinationHealth:
             await self._due.wait(max(started + interval - self._clock.monotonic(), 0))
 
     async def _update(self) -> None:
-        was_settled = self.has_checked.is_set() and not self.problems and not self._has_new_settings
+        was_settled = self.has_checked.is_set() and not any(self._state) and not self._has_new_settings
         self._has_new_settings = False
         state = await self._check()
         if was_settled and any(state):
@@ -91,31 +109,38 @@ class DestinationHealth:
         self._state = state
         self._saved = []
         self.has_checked.set()
-        if has_recovered:
-            self._on_recovery()
         if has_changed:
-            self._reporter.status_changed()
+            self._on_change(has_recovered)
 
     async def _check(self) -> DestinationState:
         """Reads one copy if there is any. A push is only tried while copies are refused, as it may leave traces."""
         images = self._images
-        failures = (image.failure for image in images.to_report.values() if image.failure)
-        push = any(each.is_at_destination and each.entry.reason == CheckReason.UNAUTHORIZED for each in failures)
-        copies = [image.name.stored for image in images if image.is_stored and not image.loss] or [
-            image.name.stored for image in images if image.is_stored
-        ]
-        copied = copies[self._sample % len(copies)] if copies else None
-        repository = copied.repository if copied else next(iter(self._recorded.names), "")
+        is_refused = any(each.at_destination and each.reason == CheckReason.UNAUTHORIZED for each in self._failures())
+        stored = [image for image in images if image.is_stored]
+        copies = [image for image in stored if not image.problem] or stored
+        sample = copies[self._sample % len(copies)] if copies else None
         pods = () if images.mirror.pull_auth else {use.pull_secrets for each in images for use in each.usage.live_uses}
+
+        def look_up_sample() -> None:
+            if sample:
+                images.request_lookup(sample.origin)
+
         check = DestinationCheck(
             self._access,
             self._config.current,
             images.mirror,
-            repository,
-            copied.tag if copied else "",
+            sample.name.stored.repository if sample else next(iter(self._recorded.names), ""),
+            sample.name.stored.tag if sample else "",
             sorted(pods),
             self._manifests,
+            on_missing=look_up_sample,
         )
-        state = await check.run(push=push and images.spec.may_write)
+        state = await check.run(push=is_refused and images.spec.may_write)
         self._sample += any(state)
+        unpushed = next(
+            (each for each in images.to_report.values() if each.failure and each.failure.push_problem), None
+        )
+        if unpushed and not state.manage and images.spec.may_write:
+            trial = check._replace(repository=unpushed.name.stored.repository)
+            return state._replace(manage=await trial.of_pushes(self._cluster_id))
         return state

@@ -1,68 +1,58 @@
 """The images of one mirror.
 
-Every change goes through `_store`, which keeps the counts and announces it, so no loop can change an image and forget
-to tell. The methods take an origin, and do nothing when its image has been dropped meanwhile.
+Every change goes through `_store`, which keeps the counts and the record and announces it, so no loop can change an
+image and forget to tell. The methods take an origin, and do nothing when its image has been dropped meanwhile.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from kuik.config.schema import HostSettings
+from kuik.copies import changes
+from kuik.copies.choice import refused_copies
+from kuik.copies.content import part_name
+from kuik.copies.deletion import Deletion
+from kuik.copies.image import CopyState, EarlierCopy
+from kuik.copies.pod_digests import with_lack, with_pod_digests
+from kuik.copies.records import with_record
+from kuik.copies.verdict import judge
+from kuik.copying.opening import Change
+from kuik.images.naming import copy_key, repository_key
 from kuik.images.reference import Reference
-from kuik.inventory.facts import ImageUse, repository_key
+from kuik.inventory.facts import ImageUse
+from kuik.inventory.retention import Usage
 from kuik.inventory.running import StartTimes
 from kuik.registry.copying import FoundCopy
-from kuik.registry.errors import CheckReason, RegistryError
-from kuik.registry.manifests import Manifest
+from kuik.registry.errors import RegistryError
 from kuik.registry.standing import Standing
-from kuik.registry.trimming import trim_of
+from kuik.resources.copies import CopyContent, CopyFailure, CopyRecord, CopyVerdict, Unprotected
 from kuik.resources.model import Mirror
-from kuik.resources.status import Drift, Failure
+from kuik.resources.status import Drift
 from kuik.runtime.backoff import doubling
 from kuik.runtime.clock import Clock
 from kuik.runtime.timestamp import Timestamp
 from mirror.cleanup.recorded import RecordedRepositories
-from mirror.cleanup.rule import Deletion
-from mirror.imagemirror.actions import (
-    Action,
-    EffectiveSpec,
-    after_wait,
-    lacking_node_platforms,
-    needed_copy,
-    refused_copies,
-    source_of,
-)
-from mirror.imagemirror.digests import after_move, digest_lacking_in, stored_copy
-from mirror.imagemirror.image import (
-    Attempts,
-    CopyFailure,
-    CopyState,
-    EarlierCopy,
-    Lack,
-    Lookups,
-    MirroredImage,
-    OriginAnswer,
-    QuotaWait,
-    SourceError,
-)
-from mirror.imagemirror.protection import counts_of
+from mirror.imagemirror.actions import Action, EffectiveSpec, after_wait, is_return, needed_copy
+from mirror.imagemirror.counts import counts_of
+from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError
 from mirror.pacing.schedule import copy_backoff
+from mirror.records.of_mirror import MirrorRecords
 from mirror.reporting.counts import ImageCounts
-from mirror.retention import Usage
 
 
 class MirroredImages:
-    """Owns the record of each image that a mirror wants or retains, and the counts of its status."""
+    """Owns each image that a mirror wants or retains, and the counts of its status."""
 
     def __init__(
         self,
         spec: EffectiveSpec,
         cluster_id: str,
         recorded: RecordedRepositories,
+        records: MirrorRecords,
         start_times: StartTimes,
         clock: Clock,
         on_change: Callable[[Reference], None],
@@ -72,6 +62,7 @@ class MirroredImages:
         self.to_report: dict[Reference, MirroredImage] = {}
         """Those that a list of the status names: failed, drifted, broken, partial, outdated or refused."""
         self._cluster_id = cluster_id
+        self.records = records
         self._recorded = recorded
         self._start_times = start_times
         self._clock = clock
@@ -93,14 +84,18 @@ class MirroredImages:
     def in_repository(self, key: str) -> list[MirroredImage]:
         return [self._images[origin] for origin in self._by_repository.get(key, ())]
 
+    def verdict_of(self, image: MirroredImage) -> CopyVerdict:
+        return judge(image, self.spec.surroundings)
+
     def is_unchanged(self, image: MirroredImage) -> bool:
-        """Whether the image is still tracked, and its tag was neither written nor deleted since this record."""
+        """Whether the image is still tracked, and its tag was neither written nor deleted since."""
         current = self._images.get(image.origin)
         return current is not None and current.revision == image.revision
 
     def set_spec(self, spec: EffectiveSpec) -> None:
         has_other_earlier_mirrors = spec.mirror.earlier_mirrors != self.mirror.earlier_mirrors
         self.spec = spec
+        self.records.set_surroundings(spec.surroundings)
         for image in self:
             self._store_or_drop(_without_earlier(image) if has_other_earlier_mirrors else image)
 
@@ -123,9 +118,17 @@ class MirroredImages:
             self._recorded.use(name.stored).want(self.mirror.key, name.stored.tag, origin)
         if origin not in self._images:
             self._by_repository.setdefault(repository_key(name.stored), []).append(origin)
-        new = MirroredImage(origin, name, usage, is_inherited=is_inherited, revision=next(self._revisions))
-        image = self._images.get(origin, new)
+        image = self._images.get(origin) or self._recorded_image(origin, usage, is_inherited)
         self._store(replace(self._with_usage(image, usage), lookups=image.lookups._replace(due_at=0.0)))
+
+    def _recorded_image(self, origin: Reference, usage: Usage, is_inherited: bool) -> MirroredImage:
+        name = self.mirror.copy_name(origin, self._cluster_id)
+        anchors = self.records.anchors_of(name.stored)
+        image = MirroredImage(
+            origin, name, usage, anchors=anchors, is_inherited=is_inherited, revision=next(self._revisions)
+        )
+        record = self.records.get(name.stored)
+        return with_record(image, record, self.mirror, self._clock.now()) if record else image
 
     def drop_expired(self, now: float) -> None:
         for image in self:
@@ -147,70 +150,67 @@ class MirroredImages:
             self._change(origin, lookups=Lookups(math.inf, now, image.lookups.failures))
 
     def end_lookup(self, origin: Reference, now: float, *, is_done: bool, retry: bool = False) -> None:
-        """Ends a look-up. One that is not done is repeated after a backoff if `retry` is set or nothing is known."""
+        """Ends a look-up. One that is not done is repeated after a backoff if `retry` is set or none was done yet."""
         if image := self._images.get(origin):
             failures = 0 if is_done else image.lookups.failures + 1
             due_at = image.lookups.due_at
-            if failures and (retry or image.state is CopyState.UNKNOWN):
+            if failures and (retry or image.is_inherited or image.state is CopyState.UNKNOWN):
                 due_at = min(due_at, now + doubling(5, failures, 120))
-            self._change(origin, lookups=image.lookups._replace(due_at=due_at, failures=failures))
+            lookups = image.lookups._replace(due_at=due_at, failures=failures)
+            self._change(origin, lookups=lookups, is_inherited=image.is_inherited and not is_done)
 
-    def record_found(self, origin: Reference, found: FoundCopy) -> None:
-        """Records what the tag points at, and whether that is whole."""
-        if (image := self._images.get(origin)) is None:
+    def update(self, origin: Reference, change: Change) -> MirroredImage | None:
+        """Applies one of the functions of `kuik.copies`, and returns the image as it is then."""
+        if image := self._images.get(origin):
+            self._store(change(image))
+        return self._images.get(origin)
+
+    def record_found(self, asked: MirroredImage, found: FoundCopy, content: CopyContent) -> None:
+        """Records what the tag points at, and whether that is whole. `asked` is the image from before the look-up."""
+        if (image := self._images.get(asked.origin)) is None:
             return
         self._recorded.record(image.name.stored)
-        manifest = found.manifest
-        if image.copy is None or image.copy.digest != manifest.digest:
-            drift = image.drift if manifest.digest == image.last_digest else None
-            copy = stored_copy(manifest, None if origin.digest else trim_of(manifest))
-            image = replace(image, copy=copy, drift=drift, can_be_completed=False)
-        if found.fault:
-            self._store(self._as_lost(image, CheckReason.INCOMPLETE, found.fault))
-        else:
-            self._store(replace(image, state=image.state if image.is_stored else CopyState.STORED, loss=None))
+        is_news = found.corrupt and not image.problem
+        if found.corrupt or not found.fault:
+            image = replace(image, suspect_blobs=(image.suspect_blobs - asked.suspect_blobs) | found.corrupt)
+        self._store(changes.with_found(image, content, found.fault, self.spec.nodes or (), self._clock.now().stamp))
+        if is_news:
+            # Most registries store a blob once for all their repositories.
+            self.suspect([each for each in self if each.origin != image.origin], found.corrupt)
 
     def record_unreadable(self, origin: Reference, error: RegistryError) -> None:
         """Records that the destination keeps failing on a part of a copy. It may be there, so no copy follows."""
-        if image := self._images.get(origin):
-            self._store(replace(self._as_lost(image, error.reason, error.message), state=image.state))
+        self.update(
+            origin, lambda image: changes.with_problem(image, error.reason, error.message, self._clock.now().stamp)
+        )
 
     def record_absent(self, origin: Reference) -> None:
-        image = self._images.get(origin)
-        if image and image.last_digest:
-            self._store(self._as_lost(image, CheckReason.NOT_FOUND, f"{image.name.stored} is gone"))
-        else:
-            self._change(origin, state=CopyState.NOT_COPIED)
+        self.update(origin, lambda image: changes.with_absent(image, self._clock.now().stamp))
 
-    def record_copy(self, origin: Reference, manifest: Manifest, source_digest: str) -> None:
+    def record_copy(self, origin: Reference, content: CopyContent) -> None:
         """Records that the tag now points at what the source has."""
         if (image := self._images.get(origin)) is None:
             return
         if image.state is CopyState.NOT_COPIED:
             self._recorded.use(image.name.stored).claim(self.mirror.key, image.name.stored.tag)
-        # An origin may itself be a trimmed copy, which is then all that there is to have.
-        copy = stored_copy(manifest, None if manifest.digest == source_digest else trim_of(manifest))
-        pods = after_move(image.pods, image.copy, copy)
-        revision = next(self._revisions)
-        self._change(
-            origin,
-            state=CopyState.LACKS_REFERRERS,
-            copy=copy,
-            drift=None,
-            loss=None,
-            can_be_completed=False,
-            pods=pods,
-            revision=revision,
-        )
+        returns = image.returns
+        if image.copy and image.copy.source_digest != content.source_digest:
+            returns = returns + 1 if is_return(image, content.source_digest) else 0
+        self._store(replace(changes.with_copy(image, content), returns=returns, revision=next(self._revisions)))
 
-    def record_answer(self, origin: Reference, digest: str, answer: OriginAnswer) -> None:
-        if (image := self._images.get(origin)) and digest in image.pods.newest_first:
-            self._change(origin, pods=image.pods._replace(answers={**image.pods.answers, digest: answer}))
-
-    def restore_lack(self, origin: Reference, lack: Lack) -> None:
-        """Takes over an entry of a stored `outdatedImages`."""
-        self.record_answer(origin, lack.digest, OriginAnswer.SERVED)
-        self._change(origin, lack=lack)
+    def record_changed(self, old: CopyRecord | None, new: CopyRecord | None) -> None:
+        """Takes in what another mirror of the path, or a sweep, has found out about a tag or its anchors."""
+        record = new or old
+        if record is None or _stored_facts(old) == _stored_facts(new):
+            return
+        for image in self.in_repository(record.copy.rpartition(":")[0]):
+            stored = image.name.stored
+            if record.anchor_of == stored.tag:
+                self._change(image.origin, anchors=self.records.anchors_of(stored))
+            elif new and new.copy == copy_key(stored) and _differs(new, image):
+                self.request_lookup(image.origin)
+        if new:
+            self.records.judge_again(new)
 
     def set_earlier(self, origin: Reference, copies: tuple[EarlierCopy, ...]) -> None:
         """Records what the earlier mirrors have. An image that has just turned up there ends a copy's backoff."""
@@ -219,31 +219,31 @@ class MirroredImages:
             attempts = image.attempts._replace(not_before=0.0) if is_news else image.attempts
             self._change(origin, earlier=copies, attempts=attempts)
 
-    def update_earlier(self, origin: Reference, copy: EarlierCopy) -> None:
-        if (image := self._images.get(origin)) and image.earlier:
-            source = source_of(copy.route)
-            self._change(
-                origin, earlier=tuple(copy if source_of(old.route) == source else old for old in image.earlier)
-            )
-
     def set_can_be_completed(self, origin: Reference, *, can: bool) -> None:
         self._change(origin, can_be_completed=can)
 
-    def set_loss(self, origin: Reference, loss: Failure) -> None:
-        self._change(origin, loss=loss)
+    def named(self, reference: Reference) -> list[MirroredImage]:
+        """The images whose copy a pod gets under a reference."""
+        return [each for each in self.in_repository(repository_key(reference)) if each.name.in_pod == reference]
 
     def set_fails_pull(self, copy: Reference, *, fails: bool) -> None:
         """Records the result of a check as a node. After a failure the copy is looked up, which leads to a repair."""
-        for image in self.in_repository(repository_key(copy)):
-            if image.name.in_pod == copy:
-                self._change(image.origin, fails_pull=fails)
-                if fails:
-                    self.request_lookup(image.origin)
+        for image in self.named(copy):
+            self._change(image.origin, fails_pull=fails)
+            if fails:
+                self.request_lookup(image.origin)
+
+    def suspect(self, images: Iterable[MirroredImage], digests: Collection[str]) -> None:
+        """Has some blobs hashed in each copy that has them."""
+        for image in images:
+            if own := {each for each in digests if image.copy and f"{part_name(each)}:" in image.copy.parts}:
+                self._change(image.origin, suspect_blobs=image.suspect_blobs | own)
+                self.request_lookup(image.origin)
 
     def forget_destination_failures(self) -> None:
         """Clears the failures and the backoff of the copies that the destination has made fail."""
         for image in list(self.to_report.values()):
-            if image.failure and image.failure.is_at_destination:
+            if image.failure and image.failure.at_destination:
                 self.reset_attempts(image.origin)
 
     def record_deletion(self, stored: Reference, deletion: Deletion) -> None:
@@ -264,7 +264,7 @@ class MirroredImages:
         self._change(origin, drift=drift)
 
     def set_failure(self, origin: Reference, failure: CopyFailure) -> None:
-        self._change(origin, failure=failure)
+        self._change(origin, failure=failure, last_failed_at=self._clock.now().stamp)
 
     def start_copy(self, origin: Reference) -> None:
         self._change(origin, is_being_copied=True)
@@ -297,21 +297,9 @@ class MirroredImages:
         self._change(origin, attempts=Attempts(), failure=None)
 
     def _with_usage(self, image: MirroredImage, usage: Usage) -> MirroredImage:
-        """The record with new uses. What the last pods ran stays known, for a copy that is still to be made."""
-        running = {digest for use in usage.uses for digest in use.digests}
-        pods = image.pods._replace(
-            newest_first=self._start_times.newest_first(image.origin, running),
-            last_started=self._start_times.last_started(image.origin, running),
-            answers={digest: answer for digest, answer in image.pods.answers.items() if digest in running},
-        )
-        if image.earlier and not image.is_stored and pods.newest_first != image.pods.newest_first:
-            image = _to_be_judged_again(image)
-        return replace(image, usage=usage, pods=pods)
-
-    def _as_lost(self, image: MirroredImage, reason: CheckReason, message: str) -> MirroredImage:
-        since = (image.loss and image.loss.since) or self._clock.now().stamp
-        loss = Failure(ref=str(image.origin), reason=reason.value, message=message, since=since)
-        return replace(image, state=CopyState.LOST, loss=loss)
+        changed = with_pod_digests(replace(image, usage=usage), self._start_times, self.mirror)
+        has_other_digests = [each.digest for each in changed.pod_digests] != [each.digest for each in image.pod_digests]
+        return _to_be_judged_again(changed) if image.earlier and not image.is_stored and has_other_digests else changed
 
     def _change(self, origin: Reference, **fields: Any) -> None:
         if image := self._images.get(origin):
@@ -327,23 +315,19 @@ class MirroredImages:
             self._drop(image)
 
     def _store(self, image: MirroredImage) -> None:
-        image = _tidied(self._with_lack(image), self.mirror)
-        self._images[image.origin] = image
-        self.counts.set(image.origin, *counts_of(image, self.spec))
-        is_short = image.unserved or lacking_node_platforms(image, self.mirror)
-        if image.failure or image.drift or image.loss or image.lack or is_short or refused_copies(image):
+        old = self._images.get(image.origin)
+        image = self._images[image.origin] = _tidied(with_lack(image, self.mirror, self._clock.now()), self.mirror)
+        verdict = self.verdict_of(image)
+        self.counts.set(image.origin, *counts_of(image, verdict, self.mirror))
+        is_short = image.problem or verdict.reason == Unprotected.BROKEN or (image.copy and image.copy.unserved)
+        if image.failure or image.drift or image.lack or is_short or refused_copies(image):
             self.to_report[image.origin] = image
         else:
             self.to_report.pop(image.origin, None)
         self._on_change(image.origin)
-
-    def _with_lack(self, image: MirroredImage) -> MirroredImage:
-        if image.copy is None:
-            return image
-        digest = digest_lacking_in(image, image.copy, self.mirror)
-        if digest == (image.lack.digest if image.lack else ""):
-            return image
-        return replace(image, lack=Lack(digest, self._clock.now()) if digest else None)
+        if _runs_elsewhere(old) != (digests := _runs_elsewhere(image)):
+            self._recorded.use(image.name.stored).set_digests(self.mirror.key, image.origin, digests, self._clock.now())
+        self.records.image_changed(old, image, verdict)
 
     def _drop(self, image: MirroredImage) -> None:
         key = repository_key(image.name.stored)
@@ -354,16 +338,37 @@ class MirroredImages:
         self.to_report.pop(image.origin, None)
         self.counts.remove(image.origin)
         self._on_change(image.origin)
+        self.records.image_dropped(image)
+
+
+def _runs_elsewhere(image: MirroredImage | None) -> frozenset[str]:
+    """The digests that pods run and the tag does not keep whole, so that only an anchor can."""
+    if image is None:
+        return frozenset()
+    copy = None if image.problem else image.copy
+    return frozenset(
+        each.digest for each in image.pod_digests if each.is_running and not (copy and copy.has(each.digest))
+    )
+
+
+def _differs(record: CopyRecord, image: MirroredImage) -> bool:
+    if record.content is None:
+        return False
+    return record.content.digest != image.last_digest or bool(record.problem) != bool(image.problem)
+
+
+def _stored_facts(record: CopyRecord | None) -> object:
+    return record and (record.content, record.problem, record.anchor_of)
 
 
 def _without_earlier(image: MirroredImage) -> MirroredImage:
-    """The record after `copyFrom` has changed. A look-up asks the new entries."""
+    """The image after `copyFrom` has changed. A look-up asks the new entries."""
     lookups = image.lookups if image.is_stored else image.lookups._replace(due_at=0.0)
     return replace(image, earlier=None, lookups=lookups)
 
 
 def _to_be_judged_again(image: MirroredImage) -> MirroredImage:
-    """Returns the record with its earlier copies due for another look-up, since pods now run another digest."""
+    """Returns the image with its earlier copies due for another look-up, since pods now run another digest."""
     earlier = tuple(
         each._replace(standing=Standing.UNCONFIRMED) if each.standing is Standing.FALLBACK else each
         for each in image.earlier or ()
@@ -372,8 +377,8 @@ def _to_be_judged_again(image: MirroredImage) -> MirroredImage:
 
 
 def _tidied(image: MirroredImage, mirror: Mirror) -> MirroredImage:
-    """The record without what the spec or a complete copy has made irrelevant."""
-    if image.can_be_completed and not image.unserved:
+    """The image without what the spec or a complete copy has made irrelevant."""
+    if image.can_be_completed and not (image.copy and (image.copy.unserved or image.copy.may_lack_platforms)):
         image = replace(image, can_be_completed=False)
     if not image.is_stored:
         return image

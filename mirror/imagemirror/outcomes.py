@@ -6,10 +6,11 @@ from enum import StrEnum
 from kuik.config.live import LiveConfig
 from kuik.images.reference import Reference
 from kuik.registry.errors import RegistryError, Side, copy_reason
-from kuik.resources.status import FailedCopy
+from kuik.resources.copies import CopyFailure
+from kuik.routing.probing.destination import push_problem_in
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
-from mirror.imagemirror.image import CopyFailure, MirroredImage
+from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
 from mirror.reporting import metrics
 from mirror.reporting.reporter import Reporter
@@ -69,13 +70,19 @@ class CopyOutcomes:
     def failed(self, image: MirroredImage, error: RegistryError, host: str) -> None:
         """Puts a failure in the image's record, and announces it if its reason is new."""
         origin = image.origin
-        known = image.failure.entry if image.failure else None
-        now = self._clock.now().stamp
+        known = image.failure
         reason = copy_reason(error)
-        since = (known and known.since) or now
-        entry = FailedCopy(ref=str(origin), reason=reason, message=str(error), since=since, last_attempt=now)
-        self._images.set_failure(origin, CopyFailure(entry, host))
-        if error.side is Side.DESTINATION:
+        at_destination = error.side is Side.DESTINATION
+        failure = CopyFailure(
+            reason=reason,
+            message=str(error),
+            since=(known and known.since) or self._clock.now().stamp,
+            host=host,
+            at_destination=at_destination,
+            push_problem=push_problem_in(error) if at_destination else "",
+        )
+        self._images.set_failure(origin, failure)
+        if at_destination:
             self._on_destination_failure()
         if known and known.reason == reason:
             return

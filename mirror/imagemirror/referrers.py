@@ -16,7 +16,7 @@ from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.outcomes import log_fields
 from mirror.pacing.schedule import Lane
 from mirror.pacing.series import Work
-from mirror.pacing.sources import PacedSources, SourceReader
+from mirror.pacing.sources import PacedReader, PacedSources
 from mirror.pacing.windows import Operation, Pacer
 
 CHECK_TIMEOUT = 600.0
@@ -92,7 +92,7 @@ class ReferrerWatch:
             fields = log_fields(image.origin, self._images.mirror.key)
             log.debug("could not look for new referrers", error=str(error), **fields)
 
-    async def _lacks_referrers(self, image: MirroredImage, reader: SourceReader) -> bool:
+    async def _lacks_referrers(self, image: MirroredImage, reader: PacedReader) -> bool:
         target = await self._destination.target_of(image, reader.memory)
         copy = await target.find_copy(image.origin, self._destination.cluster_id)
         if copy is None or copy.fault:

@@ -1,6 +1,7 @@
 """The scan of a destination, at start and every `mirror.destinationScan.interval`."""
 
 import asyncio
+import math
 
 from kuik.config.live import LiveConfig
 from kuik.runtime.clock import Clock
@@ -13,6 +14,8 @@ from mirror.imagemirror.status import MirrorReport
 from mirror.imagemirror.verifier import LOOKUPS_AT_ONCE, Verifier
 
 SWEEP_RETRY = 5.0
+# After a scan, a loss starts no other for this long.
+_REST = 15.0
 
 
 class Scanner:
@@ -38,7 +41,9 @@ class Scanner:
         self._config = config
         self._clock = clock
         self._changed = Signal()
-        self._is_due = False
+        self._due_at = math.inf
+        self._rested_at = math.inf
+        """From when on a loss may start a scan. During a scan it starts none."""
         self._created = clock.monotonic()
 
     def reschedule(self) -> None:
@@ -46,7 +51,12 @@ class Scanner:
         self._changed.wake()
 
     def scan_soon(self) -> None:
-        self._is_due = True
+        self._due_at = 0.0
+        self._changed.wake()
+
+    def scan_after_loss(self) -> None:
+        """Has the other copies looked up too, since a destination that has lost one may have lost all."""
+        self._due_at = min(self._due_at, self._rested_at)
         self._changed.wake()
 
     async def run(self) -> None:
@@ -59,7 +69,7 @@ class Scanner:
 
     async def _scan(self, started: float) -> None:
         answers: list[bool] = []
-        self._is_due = False
+        self._due_at = self._rested_at = math.inf
 
         async def look_up(image: MirroredImage) -> None:
             self._images.request_lookup(image.origin, unless_since=started)
@@ -74,22 +84,23 @@ class Scanner:
         with self._verifier.one_scan():
             await for_each(self._images, look_up, at_once=LOOKUPS_AT_ONCE)
         self.has_looked.set()
-        if self._prepare_sweep():
-            await self._sweeper.sweep()
+        self._rested_at = self._clock.monotonic() + _REST
+        await (self._sweeper.sweep() if self._prepare_sweep() else self._sweeper.survey())
         if any(answers) or not answers:
             self._report.scanned(self._clock.now().stamp)
 
     async def _wait_for_next_scan(self) -> None:
         """Waits out the interval. A sweep that was refused or postponed is tried again meanwhile."""
         ended = self._clock.monotonic()
-        while (rest := ended + self._config.current.mirror.destination_scan.interval - self._clock.monotonic()) > 0.01:
-            if self._is_due:
-                return
+        while (rest := self._next_scan_at(ended) - self._clock.monotonic()) > 0.01:
             retry = self._sweeper.seconds_until_retry(SWEEP_RETRY) if self._images.spec.sweeps else None
             if retry is None or retry >= rest:
                 await self._changed.wait(rest)
             elif not await self._changed.wait(retry) and self._prepare_sweep():
                 await self._sweeper.sweep_unfinished()
+
+    def _next_scan_at(self, ended: float) -> float:
+        return min(self._due_at, ended + self._config.current.mirror.destination_scan.interval)
 
     def _prepare_sweep(self) -> bool:
         """Drops the images whose retention is over, and returns whether this mirror deletes tags."""

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from kuik.config.live import LiveConfig
+from kuik.copies.choice import refused_copies
+from kuik.copies.content import children_in
+from kuik.copies.image import CopyState
 from kuik.credentials.order import CredentialOrder
 from kuik.images.cluster_id import CONFIG_MAP, ClusterIdentity
 from kuik.images.naming import fingerprint
 from kuik.registry.errors import CheckReason
 from kuik.registry.trimming import describe_unserved
 from kuik.resources.conditions import Problem
+from kuik.resources.copies import Cause, Unprotected
 from kuik.resources.status import (
     LACKS_PLATFORM,
     CopyBacklog,
     CopyCounts,
+    FailedCopy,
     Failure,
-    ImageTotals,
     MirrorImages,
     MirrorStatus,
     OutdatedCopy,
@@ -28,13 +32,12 @@ from kuik.runtime.clock import Clock
 from mirror.cleanup.last_copies import LastCopies
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
-from mirror.imagemirror.actions import is_outdated, lacking_node_platforms, refused_copies, unserved_on_nodes
 from mirror.imagemirror.health import DestinationHealth
-from mirror.imagemirror.image import CopyState, MirroredImage
+from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
-from mirror.imagemirror.protection import Unprotected
 from mirror.nodes import NodePlatforms
 from mirror.pacing.cycles import CheckCycles
+from mirror.records.writer import RecordWriter
 from mirror.reporting import metrics
 from mirror.reporting.counts import Counted
 from mirror.reporting.readiness import secret_problems, tracking_problems
@@ -45,7 +48,7 @@ from mirror.templates import Templates
 
 
 class MirrorReport:
-    """Reads a mirror's status, problems and figures off its records."""
+    """Reads a mirror's status, problems and figures off its images. The lists are views, for people."""
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class MirrorReport:
         recorded: RecordedRepositories,
         routing: RoutingReport,
         drift_checks: CheckCycles,
+        record_writer: RecordWriter,
         cleanup: CleanupProblems,
         last_copies: LastCopies,
         health: DestinationHealth,
@@ -70,6 +74,7 @@ class MirrorReport:
         self._recorded = recorded
         self._routing = routing
         self._drift_checks = drift_checks
+        self._record_writer = record_writer
         self._cleanup = cleanup
         self._last_copies = last_copies
         self._health = health
@@ -91,6 +96,7 @@ class MirrorReport:
         mirror = self._images.mirror
         problems = await secret_problems(self._order, mirror)
         problems += self._health.problems
+        problems += self._record_writer.problems
         problems += tracking_problems(mirror, self._templates.refusals)
         if mirror.follows_nodes and self._nodes.refusal:
             advice = "Let the reconciler list and watch nodes. Until then, every platform is copied"
@@ -101,33 +107,23 @@ class MirrorReport:
             routing, routing_problems = self._routing.build(self._clock.now().stamp)
             problems += routing_problems
         problems += self._destination_problems()
-        failures = [image.failure for image in self._images.to_report.values() if image.failure]
         counts = self._images.counts
         figures = {
             metrics.TRIMMED: counts[Counted.TRIMMED],
             metrics.WITHOUT_POD: counts[Counted.WITHOUT_POD],
             metrics.DESTINATION_UP: int(not self._health.problems),
         }
-        failed_hosts = {failure.entry.ref: failure.host for failure in failures}
+        failed_hosts = {
+            str(origin): each.failure.host for origin, each in self._images.to_report.items() if each.failure
+        }
         return Report(
             self._status(routing),
             problems,
             mirror.generation,
             failed_hosts,
             figures,
-            {metrics.UNPROTECTED: self._unprotected()},
+            {metrics.UNPROTECTED: {(reason.value,): counts[reason] for reason in Unprotected}},
         )
-
-    def _unprotected(self) -> dict[tuple[str, ...], float]:
-        counts = self._images.counts
-        by_reason: dict[tuple[str, ...], float] = {(reason.value,): counts[reason] for reason in Unprotected}
-        if not self._health.can_nodes_pull:
-            by_reason[(Unprotected.DESTINATION_DOWN.value,)] = counts[Counted.PROTECTED]
-        return by_reason
-
-    def _totals(self) -> ImageTotals:
-        totals = self._images.counts.totals()
-        return totals if self._health.can_nodes_pull else replace(totals, available=0, unavailable=totals.tracked)
 
     def _outdated(self) -> list[OutdatedCopy]:
         return [
@@ -138,14 +134,11 @@ class MirrorReport:
                 since=image.lack.since.stamp,
             )
             for image in self._images.to_report.values()
-            if image.lack and image.is_stored and is_outdated(image, self._images.mirror)
+            if image.lack and self._images.verdict_of(image).reason == Unprotected.OUTDATED
         ]
 
     def _fingerprints(self) -> list[str]:
-        """Returns a short hash of each stored copy, for the webhook.
-
-        The webhook needs them if only nodes can read the mirror, and to know when to stop offering an earlier mirror.
-        """
+        """Returns a short hash of each stored copy, where only nodes can read the mirror or it has `copyFrom`."""
         mirror = self._images.mirror
         config = self._config.current
         if not config.host(mirror.host).node_credentials and not mirror.earlier_mirrors:
@@ -160,17 +153,21 @@ class MirrorReport:
     def _status(self, routing: RoutingStatus) -> MirrorStatus:
         spec = self._images.mirror.spec
         reported = self._images.to_report.values()
-        failures = [image.failure.entry for image in reported if image.failure]
-        drifts = [image.drift for image in reported if image.drift]
-        pending = self._pending_deletions() if spec.cleanup.enabled else []
-        losses = [loss for image in reported if (loss := image.loss or self._platform_gap(image))]
-        partial = [
-            Failure(
-                ref=str(image.origin), reason=CheckReason.INCOMPLETE.value, message=describe_unserved(image.unserved)
+        failures = [
+            FailedCopy(
+                ref=str(image.origin),
+                reason=image.failure.reason,
+                message=image.failure.message,
+                since=image.failure.since,
+                last_attempt=image.last_failed_at,
             )
             for image in reported
-            if image.unserved
+            if image.failure
         ]
+        drifts = [image.drift for image in reported if image.drift]
+        pending = self._pending_deletions() if spec.cleanup.enabled else []
+        losses = list(filter(None, map(self._broken, reported)))
+        partial = list(filter(None, map(self._partial, reported)))
         refused = [
             RefusedCopy(ref=str(each.route.reference), origin=str(image.origin), message=each.objection)
             for image in reported
@@ -183,7 +180,7 @@ class MirrorReport:
             drifted=len(drifts),
             missing_source=sum(failure.reason == "SourceNotFound" for failure in failures),
             orphan_tags=sum(not entry.origin for entry in pending),
-            **asdict(self._totals()),
+            **asdict(self._images.counts.totals()),
         )
         return MirrorStatus(
             images=MirrorImages(copy=counts, to_move=self._images.counts[Counted.TO_MOVE] if spec.copy_from else None),
@@ -204,20 +201,30 @@ class MirrorReport:
             **asdict(routing),
         )
 
-    def _platform_gap(self, image: MirroredImage) -> Failure | None:
-        if needed := unserved_on_nodes(image, self._images.spec):
-            doubt = "A node needs that" if self._images.spec.nodes else "The platforms of the nodes are not known"
-            message = f"{image.name.stored} was {describe_unserved(needed)}. {doubt}"
-            return Failure(ref=str(image.origin), reason=LACKS_PLATFORM, message=message)
-        if not (platforms := lacking_node_platforms(image, self._images.mirror)):
+    def _broken(self, image: MirroredImage) -> Failure | None:
+        verdict = self._images.verdict_of(image)
+        if image.problem:
+            return image.problem if verdict.reason == Unprotected.BROKEN else None
+        is_short = verdict.cause == Cause.PLATFORM_MISSING
+        return Failure(ref=str(image.origin), reason=LACKS_PLATFORM, message=verdict.message) if is_short else None
+
+    def _partial(self, image: MirroredImage) -> Failure | None:
+        """An image whose copy lacks a child that no source serves, or has lost one that no node needs."""
+        if (copy := image.stored_copy) is None:
             return None
-        message = f"{image.name.stored} lacks {', '.join(map(str, platforms))}, which a node has"
-        return Failure(ref=str(image.origin), reason=LACKS_PLATFORM, message=message)
+        if copy.damaged and image.problem and not self._broken(image):
+            return image.problem
+        message = describe_unserved(children_in(copy.unserved))
+        return (
+            Failure(ref=str(image.origin), reason=CheckReason.INCOMPLETE.value, message=message)
+            if copy.unserved
+            else None
+        )
 
     def _pending_deletions(self) -> list[PendingDeletion]:
         """Returns the entries of `pendingDeletion`.
 
-        They include the images that lost their last pod before they were copied, so that the next leader copies them.
+        They include the images that lost their last pod before they were copied.
         """
         entries = {entry.ref: entry for entry in self._recorded.pending_deletions()}
         for image in self._images:

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kuik.cluster.api import ApiError
+from kuik.copies.image import CopyState
+from kuik.copies.pod_digests import run_from_moved_tag
+from kuik.copying.earlier_mirrors import EarlierSources
 from kuik.images.reference import Reference
-from kuik.registry.copying import CopyTarget, FoundCopy
+from kuik.registry.copying import CopyTarget
 from kuik.registry.errors import RegistryError
-from kuik.registry.http.messages import RequestHook
 from kuik.registry.manifests import Manifest
 from kuik.registry.placeholder import placeholder_for
 from kuik.registry.pullable import CheckedBlobs
@@ -18,11 +20,10 @@ from kuik.runtime.work_queue import WorkQueue
 from mirror.cleanup.repository import RepositoryBusy
 from mirror.imagemirror.actions import Action, next_action
 from mirror.imagemirror.destination import MirrorDestination
-from mirror.imagemirror.earlier import EarlierSources
-from mirror.imagemirror.image import CopyState, MirroredImage
+from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason, log_fields
-from mirror.pacing.memory import ManifestMemory
+from mirror.pacing.sources import PacedReader, PacedSources
 
 LOOKUPS_AT_ONCE = 8
 FAILED_LOOKUPS_TO_REPORT = 3
@@ -41,10 +42,12 @@ class Verifier:
         destination: MirrorDestination,
         earlier: EarlierSources,
         outcomes: CopyOutcomes,
-        memory: ManifestMemory,
+        sources: PacedSources,
+        on_loss: Callable[[], None],
         clock: Clock,
     ) -> None:
-        self._memory = memory
+        self._sources = sources
+        self._on_loss = on_loss
         self._images = images
         self._destination = destination
         self._earlier = earlier
@@ -79,18 +82,18 @@ class Verifier:
             try:
                 image = self._images.get(origin)
                 if image and next_action(image, self._images.spec, self._clock.monotonic()) is Action.VERIFY:
-                    with self._memory.share(self._images.mirror.key) as memory:
-                        await self._verify(image, memory)
+                    with self._sources.reader(self._images.mirror.key) as reader:
+                        await self._verify(image, reader)
             finally:
                 self._unfinished.pop(origin).set()
 
-    async def _verify(self, image: MirroredImage, memory: RequestHook) -> None:
+    async def _verify(self, image: MirroredImage, reader: PacedReader) -> None:
         origin = image.origin
         is_done = False
         retry = False
         self._images.start_lookup(origin, self._clock.monotonic())
         try:
-            await self._look_up(image, memory)
+            await self._look_up(image, reader)
             is_done = True
         except RepositoryBusy:
             retry = True
@@ -114,25 +117,35 @@ class Verifier:
         except RegistryError:
             return False
 
-    async def _look_up(self, image: MirroredImage, memory: RequestHook) -> None:
+    async def _look_up(self, image: MirroredImage, reader: PacedReader) -> None:
         if not image.name.is_pullable:
-            await self._destination.record(image)  # This raises, with the reason.
-        target = await self._destination.target_of(image, memory)
-        found = await target.find_copy(image.origin, self._destination.cluster_id, self._checked)
-        if found is None or found.fault:
+            await self._destination.prepare_push(image)  # This raises, with the reason.
+        target = await self._destination.target_of(image, reader.memory)
+        looked_up = await self._destination.look_up(image, target, self._checked)
+        fault = looked_up[0].fault if looked_up else "its tag is gone"
+        if fault:
             # This comes first, as the copy is queued at its first source once its absence is recorded.
-            await self._earlier.look_up(image.origin)
+            await self._look_up_earlier_copies(image.origin, reader)
         if not self._images.is_unchanged(image):
             return
-        if image.is_stored and (found is None or found.fault):
-            fault = found.fault if found else "its tag is gone"
+        if fault and image.is_stored and not image.problem:
             log.warning("a copy has gone missing", error=fault, **self._log_fields(image))
-        if found:
-            self._images.record_found(image.origin, found)
-            await self._anchor_pins(image, target, found.manifest)
+            self._on_loss()
+        if looked_up:
+            self._images.record_found(image, *looked_up)
+            await self._anchor_pins(image, target, looked_up[0].manifest)
+            await self._anchor_what_pods_run(image, target)
         else:
             self._images.record_absent(image.origin)
             await self._put_tag_back(image, target)
+
+    async def _look_up_earlier_copies(self, origin: Reference, reader: PacedReader) -> None:
+        image = self._images.get(origin)
+        mirror = self._images.mirror
+        if image and mirror.earlier_mirrors:
+            found = await self._earlier.look_up(image, mirror, reader)
+            if self._images.mirror.earlier_mirrors == mirror.earlier_mirrors:
+                self._images.set_earlier(origin, found)
 
     async def _anchor_pins(self, image: MirroredImage, target: CopyTarget, manifest: Manifest) -> None:
         """Anchors the digests that pods have appended to a tag which has since moved."""
@@ -141,6 +154,17 @@ class Verifier:
         if adrift and self._images.spec.owns_cluster_id:
             async with repository.lock(target.tag, LOCK_PATIENCE):
                 await target.anchor(adrift, self._destination.cluster_id)
+
+    async def _anchor_what_pods_run(self, image: MirroredImage, target: CopyTarget) -> None:
+        """Anchors what pods have pulled from the copy's tag, if that has since moved without an anchor."""
+        current = self._images.get(image.origin)
+        if current is None or not self._images.spec.may_write:
+            return
+        for digest in run_from_moved_tag(current):
+            if manifest := await target.repository.find_manifest(digest):
+                old = await target.examine(manifest)
+                async with self._destination.shared(image).lock(target.tag, LOCK_PATIENCE):
+                    await self._destination.tag_writer(current, target).anchor(old)
 
     async def _put_tag_back(self, image: MirroredImage, target: CopyTarget) -> None:
         """Writes the tag if the destination still has the manifest that it should point at."""
@@ -152,18 +176,20 @@ class Verifier:
             return
         async with self._destination.shared(image).lock(target.tag, LOCK_PATIENCE):
             # Another mirror of the same path may have written the tag while this one waited for the lock.
-            if found := await target.find_copy(image.origin, self._destination.cluster_id):
-                self._images.record_found(image.origin, found)
+            if looked_up := await self._destination.look_up(image, target):
+                self._images.record_found(image, *looked_up)
                 return
             manifest = await target.repository.find_manifest(digest)
-            if manifest is None or await target.fault_of(manifest):
+            found = manifest and await target.examine(manifest)
+            if found is None or found.fault:
                 return
-            await self._destination.record(image)
+            content = await self._destination.describe(image, target, found)
+            await self._destination.prepare_push(image)
             if not self._images.is_unchanged(image) or not self._images.spec.may_write:
                 return
-            await target.repository.put_manifest(target.tag, manifest)
+            await target.repository.put_manifest(target.tag, found.manifest)
         log.info("wrote a tag for a manifest that the destination had", digest=digest, **self._log_fields(image))
-        self._images.record_found(image.origin, FoundCopy(manifest))
+        self._images.record_found(image, found, content)
         if not image.last_digest:
             self._images.set_referrers(image.origin, are_copied=False)
             self._outcomes.copied(image, CopyReason.INITIAL, f"{target.repository.name}@{digest}", digest)

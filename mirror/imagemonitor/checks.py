@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from kuik.credentials.route import Route
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.facts import ImageUse
+from kuik.inventory.retention import Usage
 from kuik.registry.errors import CheckReason
 from kuik.resources.model import Monitor
 from kuik.resources.status import Checks, Failure, MonitorStatus
@@ -17,7 +18,6 @@ from mirror.pacing.checks import Checker, ImageCheck
 from mirror.pacing.cycles import CheckCycles
 from mirror.pacing.windows import Pacer
 from mirror.reporting.reporter import Reporter
-from mirror.retention import Usage
 
 log = Logger("monitor")
 

@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import asdict
 
 from kuik.images.reference import Reference
-from kuik.inventory.facts import IMAGES
+from kuik.inventory.facts import IMAGES, use_without_pod
 from kuik.resources.conditions import READY, Problem
 from kuik.resources.model import Monitor, Resource
 from kuik.resources.status import (
@@ -18,7 +18,6 @@ from kuik.resources.status import (
 )
 from mirror.controller import Controller
 from mirror.dependencies import Services
-from mirror.extra_images import use_without_pod
 from mirror.imagemonitor.checks import MonitoredImages
 from mirror.imagemonitor.tracking import Watchlist
 from mirror.reporting import metrics

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from kuik.credentials.route import Route
 from kuik.images.reference import Reference
 from kuik.inventory.facts import ImageUse
+from kuik.inventory.retention import Usage
 from kuik.inventory.routes import routes_through
 from kuik.resources.status import Failure
 from kuik.routing.candidates import Candidate
 from mirror.reporting.counts import Counted, ImageCounts, usage_counts
-from mirror.retention import Usage
 
 
 @dataclass(slots=True, eq=False)

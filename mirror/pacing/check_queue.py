@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable, Sequence
+from itertools import islice
 from typing import Generic, TypeVar
 
-from kuik.runtime.tasks import TaskOwner
+from kuik.runtime.tasks import TaskOwner, for_each
 from mirror.pacing.schedule import Lane
 from mirror.pacing.series import Work
 from mirror.pacing.windows import Operation, Pacer
 
 K = TypeVar("K", bound=Hashable)
+BATCH_SECONDS = 30.0
+BATCH_AT_ONCE = 4
 
 
 class CheckQueue(Generic[K]):
@@ -21,8 +24,14 @@ class CheckQueue(Generic[K]):
         operations: Sequence[Operation],
         pacer: Pacer,
         tasks: TaskOwner,
+        *,
+        in_batches: bool = False,
     ) -> None:
-        """`operations` are the kinds of window that a check may take."""
+        """`operations` are the kinds of window that a check may take.
+
+        With `in_batches`, one window serves all keys that are due, a few at a time, for up to BATCH_SECONDS.
+        """
+        self._in_batches = in_batches
         self._check = check
         self._operations = operations
         self._pacer = pacer
@@ -54,10 +63,21 @@ class CheckQueue(Generic[K]):
             self.remove(key)
 
     def take(self, host: str, lane: Lane) -> Work | None:
-        if lane is not Lane.FIRST:
+        due = (key for key, not_before in self._waiting.get(host, {}).items() if not_before <= self._now())
+        keys = list(islice(due, None if self._in_batches else 1)) if lane is Lane.FIRST else []
+        if not keys:
             return None
-        for key, not_before in self._waiting.get(host, {}).items():
-            if not_before <= self._now():
+        self.remove(keys[0])
+        return Work(self._tasks.spawn("check", self._check_each(keys)))
+
+    async def _check_each(self, keys: Sequence[K]) -> None:
+        ends_at = self._now() + BATCH_SECONDS
+
+        async def check(key: K) -> None:
+            if key == keys[0]:
+                await self._check(key)
+            elif key in self._hosts and self._now() < ends_at:
                 self.remove(key)
-                return Work(self._tasks.spawn("check", self._check(key)))
-        return None
+                await self._check(key)
+
+        await for_each(keys, check, at_once=min(BATCH_AT_ONCE, len(keys)))

@@ -49,13 +49,6 @@ class Checker:
     async def run(self, check: ImageCheck) -> dict[Route, Verdict]:
         return {route: await self._probe(route, check.expected_digest) for route in check.routes}
 
-    async def can_pull(self, route: Route) -> bool:
-        """Whether a source serves all of an image, down to the first byte of each blob."""
-        timeout = self._config.current.host(route.reference.host).check_timeout
-        check = PullCheck(Depth.FIRST_BYTES)
-        probe = Probe(route.reference, route.insecure, timeout, timeout_per_credential=True, pull_check=check)
-        return (await self._sources.probe(route, probe)).is_available
-
     async def _probe(self, route: Route, expected_digest: str) -> Verdict:
         image = route.reference
         timeout = self._config.current.host(image.host).check_timeout

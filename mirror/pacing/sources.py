@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
-from kuik.credentials.access import ReadTop, RegistryAccess
+from kuik.copying.reader import SourceReader
+from kuik.credentials.access import RegistryAccess
 from kuik.credentials.attempts import each_of
 from kuik.credentials.route import Route
+from kuik.images.reference import Reference
 from kuik.registry.auth.credential import Credential
 from kuik.registry.auth.session import Session
-from kuik.registry.copying import SourceImage
 from kuik.registry.errors import Account, Side
 from kuik.registry.http.messages import Hooks, RequestHook
 from kuik.registry.repository import Repository
@@ -60,31 +61,25 @@ class _PacedAccess(RegistryAccess):
             yield credential
 
 
-class SourceReader:
-    """Opens images at their sources for one job."""
+class PacedReader(SourceReader):
+    """Reads sources for one job, within their quotas and their pace."""
 
     def __init__(self, access: _PacedAccess, spacing: RequestSpacing, memory: RequestHook) -> None:
+        super().__init__(access)
         self.activity = access.activity
         self.memory = memory
         """The job passes this to the destination too, since it reads the same manifests there."""
-        self._access = access
         self._spacing = spacing
 
-    async def open_image(self, route: Route, read: ReadTop) -> SourceImage:
-        return await self._access.open_source(route, read=read, hooks=self._hooks(route))
-
-    async def open_repository(self, route: Route) -> Repository:
-        return await self._access.source_repository(route, self._hooks(route))
-
     async def probe(self, route: Route, probe: Probe) -> Verdict:
-        return await run_probe(self._access, probe, self._access.credentials_for(route), self._hooks(route))
+        return await run_probe(self._access, probe, self._access.credentials_for(route), self._hooks(route.reference))
 
     async def probe_as_node(self, candidate: Candidate, secrets: PullSecrets, probe: Probe) -> Verdict:
         credentials = await self._access.order.for_node(candidate, secrets)
-        return await run_probe(self._access, probe, each_of(credentials), self._hooks(candidate))
+        return await run_probe(self._access, probe, each_of(credentials), self._hooks(candidate.reference))
 
-    def _hooks(self, source: Route | Candidate) -> Hooks:
-        return _HostPace(source.reference.host, self._spacing), self.memory
+    def _hooks(self, image: Reference) -> Hooks:
+        return _HostPace(image.host, self._spacing), self.memory
 
 
 class PacedSources:
@@ -99,12 +94,12 @@ class PacedSources:
     @contextlib.contextmanager
     def reader(
         self, owner: str = _CHECKS, activity: SourceActivity | None = None, *, is_as_node: bool = False
-    ) -> Iterator[SourceReader]:
+    ) -> Iterator[PacedReader]:
         """Gives one job its reader. The jobs of one owner read very large images one at a time."""
         access = self._access
         paced = _PacedAccess(access.client, access.order, self._shared, activity or SourceActivity(), is_as_node)
         with self._memory.share(owner) as memory:
-            yield SourceReader(paced, self._spacing, memory)
+            yield PacedReader(paced, self._spacing, memory)
 
     async def probe(self, route: Route, probe: Probe) -> Verdict:
         with self.reader() as reader:

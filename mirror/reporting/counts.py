@@ -21,7 +21,6 @@ class Counted(Enum):
     MISSING = auto()
     TRIMMED = auto()
     TO_MOVE = auto()
-    PROTECTED = auto()
 
 
 class ImageCounts:

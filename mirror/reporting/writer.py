@@ -57,7 +57,6 @@ class StatusWriter:
         self._clock = clock
         self._reporter = reporter
         self._report = report
-        self._writing = asyncio.Lock()
         self._published = resource.status
 
     def observe(self, resource: Resource) -> None:
@@ -71,7 +70,7 @@ class StatusWriter:
             await asyncio.sleep(doubling(GATHER_SECONDS, failures + 1, 30))
             await self._reporter.changes.wait(0)
             try:
-                await self.write()
+                await self._write()
             except ApiError as error:
                 failures += 1
                 if error.status != 404:
@@ -81,25 +80,18 @@ class StatusWriter:
                 failures = 0
                 await self._reporter.changes.wait()
 
-    async def write(self, unless: Callable[[Status], bool] = lambda _: False) -> None:
-        """Writes the status now, except if `unless` returns true.
-
-        `unless` is called with the stored status, once no other write is under way.
-        """
-        async with self._writing:
-            if unless(self.stored.status):
-                return
-            report = await self._report()
-            status = fit_status(report.status)
-            before = self._published
-            problems = report.problems + capacity_problems(status)
-            now = self._clock.now().stamp
-            status = replace(status, conditions=derive_conditions(problems, before.conditions, report.generation, now))
-            self._published = status
-            self._export(report, status, before)
-            self._announce(_ready(before), _ready(status))
-            if status != self.stored.status:
-                await self._store(status)
+    async def _write(self) -> None:
+        report = await self._report()
+        status = fit_status(report.status)
+        before = self._published
+        problems = report.problems + capacity_problems(status)
+        now = self._clock.now().stamp
+        status = replace(status, conditions=derive_conditions(problems, before.conditions, report.generation, now))
+        self._published = status
+        self._export(report, status, before)
+        self._announce(_ready(before), _ready(status))
+        if status != self.stored.status:
+            await self._store(status)
 
     async def _store(self, status: Status) -> None:
         resource = self.stored

@@ -46,7 +46,7 @@ def stuck_containers(pod: Pod, scope: Scope, demote_mirror: bool) -> Iterator[St
             continue
         # A digest that was appended to a rewrite applies to every other source too.
         origin = replace(use.origin, digest=use.image.digest) if use.image else use.origin
-        if (offer := offer_to(slot, origin, scope, demote_mirror, pod.spec.architecture)) is None:
+        if (offer := offer_to(slot, origin, scope, demote_mirror, pod.spec)) is None:
             continue
         failed = tuple(dict.fromkeys((*earlier, str(use.image))))
         own = tuple(

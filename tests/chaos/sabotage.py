@@ -20,7 +20,7 @@ class Break(NamedTuple):
     new: str
 
 
-RULE = "mirror/cleanup/rule.py"
+RULE = "kuik/copies/deletion.py"
 DELETES_ANY_TAG = Break("kuik/images/naming.py", 'tag.endswith(f"_{cluster_id}")', '"_" in tag')
 IGNORES_RETENTION = Break(RULE, "retention = longest_retention(concerned)", "retention = 0")
 DELETES_WHAT_RUNS = Break(
@@ -29,12 +29,25 @@ DELETES_WHAT_RUNS = Break(
     "or snapshot.observation.observed_for < 20:\n        return False\n    return True\n",
 )
 TRUSTS_MANIFESTS = Break("kuik/registry/pullable.py", "if fault := await fault_of(", "if fault := False and fault_of(")
-SAYS_PROTECTED = Break("mirror/imagemirror/protection.py", "reason or Counted.PROTECTED", "Counted.PROTECTED")
+SAYS_PROTECTED = Break("kuik/copies/verdict.py", "    copy = image.stored_copy\n", "    return PROTECTED\n")
 TRUSTS_BLOBS = Break("kuik/registry/download.py", "self._hash.hexdigest())", "self._blob.digest[-64:])")
 SPENDS_THE_RESERVE = Break("mirror/pacing/budget.py", "math.ceil(quota.limit * percent / 100)", "0")
 SHORT_WINDOWS = Break("mirror/pacing/windows.py", "next_window(start, interval,", "next_window(start, interval / 10,")
 NO_LIMIT = Break("mirror/pacing/concurrency.py", "int(min(self._limit, ceiling))", "99")
-NEVER_FOLLOWS = Break("mirror/imagemirror/digests.py", "if image.usage.is_live else", "if False else")
+NEVER_FOLLOWS = Break("kuik/copies/pod_digests.py", "in digests_to_judge(image):", "in ():")
+NO_ANCHORS = Break("kuik/copying/storing.py", "if old and old.manifest.digest != new:", "if False:")
+IGNORES_THE_NAME = Break(
+    "kuik/copying/questions.py", "head_manifest(route.reference.identifier)", "head_manifest(digest)"
+)
+KEEPS_GARBAGE = Break("kuik/copying/questions.py", "return SourceAnswer.HAS_IT", "return SourceAnswer.COULD_NOT_TELL")
+MISCOUNTS = Break(
+    "mirror/imagemirror/counts.py",
+    "if verdict.reason and any(use.running for use in image.usage.live_uses):",
+    "if verdict.reason or image.anchors:",
+)
+SAYS_UNPROTECTED = Break(
+    "kuik/copies/verdict.py", "    if image.fails_pull:", "    if image.fails_pull or image.anchors:"
+)
 RACE = "kuik/routing/probing/race.py"
 TAKES_THE_LAST = Break(RACE, "min(available)[1] if available else None", "len(verdicts) - 1")
 TAKES_THE_FIRST = Break(RACE, "min(available)[1] if available else None", "0")
@@ -76,6 +89,11 @@ ROWS = [
     ("virtual: holds pods up", WAITS, VIRTUAL, "no pod waits"),
     ("virtual: crashes", CRASHES, VIRTUAL, "no crash"),
     ("virtual: logs a password", LOGS_PASSWORDS, VIRTUAL, "no leak"),
+    ("virtual: moves a tag without an anchor", NO_ANCHORS, VIRTUAL, "what ran stays"),
+    ("virtual: deletes a copy whose name is gone", IGNORES_THE_NAME, VIRTUAL, "a last copy stays"),
+    ("virtual: keeps what a source serves", KEEPS_GARBAGE, VIRTUAL, "garbage goes"),
+    ("virtual: counts otherwise than it judges", MISCOUNTS, VIRTUAL, "one verdict"),
+    ("virtual: raises a false alarm", SAYS_UNPROTECTED, VIRTUAL, "no false alarm"),
     ("real: denies a pod", DENIES, real(), "was denied"),
     ("real: deletes another cluster's tag", DELETES_ANY_TAG, real(), "not its own"),
     ("real: deletes a tag that runs", DELETES_WHAT_RUNS, real(), "while a pod needed it"),

@@ -224,6 +224,7 @@ def test_the_optional_parts_bring_their_rights_only_when_they_are_on():
     assert rights_of("proxy") == set()
     assert {name for name, _ in rights_of("proxy", **on)} == {
         "imagealternatives",
+        "imagecopies",
         "imagemirrors",
         "imagemonitors",
         "namespaces",

@@ -93,22 +93,14 @@ async def test_wants_only_the_origins_of_the_live_pods_that_it_selects(sim, publ
 
 async def test_no_record_no_push(sim, publish, destination):
     publish(APP)
-    await sim.run(mirror(), seconds=3)
-    sim.api.forbidden.add(("imagemirrors", None))
-    sim.apply(pod(APP))
+    await sim.run(mirror(), pod(APP), seconds=3)
+    sim.api.cut()
     await sleep(100)
-    assert not destination.count("PUT") and not destination.count("POST")
-    sim.api.forbidden.clear()
+    assert not destination.count("PUT")
+    assert not destination.count("POST")
+    sim.api.cut(down=False)
     await sleep(100)
     assert destination.all_tags() == {f"{REPOSITORY}:{TAG}"}
-
-
-async def test_a_repository_that_cannot_be_recorded_says_to_split_the_mirror(sim, publish, destination, monkeypatch):
-    monkeypatch.setattr("mirror.cleanup.recorded.MAX_REPOSITORY_BYTES", 10)
-    publish(APP)
-    await sim.run(mirror(), pod(APP))
-    assert "split the mirror" in sim.status()["failedImageCopies"][0]["message"]
-    assert destination.all_tags() == set()
 
 
 async def test_a_short_job_is_still_copied_across_a_restart(sim, publish, destination):

@@ -45,8 +45,8 @@ async def test_images_with_live_pods_go_first(sim, publish_apps, destination):
     assert sim.copied() == 5
 
 
-async def test_junk_names_are_not_recorded_and_leave_room(sim, publish_apps, monkeypatch):
-    monkeypatch.setattr("mirror.cleanup.recorded.MAX_REPOSITORY_BYTES", 2000)
+async def test_junk_names_get_only_so_many_records_and_no_repository(sim, publish_apps, monkeypatch):
+    monkeypatch.setattr("mirror.records.writer.MAX_UNCOPIED", 10)
     sim.configure(ADAPTIVE)
     junk = [f"a.io/{'x' * 200}{number}:1" for number in range(30)]
     await sim.run(mirror(), pod(*junk), pod(*(name + "0" for name in junk), name="gone"), seconds=5)
@@ -56,6 +56,8 @@ async def test_junk_names_are_not_recorded_and_leave_room(sim, publish_apps, mon
     sim.apply(pod(*publish_apps(1), name="q"))
     await sleep(15)
     assert sim.status()["repositories"] == ["mirror.test/m/a.io/app0"]
+    assert len(sim.records()) < 20
+    assert sim.record("a.io/app0:1")["protected"]
     assert sim.copied() == 1
 
 

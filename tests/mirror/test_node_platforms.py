@@ -65,8 +65,8 @@ async def test_without_the_right_to_list_nodes_it_copies_all_and_says_so(sim, de
     assert conditions(sim.status()) == {"Ready": "IsReady", "NodesUntracked": "NodesUnreadable"}
 
 
-async def test_nodes_are_watched_only_for_a_mirror_that_asks(sim):
-    await sim.run(mirror(), pod(APP))
+async def test_nodes_are_watched_only_once_there_is_a_mirror(sim):
+    await sim.run(pod(APP))
     assert not any("nodes" in path for _, path in sim.api.calls)
 
 

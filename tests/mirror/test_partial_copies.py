@@ -82,7 +82,7 @@ async def test_it_is_completed_once_a_source_serves_the_child(sim, publish, publ
     # The alternative's tag is not the origin's, and must not move the copy.
     publish("b.io/app:1")
     await sleep(200)
-    assert list(destination.tags[REPOSITORY].values()) == [built.digest]
+    assert destination.tags[REPOSITORY]["1_test-1"] == built.digest
     assert sim.status().keys().isdisjoint({"partialImages", "brokenImages", "failedImageCopies"})
 
 

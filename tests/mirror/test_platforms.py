@@ -15,7 +15,7 @@ def only(*platforms, name="prod", **spec):
 
 
 def stored(destination):
-    (digest,) = destination.tags[REPOSITORY].values()
+    digest = destination.tags[REPOSITORY]["1_test-1"]
     return json.loads(destination.manifests[REPOSITORY][digest][0])
 
 
@@ -66,7 +66,7 @@ async def test_a_platform_that_is_wanted_later_is_added_without_moving_the_tag(s
     assert len(sim.events("ImageResynced")) == 1
     sim.apply(mirror())
     await sleep(30)
-    assert list(destination.tags[REPOSITORY].values()) == [built.digest]
+    assert destination.tags[REPOSITORY]["1_test-1"] == built.digest
 
 
 async def test_a_pod_that_asks_for_another_architecture_keeps_its_origin(sim, publish):

@@ -5,7 +5,7 @@ from asyncio import sleep
 import pytest
 
 from tests.support import images
-from tests.support.objects import DIGEST, alternative, conditions, mirror, pod, rewritten_pod, running, sample, workload
+from tests.support.objects import alternative, conditions, mirror, pod, rewritten_pod, running, sample, workload
 
 pytestmark = pytest.mark.looptime
 APP, PATH = "a.io/app:1", "m/a.io/app"
@@ -39,11 +39,15 @@ async def test_sync_follows_the_origin_and_pods_behind_it_are_not_outdated(sim, 
     assert (copied(destination), counts(sim, "available", "outdated")) == (new.digest, (1, 0))
 
 
+def of_generation(generation, item):
+    return item | {"metadata": item["metadata"] | {"generation": generation}}
+
+
 UNBELIEVABLE = {
-    "another image's status": lambda other: runs(other, image="a.io/app:0"),
+    "the status from before an edit": lambda other: of_generation(2, runs(other, image="a.io/app:0")),
+    "or from before one that is not counted": lambda other: of_generation(None, runs(other, image="a.io/app:0")),
     "another repository": lambda other: runs(other, imageID=f"a.io/other@{other.digest}"),
     "a config digest": lambda other: runs(other, imageID=other.digest),
-    "a digest that the origin lacks": lambda _: running(pod(APP), DIGEST),
     "a forged record": lambda other: running(rewritten_pod(APP, "a.io/app:0"), other.digest),
     "an appended digest": lambda other: running(
         rewritten_pod(APP, f"mirror.test/{PATH}:1_test-1@{other.digest}"), other.digest
@@ -86,7 +90,7 @@ async def test_a_copy_that_pods_have_left_behind_is_outdated_also_after_a_restar
     assert counts(sim, "available", "outdated") == (1, 0)
 
 
-async def test_follow_pods_needs_no_check_and_ignores_a_node_with_an_old_cache(sim, publish, destination):
+async def test_follow_pods_asks_once_and_ignores_a_node_with_an_old_cache(sim, publish, destination):
     old = publish(APP, built=images.multi_arch())
     await sim.run(mirror(driftPolicy="FollowPods"), runs(old))
     new, _ = publish(APP, built=images.multi_arch()), publish(APP, built=images.multi_arch())
@@ -97,17 +101,19 @@ async def test_follow_pods_needs_no_check_and_ignores_a_node_with_an_old_cache(s
         await sleep(30)
         sim.apply(runs(old, f"cached{minute}", minute=minute))
     assert (copied(destination), counts(sim, "available", "outdated")) == (new.digest, (1, 0))
-    assert (destination.count("PUT", "/manifests/1_"), sim.registries["a.io"].count("HEAD", "/manifests/1")) == (2, 0)
+    assert (destination.count("PUT", "/manifests/1_"), sim.registries["a.io"].count("HEAD", "/manifests/1")) == (2, 1)
 
 
 async def test_follow_pods_goes_back_after_a_rollback_and_settles_when_pods_alternate(sim, publish, destination):
     old, new = publish(APP), publish(APP)
     await sim.run(mirror(driftPolicy="FollowPods"), runs(old))
     for built, seconds in ((new, 15), (old, 45)):
+        publish(APP, built=built)
         sim.apply(runs(built, minute=1))
         await sleep(seconds)
         assert copied(destination) == built.digest
     for built in (new, old) * 10:
+        publish(APP, built=built)
         sim.apply(runs(built, minute=2))
         await sleep(45)
     assert destination.count("PUT", "/manifests/1_") == 3

@@ -93,10 +93,11 @@ async def test_a_short_use_of_an_orphan_does_not_shorten_its_wait(sim, both, des
     assert PROD_TAG in tags(destination)
 
 
-async def test_a_tag_that_the_status_does_not_list_as_its_own_waits_for_the_longest_retention(sim, both, destination):
+async def test_a_tag_whose_owner_is_not_known_waits_for_the_longest_retention(sim, both, destination):
     await both()
     await sim.stop()
     sim.api.change("imagemirrors", "ci", {"status": {"ownTags": None}})
+    sim.lose_records()
     await sim.run()
     sim.delete_pod("ci")
     await sleep(1.9 * HOUR)

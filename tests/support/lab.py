@@ -11,6 +11,7 @@ from kuik.cli.demo.kuik_processes import KuikProcess, register_webhook, webhook_
 from kuik.cli.demo.processes import fetch, free_port, wait_until
 from kuik.cluster.api import ApiError
 from kuik.cluster.hooks import CONFIGURATIONS
+from kuik.resources.copies import RECORDS_PATH
 from kuik.resources.kinds import KINDS
 from tests.support import objects
 from tests.support.commands import kuik
@@ -163,6 +164,7 @@ class Lab(ControlPlane):
             for item in self.request("GET", kind.api_path)["items"]:
                 self.request("PATCH", f"{kind.api_path}/{item['metadata']['name']}", {"metadata": {"finalizers": None}})
             self.request("DELETE", kind.api_path)
+        self.request("DELETE", RECORDS_PATH)
         self.request("DELETE", CONFIGURATIONS)
         self.request("DELETE", "/api/v1/nodes")
         for item in self.request("GET", "/api/v1/namespaces")["items"]:

@@ -54,7 +54,7 @@ class MemoryApi:
         return self.put(plural, merge(self.get(plural, name, namespace), change))
 
     def delete(self, plural, name, namespace=None):
-        self.change(plural, name, {"metadata": {"deletionTimestamp": format_time(0)}}, namespace)
+        return self.change(plural, name, {"metadata": {"deletionTimestamp": format_time(0)}}, namespace)
 
     def silence(self, plural):
         """Its open watches stay open and bring nothing more."""
@@ -88,8 +88,10 @@ class MemoryApi:
             raise ApiError(403, "forbidden")
         body = json.loads(msgspec.json.encode(body))
         if method == "GET" and not name:
-            return self._page(plural, namespace, query)
+            return self._page(plural, namespace, query or {"limit": 10**6})
         name = name or body["metadata"]["name"]
+        if method == "DELETE" and self.get(plural, name, namespace):
+            return json.dumps(self.delete(plural, name, namespace)).encode()
         old = self.get(plural, name, namespace)
         if "apply" in content_type and old is None:
             method = "POST"

@@ -6,6 +6,7 @@ import json
 from prometheus_client import REGISTRY
 
 from kuik.config.loading import parse_config
+from kuik.images.naming import record_name
 from kuik.resources.kinds import API_VERSION, KINDS
 from kuik.resources.model import read_resource
 from kuik.routing.catalog import Catalog
@@ -162,3 +163,10 @@ def failing_to_pull(item, message="failed to pull"):
     state = {"waiting": {"reason": "ErrImagePull", "message": message}}
     statuses = [{"name": each["name"], "image": each["image"], "state": state} for each in item["spec"]["containers"]]
     return item | {"status": {"phase": "Pending", "containerStatuses": statuses}}
+
+
+def record(copy, origin, verdict=None, **fields):
+    """An ImageCopy of the mirror `prod`."""
+    entry = {"mirror": "prod", "origin": origin, "verdict": verdict or {}}
+    item = {"apiVersion": API_VERSION, "kind": "ImageCopy", "metadata": {"name": record_name(copy)}}
+    return item | {"copy": copy, "origin": origin, "mirrors": [entry]} | fields

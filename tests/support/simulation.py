@@ -4,14 +4,22 @@ import asyncio
 import base64
 import contextlib
 import json
+import time
 from functools import cached_property
+from unittest import mock
 
 import jsonpatch
+import msgspec
 
+from kuik.cli.context import loading
+from kuik.cli.images.listing import list_images
+from kuik.cli.status.assessment import assess
 from kuik.cluster.secrets import watch_secret_versions
+from kuik.cluster.target import Target
 from kuik.config.live import LiveConfig
 from kuik.credentials.access import registry_access
 from kuik.credentials.secrets import ClusterSecrets
+from kuik.documents.timestamps import format_time
 from kuik.images.cluster_id import ClusterIdentity
 from kuik.inventory.inventory import watch_live_pods
 from kuik.registry.auth.session import RegistryClient
@@ -19,6 +27,7 @@ from kuik.routing.resource_cache import ResourceCache
 from kuik.runtime.clock import Clock
 from mirror.dependencies import Dependencies
 from mirror.leader import Leader
+from mirror.records.writer import watch_stored_records
 from syncer.leader import SyncerLeader
 from tests.support import objects
 from tests.support.memory_api import MemoryApi
@@ -68,7 +77,7 @@ class Simulation:
 
     def apply(self, *items):
         for item in items:
-            plural = item["kind"].lower() + "s"
+            plural = item["kind"].lower().replace("copy", "copie") + "s"
             old = self.api.get(plural, item["metadata"]["name"], item["metadata"].get("namespace")) or {}
             self.api.put(plural, {"status": old["status"]} | item if "status" in old else item)
 
@@ -81,28 +90,47 @@ class Simulation:
     def copied(self, name="prod"):
         return self.status(name=name)["images"]["copy"]["available"]
 
+    def records(self):
+        """By the tag that each is about."""
+        return {each["copy"]: each for each in self.api.list("imagecopies")}
+
+    def record(self, origin):
+        (found,) = (each for each in self.api.list("imagecopies") if each.get("origin") == origin)
+        return found
+
+    def lose_records(self):
+        for record in self.api.list("imagecopies"):
+            self.api.delete("imagecopies", record["metadata"]["name"])
+
     def events(self, reason):
         return [event["note"] for event in self.api.list("events") if event["reason"] == reason]
 
     def configure(self, text):
         self.config.set(objects.config(text))
 
-    async def _start_caches(self, tasks, *more):
+    async def _start_caches(self, tasks, *more, watch_records=ResourceCache.watch_hints):
         resources, versions = ResourceCache(self.api), watch_secret_versions(self.api, "kuik-system")
         informers = [*resources.informers, versions, *more]
-        tasks += [asyncio.create_task(informer.run()) for informer in informers]
+        self._records = watch_records(resources)
+        tasks += [asyncio.create_task(informer.run()) for informer in (*informers, self._records)]
         secrets = ClusterSecrets(self.api, "kuik-system", versions)
         access = await self._accesses.enter_async_context(
             registry_access(self.config, secrets, "kuik-system", client=RegistryClient(self.registries))
         )
         self.clouds = access.order.clouds
-        return resources, versions, access, asyncio.gather(*(informer.synced.wait() for informer in informers))
+        listed = (informer.synced.wait() for informer in informers)
+        return resources, versions, access, asyncio.gather(*listed, self._records.listed_or_refused())
 
     async def start(self):
         pods = watch_live_pods(self.api)
-        resources, versions, access, synced = await self._start_caches(self._reconciler, pods)
+        resources, versions, access, synced = await self._start_caches(
+            self._reconciler, pods, watch_records=watch_stored_records
+        )
+        records = self._records
         await synced
-        dependencies = Dependencies(self.api, self.config, self.clock, self.identity, access, resources, pods, versions)
+        dependencies = Dependencies(
+            self.api, self.config, self.clock, self.identity, access, resources, pods, versions, records
+        )
         self.started = self.clock.monotonic()
         self._reconciler.append(asyncio.create_task(Leader(dependencies, lambda: self.has_lease).run()))
 
@@ -152,6 +180,39 @@ class Simulation:
         review, _ = read_review(json.dumps(review_of(pod, **request)).encode())
         patch, self.result = await self.admission.admit(review.request, self.clock.monotonic() + timeout)
         return jsonpatch.apply_patch(pod, patch_of(json.loads(allow(review, patch))))
+
+    @contextlib.asynccontextmanager
+    async def snapshot(self, **options):
+        """The cluster as a command reads it. A reconciler that runs has just renewed its Lease."""
+        lease = {"holderIdentity": "leader" if self._reconciler else None, "renewTime": format_time(time.time())}
+        self.api.put(
+            "leases", {"metadata": {"name": "reconciler.kuik.enix.io", "namespace": "kuik-system"}, "spec": lease}
+        )
+
+        def access(*arguments, client):
+            return registry_access(*arguments, client=client or RegistryClient(self.registries))
+
+        with (
+            mock.patch.object(loading, "connect", lambda _: contextlib.nullcontext(self.api)),
+            mock.patch.object(loading, "find_config", mock.AsyncMock(return_value=self.config.current)),
+            mock.patch.object(loading, "find_registration", mock.AsyncMock(side_effect=loading.ApiError(403, ""))),
+            mock.patch("kuik.cli.context.snapshot.registry_access", access),
+        ):
+            target = Target(namespace="kuik-system")
+            async with loading.open_snapshot(
+                loading.InputOptions(target, cluster_id=self.identity.id, **options)
+            ) as snapshot:
+                yield snapshot
+
+    async def kuik_status(self, verify=False):
+        """The JSON of `kuik status`."""
+        async with self.snapshot(trusts_records=not verify) as snapshot:
+            return msgspec.to_builtins(await assess(snapshot, (), lambda *_: None))
+
+    async def kuik_images(self, verify=False, asks_sources=False):
+        """The JSON of `kuik images`."""
+        async with self.snapshot(trusts_records=not verify) as snapshot:
+            return msgspec.to_builtins(await list_images(snapshot, (), lambda *_: None, asks_sources=asks_sources))
 
     async def image_for(self, image, **more):
         return (await self.admit(objects.pod(image, **more)))["spec"]["containers"][0]["image"]

@@ -20,6 +20,7 @@ from tests.support.objects import (
     monitor,
     pod,
     pull_secret,
+    record,
 )
 from webhook import decisions
 
@@ -185,27 +186,28 @@ async def test_an_always_mirror_and_a_container_that_pulls_always(sim, demote, e
 
 
 def pending(seconds_left):
-    return {"pendingDeletion": [{"ref": COPY, "unusedSince": format_time(time.time() - 168 * 3600 + seconds_left)}]}
+    return record(COPY, APP, deleteAfter=format_time(time.time() + seconds_left))
 
 
-FAILED = {"failedImageCopies": [{"ref": APP}]}
+FAILED = record(COPY, APP, {"reason": "CopyFailed"})
 
 
 @pytest.mark.parametrize(
-    ("status", "settings", "expected"),
+    ("known", "settings", "expected"),
     [
-        ({}, "", COPY),
+        (record(COPY, APP), "", COPY),
         (FAILED, "", APP),
-        (FAILED | {"driftedImages": [{"ref": APP}]}, "", COPY),
+        (record(COPY, APP, {"reason": "Broken"}), "", APP),
+        (record(COPY, APP, {"reason": "Outdated"}), "", COPY),
         (FAILED, "webhook: {availabilityCheck: {demoteKnownFailures: false}}", COPY),
         (lambda: pending(30), "", APP),
         (lambda: pending(300), "", COPY),
-        ({}, "registries: {mirror.test: {demote: true}}", APP),
+        (record(COPY, APP), "registries: {mirror.test: {demote: true}}", APP),
     ],
 )
-async def test_a_mirror_is_demoted(sim, status, settings, expected):
+async def test_a_mirror_is_demoted(sim, known, settings, expected):
     sim.configure(settings)
-    sim.apply(mirror(rewritePolicy="Always") | {"status": status() if callable(status) else status})
+    sim.apply(mirror(rewritePolicy="Always"), known() if callable(known) else known)
     publish(sim, APP, COPY)
     assert await sim.image_for(APP) == expected
 

@@ -395,6 +395,9 @@ spec:
                       description: When this began.
                       format: date-time
                       type: string
+                    pullSecret:
+                      description: Set if it fails only for the login of this pull Secret, as NAMESPACE/NAME.
+                      type: string
                   required:
                   - ref
         required:
@@ -1046,6 +1049,9 @@ spec:
                       description: When this began.
                       format: date-time
                       type: string
+                    pullSecret:
+                      description: Set if it fails only for the login of this pull Secret, as NAMESPACE/NAME.
+                      type: string
                   required:
                   - ref
               images:
@@ -1250,7 +1256,7 @@ spec:
                 items:
                   type: string
               copyFingerprints:
-                description: 'With nodeCredentials or copyFrom: a short hash of each whole copy, for the webhook.'
+                description: 'With nodeCredentials or copyFrom: a short hash of each whole copy.'
                 type: array
                 items:
                   type: string
@@ -1655,4 +1661,306 @@ spec:
                           type: string
                       required:
                       - registry
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: imagecopies.kuik.enix.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: kuik.enix.io
+  scope: Cluster
+  names:
+    kind: ImageCopy
+    listKind: ImageCopyList
+    plural: imagecopies
+    singular: imagecopy
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Origin
+      type: string
+      jsonPath: .origin
+    - name: Protected
+      type: boolean
+      jsonPath: .protected
+    - name: Reason
+      type: string
+      jsonPath: .reason
+    - name: Size
+      type: string
+      jsonPath: .size
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Copy
+      type: string
+      jsonPath: .copy
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: kuik's record of one copy. Only kuik writes it.
+        type: object
+        properties:
+          copy:
+            description: The tag at the destination.
+            type: string
+          origin:
+            description: The image as pods declare it, normalised.
+            type: string
+          protected:
+            description: Whether each of its mirrors protects the image.
+            type: boolean
+          reason:
+            description: If not, the first mirror's reason.
+            type: string
+          size:
+            description: The size of the content, for people.
+            type: string
+          mirrors:
+            description: One entry for each mirror, with its verdict.
+            type: array
+            items:
+              type: object
+              properties:
+                mirror:
+                  description: The name of the ImageMirror.
+                  type: string
+                origin:
+                  description: The image that it has wanted. Absent for an orphan or an anchor.
+                  type: string
+                verdict:
+                  description: Whether this mirror protects the image.
+                  type: object
+                  properties:
+                    reason:
+                      description: Why the image is not protected. Absent if it is.
+                      type: string
+                    cause:
+                      description: NoSource, PlatformMissing, OldPods or NodesUnknown, if one applies.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    missingPlatforms:
+                      description: Platforms of nodes that could not pull it.
+                      type: array
+                      items:
+                        type: string
+                podDigests:
+                  description: Newer digests that pods ran, newest first.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      digest:
+                        description: The digest that the kubelet reported.
+                        type: string
+                      firstStarted:
+                        description: When the first container started with it.
+                        format: date-time
+                        type: string
+                      pulledFrom:
+                        description: Origin, Copy, Trusted or Doubtful.
+                        type: string
+                      answer:
+                        description: What the origin has said about it.
+                        type: object
+                        properties:
+                          hasDigest:
+                            description: The origin serves the digest.
+                            type: boolean
+                          tagDigest:
+                            description: Where its tag points. Absent if the tag is gone.
+                            type: string
+                          isTagged:
+                            description: The tag points at the digest, or at an index that has it.
+                            type: boolean
+                    required:
+                    - digest
+                outdatedSince:
+                  description: When this began.
+                  format: date-time
+                  type: string
+                drift:
+                  description: Set if the tag has moved upstream.
+                  type: object
+                  properties:
+                    ref:
+                      description: The image as pods declare it, normalised.
+                      type: string
+                    upstreamDigest:
+                      description: Where the tag points upstream.
+                      type: string
+                    copiedDigest:
+                      description: Where the copy's tag points.
+                      type: string
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                  required:
+                  - ref
+                failure:
+                  description: Set while copying fails.
+                  type: object
+                  properties:
+                    reason:
+                      description: The cause, as one stable word.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    since:
+                      description: When this began.
+                      format: date-time
+                      type: string
+                    host:
+                      description: The registry that fails.
+                      type: string
+                    atDestination:
+                      description: That registry is the destination.
+                      type: boolean
+                    pushProblem:
+                      description: DestinationFull or PushFailing, if a push was refused so.
+                      type: string
+                earlierCopies:
+                  description: 'With copyFrom: where it was found, until it is copied.'
+                  type: array
+                  items:
+                    type: string
+                refusedCopies:
+                  description: Those that differ from the origin's.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      ref:
+                        description: The image at the earlier mirror.
+                        type: string
+                      origin:
+                        description: The image as pods declare it, normalised.
+                        type: string
+                      message:
+                        description: The cause, for people.
+                        type: string
+                    required:
+                    - ref
+              required:
+              - mirror
+              - verdict
+          content:
+            description: What the tag points at, or did last.
+            type: object
+            properties:
+              digest:
+                description: Where the tag points.
+                type: string
+              upstreamDigest:
+                description: 'For a trimmed index: the digest of the full one.'
+                type: string
+              children:
+                description: 'For an index: the digests of its children.'
+                type: array
+                items:
+                  type: string
+              platforms:
+                description: The platforms that it lists.
+                type: array
+                items:
+                  type: string
+              trimmedTo:
+                description: The platforms that it was trimmed to.
+                type: array
+                items:
+                  type: string
+              unserved:
+                description: Children that no source served, as PLATFORM@DIGEST.
+                type: array
+                items:
+                  type: string
+              damaged:
+                description: Children that have lost a part, as PLATFORM@DIGEST.
+                type: array
+                items:
+                  type: string
+              originPlatforms:
+                description: 'For a trimmed index: the platforms of the full one.'
+                type: array
+                items:
+                  type: string
+              mayLackPlatforms:
+                description: It may be only some platforms of an index that could not be read.
+                type: boolean
+              size:
+                description: The bytes of its manifests and blobs.
+                type: integer
+              parts:
+                description: Each manifest and blob, as the start of its digest and its size.
+                type: string
+            required:
+            - digest
+          problem:
+            description: What the copy has lost.
+            type: object
+            properties:
+              ref:
+                description: The image that failed, normalised.
+                type: string
+              reason:
+                description: The cause, as one stable word.
+                type: string
+              message:
+                description: The cause, for people.
+                type: string
+              since:
+                description: When this began.
+                format: date-time
+                type: string
+            required:
+            - ref
+          corruptBlobs:
+            description: Blobs whose bytes have another digest.
+            type: array
+            items:
+              type: string
+          pushStarted:
+            description: Something may have been pushed to its repository.
+            type: boolean
+          anchorOf:
+            description: 'For an anchor: the tag that pointed at this content before it moved.'
+            type: string
+          owner:
+            description: The mirror that made the copy, while no other has wanted it.
+            type: string
+          pullSecrets:
+            description: Pull Secrets that read the origin, as NAMESPACE/NAME.
+            type: array
+            items:
+              type: string
+          fallbackSelectors:
+            description: The selectors of fallbackAuth that its pods met.
+            type: array
+            items:
+              type: string
+          needsLogin:
+            description: The source refused it without a login. Absent if unknown.
+            type: boolean
+          unusedSince:
+            description: When its last use ended.
+            format: date-time
+            type: string
+          deleteAfter:
+            description: When its retention ends.
+            format: date-time
+            type: string
+          sourceAnswer:
+            description: 'With keepLastCopy, once due: HasIt, LacksIt or CouldNotTell.'
+            type: string
+        required:
+        - copy
 {{- end }}

@@ -34,6 +34,11 @@ metadata:
   labels: {{- toYaml .labels | nindent 4 }}
 rules:
 - {apiGroups: [kuik.enix.io], resources: [imagealternatives, imagemirrors, imagemonitors], verbs: [get, list, watch]}
+{{- if eq $name "reconciler" }}
+- {apiGroups: [kuik.enix.io], resources: [imagecopies], verbs: [get, list, watch, create, update, delete]}
+{{- else if ne $name "secret-syncer" }}
+- {apiGroups: [kuik.enix.io], resources: [imagecopies], verbs: [list, watch]}
+{{- end }}
 {{- if eq $name "proxy" }}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 {{- else }}

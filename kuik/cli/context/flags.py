@@ -19,6 +19,9 @@ from kuik.resources.selectors import check_labels
 config_flag = click.option(
     "--config", type=click.Path(path_type=Path), help="A config file, in place of the cluster's."
 )
+verify_flag = click.option(
+    "--verify", is_flag=True, help="Check each copy from this machine, in place of reading the reconciler's verdict."
+)
 
 
 def input_flags(command: F) -> F:

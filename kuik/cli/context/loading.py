@@ -8,6 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from kuik.cli.context.inputs import InputObjects
+from kuik.cli.context.records import list_records, records_of_statuses, why_old
+from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.connection import connect
@@ -36,6 +38,8 @@ class InputOptions(NamedTuple):
     config: Path | None = None
     cluster_id: str | None = None
     asks_registries: bool = True
+    trusts_records: bool = False
+    """The mirrors get no request, and their records answer for them."""
 
 
 @contextlib.asynccontextmanager
@@ -80,8 +84,28 @@ async def open_snapshot(
         )
         snapshot.notes = notes
         snapshot.registration = registration
+        await _add_records(snapshot, input_options.trusts_records)
         await snapshot.connect_registries(stack, asks=input_options.asks_registries)
         yield snapshot
+
+
+async def _add_records(snapshot: ClusterSnapshot, trusts_records: bool) -> None:
+    """Reads the records. Where there are none to trust, a command checks each copy for itself."""
+    if snapshot.api and snapshot.catalog.mirrors:
+        try:
+            snapshot.records = await list_records(snapshot.api)
+            if trusts_records:
+                snapshot.old_verdicts = await why_old(snapshot.api, snapshot.namespace, snapshot.resources)
+                snapshot.trusts_records = True
+            return
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            cause = missing_right(error) or error
+            snapshot.notes.append(
+                f"The records of the copies are not used, and the mirrors are asked from here: {cause}"
+            )
+    snapshot.records = records_of_statuses(snapshot.resources, snapshot.identity.id)
 
 
 async def list_resources(api: Api) -> list[Resource]:

@@ -1,18 +1,18 @@
-"""Orders and probes an image's candidates as the webhook would, for a command to show or apply."""
+"""Probes an image's candidates in the webhook's order, for a command to show or apply."""
 
 from typing import NamedTuple
 
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import Candidate, Offer
-from kuik.routing.demotion import Demotion
+from kuik.routing.order import Demotion, is_offered
 from kuik.routing.probing.probe import Verdict
 from kuik.routing.probing.race import best, wins_outright
 from kuik.runtime.tasks import run_together
 
 
 class RankedCandidate(NamedTuple):
-    """A candidate, with why it is tried last, and the verdict and duration of its probe."""
+    """A candidate, with why it is tried last, the verdict of a pull, and the duration of its probe."""
 
     candidate: Candidate
     demotion: Demotion | None
@@ -20,31 +20,38 @@ class RankedCandidate(NamedTuple):
     seconds: float | None = None
 
 
-async def rank_and_probe(
-    snapshot: ClusterSnapshot, offer: Offer, secrets: PullSecrets, *, probe: bool
-) -> tuple[list[RankedCandidate], Candidate | None]:
-    """Returns every candidate in the webhook's order, with the verdict of a pull, and the first that can be pulled."""
+class Ranking(NamedTuple):
+    """What the webhook would do with an offer."""
 
-    async def examine(candidate: Candidate) -> tuple[Verdict, float]:
-        probed, seconds = await snapshot.probe(candidate, secrets)
-        return probed if probed.last_resort else await snapshot.pull_verdict(candidate, secrets), seconds
+    candidates: list[RankedCandidate]
+    picked: RankedCandidate | None = None
+    """The webhook goes by a probe alone, so a pull of this one may still fail."""
 
-    offer = snapshot.failures.narrowed(offer)
-    results = dict(
-        zip(offer.candidates, await run_together(examine(each) for each in offer.candidates if probe), strict=False)
-    )
-    answers = any(verdict.is_available for candidate, (verdict, _) in results.items() if not candidate.by)
-    lacking = await _lacking_secret(snapshot, offer, secrets.namespace)
-    demotions = snapshot.router.ranked(offer, original_answers=answers, lacking_secret=lacking)
-    ranked = [RankedCandidate(each, demotion, *results.get(each, (None, None))) for each, demotion in demotions.items()]
-    winner = best([each.verdict for each in ranked])
-    return ranked, None if winner is None else ranked[winner].candidate
+    @property
+    def winner(self) -> Candidate | None:
+        """The candidate that a new pod would get and start from."""
+        picked = self.picked
+        return picked.candidate if picked and picked.verdict and picked.verdict.is_available else None
 
 
-async def _lacking_secret(snapshot: ClusterSnapshot, offer: Offer, namespace: str) -> list[Candidate]:
-    """The `Always` candidates whose injected Secret a namespace of the cluster is known to lack."""
-    injecting = [each for each in offer.candidates if snapshot.api and each.policy == "Always" and each.pull_secret]
-    return [each for each in injecting if await snapshot.order.has_injected_login(each, namespace) is False]
+async def rank_and_probe(snapshot: ClusterSnapshot, offer: Offer, secrets: PullSecrets, *, probe: bool) -> Ranking:
+    """Returns every candidate that a pod may get, in the webhook's order, and the one that it would pick."""
+    asked = [each for each in offer.candidates if probe and is_offered(each, offer, snapshot.failures)]
+    probes = dict(zip(asked, await run_together(snapshot.probe(each, secrets) for each in asked), strict=True))
+    answers = any(verdict.is_available for candidate, (verdict, _) in probes.items() if not candidate.by)
+    lacking = await snapshot.router.lacking_secret(offer, secrets)
+    order = snapshot.router.ranked(offer, secrets, original_answers=answers, lacking_secret=lacking)
+    if not probe:
+        return Ranking([RankedCandidate(*each) for each in order.items()])
+
+    async def examine(candidate: Candidate) -> RankedCandidate:
+        probed, seconds = probes[candidate]
+        verdict = probed if probed.last_resort else await snapshot.pull_verdict(candidate, secrets)
+        return RankedCandidate(candidate, order[candidate], verdict, seconds)
+
+    ranked = await run_together(map(examine, order))
+    picked = best([probes[each][0] for each in order])
+    return Ranking(ranked, None if picked is None else ranked[picked])
 
 
 async def first_available(
@@ -54,7 +61,7 @@ async def first_available(
 
     It probes none after the winner and has no deadline, so timing decides nothing.
     """
-    order = list(snapshot.router.ranked(offer, original_answers=probe))
+    order = list(snapshot.router.ranked(offer, secrets, original_answers=probe))
     if not probe:
         return order, order[0]
     verdicts = []

@@ -1,6 +1,6 @@
 """What a command does before it pushes to a mirror.
 
-Nothing is pushed until the origin is reserved and the mirror has recorded the repository, or cleanup would miss it.
+Nothing is pushed until the origin is reserved and the copy has a record, or cleanup would miss it.
 """
 
 import asyncio
@@ -9,26 +9,25 @@ from collections.abc import Collection
 
 from kuik.cli.context.snapshot import InvalidRequest
 from kuik.cluster.api import MERGE_PATCH, Api, ApiError
+from kuik.images.naming import copy_key, record_name
 from kuik.images.reference import Reference
+from kuik.resources.copies import RECORDS_PATH, CopyRecord, read_record
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import PREFLIGHT, Mirror, Resource, read_resource
 from kuik.resources.reservations import with_reservations
-from kuik.resources.status import MirrorStatus
 
-POLL_INTERVAL = 0.5
+POLL_INTERVAL = 0.25
 _CONFLICT_TRIES = 20
 
 
 class MirrorReservation:
-    """Reserves some images on one mirror, and waits for the reconciler to record their repositories."""
+    """Reserves some images on one mirror, and waits for the reconciler to record their copies."""
 
     def __init__(self, api: Api, mirror: Mirror, origins: Collection[Reference]) -> None:
         self._api = api
         self._mirror = mirror
         self._origins = origins
         self._path = f"{MIRROR.api_path}/{mirror.name}"
-        self._recorded: set[str] = set()
-        self._reading = asyncio.Lock()
 
     async def _read(self) -> Resource:
         return read_resource(MIRROR, await self._api.request("GET", self._path))
@@ -51,10 +50,10 @@ class MirrorReservation:
             else:
                 return
 
-    async def await_record(self, repository: str) -> None:
-        """Waits until the status lists a repository."""
-        async with self._reading:
-            while repository not in self._recorded:
-                status = (await self._read()).status
-                self._recorded = set(status.repositories if isinstance(status, MirrorStatus) else ())
-                await asyncio.sleep(0 if repository in self._recorded else POLL_INTERVAL)
+    async def await_record(self, stored: Reference) -> CopyRecord:
+        """Waits until a tag's record says that it may be pushed, and returns that record."""
+        while True:
+            body = await self._api.find(f"{RECORDS_PATH}/{record_name(copy_key(stored))}")
+            if body and (record := read_record(body)).push_started and record.entries_of(self._mirror.name):
+                return record
+            await asyncio.sleep(POLL_INTERVAL)

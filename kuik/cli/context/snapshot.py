@@ -10,6 +10,7 @@ import msgspec
 
 from kuik.cli.context.access import NoNetwork, SnapshotSecrets, UserOrder
 from kuik.cli.context.inputs import InputObjects
+from kuik.cli.context.records import ClusterRecords, OldVerdicts, entry_for
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.hooks import Registration
 from kuik.cluster.nodes import list_platforms
@@ -17,21 +18,23 @@ from kuik.config.live import LiveConfig
 from kuik.config.schema import Config
 from kuik.credentials.access import RegistryAccess, registry_access
 from kuik.credentials.attempts import each_of
+from kuik.credentials.injected import InjectedSecrets
 from kuik.images.cluster_id import ClusterIdentity
 from kuik.images.platforms import Platform
 from kuik.registry.auth.session import RegistryClient
 from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import CheckedBlobs, Depth, PullCheck
 from kuik.resources.auth import NAME_PATTERN
+from kuik.resources.copies import Unprotected
 from kuik.resources.model import Resource
 from kuik.resources.pods import STATIC_POD_ANNOTATION, Pod, PullSecrets, spellings_of
 from kuik.resources.templates import dig
 from kuik.routing.candidates import Candidate
 from kuik.routing.catalog import Catalog, Scope
-from kuik.routing.demotion import KnownFailures
 from kuik.routing.probing.probe import Probe, Verdict, run_probe
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.records import read_records
+from kuik.routing.reports import KnownFailures
 from kuik.routing.router import Router
 
 PROBES_AT_ONCE = 16
@@ -75,11 +78,14 @@ class ClusterSnapshot:
         )
         self.secrets = SnapshotSecrets(inputs, api, namespace)
         self.registration: Registration | None = None
+        self.records = ClusterRecords()
+        self.trusts_records = False
+        self.old_verdicts: OldVerdicts | None = None
         self.notes: list[str] = []
         self._found: dict[tuple[str, str, str], dict[str, Any] | None] = {}
         self._verdicts: dict[tuple[Candidate, PullSecrets], Verdict] = {}
         self._pull_checks: dict[Hashable, asyncio.Future[Verdict]] = {}
-        self._checked_blobs = CheckedBlobs()
+        self.checked_blobs = CheckedBlobs()
         self._nodes: asyncio.Future[tuple[Platform, ...]] | None = None
         self._probes = asyncio.Semaphore(PROBES_AT_ONCE)
 
@@ -93,8 +99,14 @@ class ClusterSnapshot:
         self.order = UserOrder(self.secrets, clouds, self.namespace, config, has_cluster=self.api is not None)
         self.user_access = RegistryAccess(self.cluster_access.client, self.order)
         """Reaches registries with the user's own logins too, where `UserOrder` allows them."""
-        self.failures = KnownFailures(self.resources)
-        self.router = Router(self.user_access, config, self.identity.id, self.failures)
+        self.failures = KnownFailures(self.resources, self.records.by_copy.values())
+        injected = None
+        if self.api:
+            injected = InjectedSecrets(self.order, self.api, self.namespace, self.catalog.uid_of, self._uid_of)
+        self.router = Router(self.user_access, config, self.identity.id, self.failures, injected=injected)
+
+    async def _uid_of(self, namespace: str) -> str:
+        return str(dig(await self.find("Namespace", "", namespace), "metadata", "uid") or "")
 
     async def find(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None:
         """An object of the core group, from the files or else from the cluster."""
@@ -149,6 +161,8 @@ class ClusterSnapshot:
 
         A candidate keeps its first verdict for the whole command.
         """
+        if self.trusts_records and candidate.stored_tag:
+            return self._recorded(candidate), 0.0
         key = (candidate, secrets)
         now = asyncio.get_running_loop().time
         async with self._probes:
@@ -157,6 +171,19 @@ class ClusterSnapshot:
             started = now()
             verdict = self._verdicts.get(key) or await self.router.prober.verdict(candidate, secrets)
             return self._verdicts.setdefault(key, verdict), now() - started
+
+    def _recorded(self, candidate: Candidate) -> Verdict:
+        """Whether a new pod could pull a copy, going by its record. One that is only outdated can be pulled."""
+        record = self.records.by_copy.get(candidate.stored_tag)
+        entry = entry_for(record, candidate.by.partition("/")[2], "")
+        if record is None or entry is None or record.content is None:
+            return Verdict(CheckReason.NOT_FOUND, f"{candidate.by} has no copy of it")
+        verdict = entry.verdict
+        if verdict.reason == Unprotected.DESTINATION_DOWN:
+            return Verdict(CheckReason.UNREACHABLE, verdict.message)
+        # The order leaves out a copy that lacks a platform which the pod may need.
+        is_broken = verdict.reason == Unprotected.BROKEN and not verdict.missing_platforms
+        return Verdict(CheckReason.INCOMPLETE, verdict.message) if is_broken else Verdict(digest=record.content.digest)
 
     async def check_pull(
         self, candidate: Candidate, secrets: PullSecrets, platforms: Sequence[Platform] = ()
@@ -179,9 +206,9 @@ class ClusterSnapshot:
 
     def pull_check(self, platforms: Sequence[Platform] = ()) -> PullCheck:
         """What commands check of an image before they say that a cold node could pull it."""
-        return PullCheck(Depth.FIRST_BYTES, platforms, blobs=self._checked_blobs, nodes=self._node_platforms)
+        return PullCheck(Depth.FIRST_BYTES, platforms, blobs=self.checked_blobs, nodes=self.node_platforms)
 
-    async def _node_platforms(self) -> tuple[Platform, ...]:
+    async def node_platforms(self) -> tuple[Platform, ...]:
         self._nodes = self._nodes or asyncio.ensure_future(self._list_node_platforms())
         return await asyncio.shield(self._nodes)
 
@@ -197,7 +224,12 @@ class ClusterSnapshot:
         verdict, _ = await self.probe(candidate, secrets)
         if verdict.credential == NODES_OWN and verdict.last_resort:
             return Verdict(CheckReason.NOT_FOUND, f"{candidate.by} does not list {candidate.text} as copied")
-        if not verdict.is_available or verdict.credential == NODES_OWN:
+        if not verdict.is_available or (self.trusts_records and candidate.stored_tag):
+            return verdict
+        # The reconciler knows of faults that no check from here would see, such as a blob with other bytes.
+        if candidate.stored_tag and (recorded := self._recorded(candidate)).reason is CheckReason.INCOMPLETE:
+            return recorded
+        if verdict.credential == NODES_OWN:
             return verdict
         return await self.check_pull(candidate, secrets)
 

@@ -13,7 +13,8 @@ import yaml
 
 from kuik.cli.demo.processes import LOOPBACK, ChildProcess, Sandbox, fetch, free_port, wait_until
 from kuik.cluster.api import JSON, MERGE_PATCH, ApiError
-from kuik.resources.crds import definition
+from kuik.resources.copies import RECORDS_PATH
+from kuik.resources.crds import definitions
 from kuik.resources.kinds import KINDS
 from kuik.runtime.pki import issue, make_ca
 
@@ -149,6 +150,8 @@ class ControlPlane:
         return self.sandbox.run("kubectl", f"--kubeconfig={self.kubeconfig}", cache, *arguments, stdin=stdin)
 
     def install_crds(self) -> None:
-        for kind in KINDS:
-            self.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition(kind))
-        wait_until("the CRDs are served", lambda: all(self.answers(kind.api_path) for kind in KINDS))
+        for definition in definitions():
+            self.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+        wait_until(
+            "the CRDs are served", lambda: all(map(self.answers, (RECORDS_PATH, *(each.api_path for each in KINDS))))
+        )

@@ -1,7 +1,5 @@
 """Checks the CRDs, the processes and their leaders, the certificate, the cluster ID and the config."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -13,15 +11,13 @@ from kuik.cli.doctor.checks import Check, CheckState, check
 from kuik.cluster.api import METADATA_ONLY_LIST, Api, ApiError
 from kuik.cluster.hooks import find_registration
 from kuik.cluster.identity import read_identity
-from kuik.cluster.lease import LEASE_DURATION, RETRY_PERIOD
+from kuik.cluster.lease import find_holder
 from kuik.cluster.listing import list_all
 from kuik.cluster.old_kinds import served_old_kinds
 from kuik.cluster.secrets import Secret
 from kuik.documents.nodes import DocumentError
-from kuik.documents.timestamps import parse_time
 from kuik.images.cluster_id import CONFIG_MAP
-from kuik.resources.crds import definition
-from kuik.resources.kinds import KINDS
+from kuik.resources.crds import definitions
 from kuik.resources.templates import dig
 from kuik.runtime.errors import StartupError
 from kuik.runtime.pki import KeyPair, authorities_in, trusts
@@ -33,7 +29,7 @@ _APPLY_CRDS = "Upgrade the chart to this kuik's version, or run `kuik crds | kub
 
 async def crds(api: Api) -> AsyncIterator[Check]:
     problems = []
-    for wanted in map(definition, KINDS):
+    for wanted in definitions():
         name = wanted["metadata"]["name"]
         body = await api.find(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")
         if body is None or msgspec.json.decode(body)["spec"]["versions"] != wanted["spec"]["versions"]:
@@ -90,25 +86,18 @@ async def processes(api: Api, namespace: str) -> AsyncIterator[Check]:
 
 
 async def _leader(api: Api, namespace: str, process: str, *, is_deployed: bool) -> Check:
-    async def read() -> Any:
-        body = await api.find(f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{process}.kuik.enix.io")
-        return body and msgspec.json.decode(body).get("spec")
-
     name = f"leader {process}"
     fix = f"See the log of the {process}"
-    lease = await read()
-    if not lease and not is_deployed:
+    holder = await find_holder(api, namespace, f"{process}.kuik.enix.io")
+    if holder is None and not is_deployed:
         return check(
             name, "warning", "there is no Lease", f"Run the {process}. With --leader-elect it can be seen here"
         )
-    if not (holder := dig(lease, "holderIdentity")):
+    if holder is None or not holder.identity:
         return check(name, "failed", "nobody holds the Lease", fix)
-    if abs(time.time() - (parse_time(lease.get("renewTime") or "") or 0)) > LEASE_DURATION:
-        # This machine's clock may be what is wrong.
-        await asyncio.sleep(RETRY_PERIOD + 1)
-        if await read() == lease:
-            return check(name, "failed", f"{holder} last renewed the Lease at {lease.get('renewTime')}", fix)
-    return check(name, "ok", holder)
+    if not holder.is_alive:
+        return check(name, "failed", f"{holder.identity} last renewed the Lease at {holder.renewed_at}", fix)
+    return check(name, "ok", holder.identity)
 
 
 async def certificate(api: Api, namespace: str) -> AsyncIterator[Check]:

@@ -1,6 +1,7 @@
 """Each resource's Secrets and destination, and the hosts that only nodes can read."""
 
 import contextlib
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
 from kuik.cli.context.backlog import reported_backlogs, wait_for
@@ -12,14 +13,15 @@ from kuik.cluster.api import ApiError
 from kuik.credentials.clouds.hosts import cloud_of
 from kuik.credentials.injection import injected_entries
 from kuik.images.reference import Reference
-from kuik.registry.errors import CheckReason, RegistryError, Side
+from kuik.registry.errors import CheckReason, RegistryError
 from kuik.resources.auth import CredentialRef
 from kuik.resources.conditions import READY
+from kuik.resources.copies import Unprotected
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import MirrorStatus
 from kuik.routing.candidates import Candidate
-from kuik.routing.probing.destination import MANAGE_REFUSED, PULL_MISSING, PULL_REFUSED, DestinationCheck
+from kuik.routing.probing.destination import MANAGE_REFUSED, PULL_MISSING, PULL_REFUSED, DestinationCheck, push_fault
 
 
 async def _secret(
@@ -99,8 +101,10 @@ async def destination(snapshot: ClusterSnapshot, resource: Resource, mirror: Mir
     pull = await examination._replace(access=snapshot.user_access).as_node()
     auth = mirror.pull_auth
     lacks_pull = bool(snapshot.secrets.unreadable) or bool(auth and (auth.provider or snapshot.api is None))
-    if refused := [each for each in status.failed_image_copies if Side.DESTINATION.is_blamed_in(each.message)]:
-        fix = "Give destination.manage a credential that may push, and see the registry's quota and rules"
+    failures = (entry.failure for _, entry in snapshot.records.of_mirror(mirror))
+    if refused := [each for each in failures if each and each.at_destination]:
+        fault = push_fault(refused[0].push_problem, "", mirror)
+        fix = fault.fix if fault else "Give destination.manage a credential that may push, and see the registry's rules"
         yield check(name, "failed", f"{len(refused)} copies fail there, such as {refused[0].message}", fix)
     elif pull is None:
         yield check(name, "ok", f"{mirror.host} answers")
@@ -122,9 +126,22 @@ async def _sample_of(
                 if pull and mirror.key in pull.offer.offered_by:
                     secrets.add(pull.secrets)
                     stored = mirror.copy_name(pull.origin, snapshot.identity.id).stored
-                    if copy is None and stored.repository in status.repositories:
+                    record = snapshot.records.get(stored)
+                    if copy is None and ((record and record.content) or stored.repository in status.repositories):
                         copy = stored
     return copy, sorted(secrets)
+
+
+def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
+    """Sums up the verdicts on the copies that are in use. Those that only wait for their turn are no problem."""
+    verdicts = [entry.verdict for record, entry in snapshot.records.of_mirror(mirror) if not record.unused_since]
+    reasons = Counter(each.reason for each in verdicts)
+    summary = f"{reasons.pop('', 0)} of {len(verdicts)} protected"
+    summary += "".join(f", {count} {reason}" for reason, count in sorted(reasons.items()))
+    if reasons.keys() - {Unprotected.NOT_COPIED, Unprotected.UNVERIFIED}:
+        yield check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
+    elif verdicts and snapshot.api:
+        yield check(f"copies {mirror.key}", "ok", summary)
 
 
 def backlogs(snapshot: ClusterSnapshot) -> Iterator[Check]:

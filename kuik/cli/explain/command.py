@@ -112,5 +112,7 @@ def _print(explanation: Explanation, no_probe: bool) -> None:
         say(f"Not routed: {explanation.not_routed}")
     if no_probe:
         say("Winner: the first of these that is available")
+    elif explanation.picked and not explanation.winner:
+        say(f"Winner: none. The webhook would pick {explanation.picked}, which a new node could not pull")
     else:
         say(f"Winner: {explanation.winner or 'none, so a new pod keeps its image'}")

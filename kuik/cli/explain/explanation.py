@@ -1,5 +1,7 @@
 """Puts together what the webhook would do with each image of a pod, and what it did."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from kuik.cli.context.pulls import ImagePull, pulls_of
@@ -12,6 +14,8 @@ from kuik.inventory.live_pods import ContainerUse, State
 from kuik.resources.model import Mirror
 from kuik.resources.pods import ImageSlot, Pod
 from kuik.resources.templates import pod_in
+from kuik.routing.candidates import Offer
+from kuik.routing.order import is_offered
 from kuik.routing.records import Rewrite
 
 _RECORDED = {
@@ -61,7 +65,10 @@ class Explanation(JsonReport):
     container: str | None = None
     resources: list[ResourceReason] = []
     candidates: list[CandidateReport] = []
+    picked: str | None = None
+    """What the webhook would give a new pod."""
     winner: str | None = None
+    """The same, if a cold node could pull it."""
     not_routed: str | None = None
     recorded: RecordReport | None = None
     lacks_access: bool = False
@@ -104,7 +111,8 @@ async def explain(
 async def _explain(
     snapshot: ClusterSnapshot, pull: ImagePull, context: PodContext, pod: Pod, probe: bool
 ) -> Explanation:
-    ranked, winner = await rank_and_probe(snapshot, pull.offer, pull.secrets, probe=probe)
+    ranking = await rank_and_probe(snapshot, pull.offer, pull.secrets, probe=probe)
+    ranked = ranking.candidates
     reasons = (
         (resource.key, *why(resource, pull.origin, pull.scope, context.namespace_labels, pod.labels))
         for resource in snapshot.resources
@@ -112,13 +120,22 @@ async def _explain(
     return Explanation(
         image=str(pull.origin),
         resources=[ResourceReason(name=name, applies=applies, reason=reason) for name, applies, reason in reasons],
-        candidates=[_report(snapshot, each) for each in ranked],
-        winner=winner.text if winner else None,
+        candidates=[*(_report(snapshot, each) for each in ranked), *_not_offered(snapshot, pull.offer)],
+        picked=ranking.picked.candidate.text if ranking.picked else None,
+        winner=ranking.winner.text if ranking.winner else None,
         not_routed=pull.why_unrouted or (None if pull.offer.offered_by else "no resource offers a candidate"),
         lacks_access=any(
             each.verdict and snapshot.lacks_access(each.candidate, pull.secrets, each.verdict) for each in ranked
         ),
     )
+
+
+def _not_offered(snapshot: ClusterSnapshot, offer: Offer) -> Iterator[CandidateReport]:
+    for each in offer.candidates:
+        if each.stored_tag and not is_offered(each, offer, snapshot.failures):
+            missing = ", ".join(map(str, snapshot.failures.missing_platforms(each)))
+            why = f"not offered: it lacks {missing}, which the pod's node may have"
+            yield CandidateReport(reference=each.text, by=each.by, verdict="NotProbed", demoted=why)
 
 
 def _report(snapshot: ClusterSnapshot, ranked: RankedCandidate) -> CandidateReport:

@@ -6,6 +6,7 @@ from kuik.cli.context.snapshot import PULL_CHECK_TIMEOUT, ClusterSnapshot, PodCo
 from kuik.cli.failback.pods import WholePod
 from kuik.cli.failback.report import HoldReason, Obstacle
 from kuik.credentials.attempts import each_of
+from kuik.images.naming import copy_key
 from kuik.images.reference import Reference
 from kuik.inventory.live_pods import ContainerUse
 from kuik.registry.auth.credential import ANONYMOUS
@@ -66,7 +67,9 @@ class SourceCheck:
             return sole_offer(self._context.scope, image).candidates[0]
         candidate = candidate_named(policy, image)
         if isinstance(policy, Mirror) and use.origin:
-            return replace(candidate, stored_tag=str(policy.copy_name(use.origin, self._snapshot.identity.id).stored))
+            return replace(
+                candidate, stored_tag=copy_key(policy.copy_name(use.origin, self._snapshot.identity.id).stored)
+            )
         return candidate
 
     async def _verdict(self, candidate: Candidate) -> Verdict:

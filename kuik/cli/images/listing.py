@@ -1,25 +1,27 @@
-"""Puts together what a mirror's registry, its status and the pods say of each copy."""
+"""Puts together what the records and the pods say of each copy, or with --verify the mirror's registry."""
 
 import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from kuik.cli.context.records import entry_for
 from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot, InvalidRequest
-from kuik.cli.images.destination import CheckedCopy, MirrorReader
+from kuik.cli.context.source_questions import SourceQuestions
+from kuik.cli.context.verdicts import JudgedCopy, Verdicts
 from kuik.cli.images.report import HeldImage, Holding, ImagesReport, MirrorHoldings, UnreadRepository, totals_of
-from kuik.cli.images.sources import SourceSurvey
-from kuik.cli.images.wants import CopyUsers, WantedCopy
+from kuik.cli.images.wants import CopyUsers
+from kuik.copies.deletion import is_due_for_deletion
+from kuik.copies.from_status import own_tag
 from kuik.documents.text import some_of
-from kuik.documents.timestamps import format_time, parse_time
 from kuik.images.naming import is_cluster_tag
 from kuik.images.paths import is_below
 from kuik.images.reference import Reference, is_tag, reference_or_none
 from kuik.registry.errors import RegistryError
-from kuik.registry.trimming import source_digest_of
+from kuik.resources.copies import CopyRecord, SourceAnswer, Unprotected
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, Resource
-from kuik.resources.status import LACKS_PLATFORM, MirrorStatus
+from kuik.resources.status import MirrorStatus
 from kuik.runtime.progress import ShowProgress, counting
 from kuik.runtime.tasks import for_each
 
@@ -32,9 +34,12 @@ async def list_images(
 ) -> ImagesReport:
     chosen = _mirrors_named(snapshot, names)
     users = await CopyUsers.read(snapshot)
-    survey = SourceSurvey(snapshot) if asks_sources else None
-    listings = [MirrorListing(snapshot, mirror, status, users, survey) for mirror, status in chosen]
+    questions = SourceQuestions(snapshot, may_ask=asks_sources)
+    verdicts = Verdicts(snapshot, users.images, questions)
+    listings = [MirrorListing(snapshot, mirror, status, users, verdicts, questions) for mirror, status in chosen]
     tags = [(listing, stored) for listing in listings for stored in await listing.list_tags()]
+    # Only so many origins are asked, and it matters most for the copies that cleanup would take.
+    tags.sort(key=lambda tag: bool(users.pods(tag[1])))
     step = counting(show, len(tags))
 
     async def examine(tag: tuple[MirrorListing, Reference]) -> None:
@@ -43,7 +48,11 @@ async def list_images(
 
     await for_each(tags, examine, at_once=PROBES_AT_ONCE)
     everything = [holding for listing in listings for holding in listing.holdings.values()]
-    return ImagesReport(mirrors=[listing.report() for listing in listings], totals=totals_of(everything))
+    return ImagesReport(
+        mirrors=[listing.report() for listing in listings],
+        totals=totals_of(everything),
+        old_verdicts=snapshot.old_verdicts.message if snapshot.old_verdicts else "",
+    )
 
 
 def _mirrors_named(snapshot: ClusterSnapshot, names: Sequence[str]) -> list[tuple[Mirror, MirrorStatus]]:
@@ -71,99 +80,81 @@ class MirrorListing:
         mirror: Mirror,
         status: MirrorStatus,
         users: CopyUsers,
-        survey: SourceSurvey | None,
+        verdicts: Verdicts,
+        questions: SourceQuestions,
     ) -> None:
         self.holdings: dict[Reference, Holding] = {}
-        self._cluster_id = snapshot.identity.id
+        self._snapshot = snapshot
         self._mirror = mirror
-        self._recorded = status.repositories
+        self._status = status
         self._users = users
-        self._survey = survey
-        self._reader = MirrorReader(snapshot, mirror)
+        self._verdicts = verdicts
+        self._questions = questions
         self._unread: dict[str, str] = {}
-        self._pending = {each.ref: each for each in status.pending_deletion}
-        self._drifted = {each.ref for each in status.drifted_images}
-        self._platform_gaps = {each.ref: each.message for each in status.broken_images if each.reason == LACKS_PLATFORM}
-        if cut := [name for name in ("pendingDeletion", "driftedImages") if status.truncated.get(name)]:
-            snapshot.notes.append(f"The status of {mirror.key} lists only a part of {' and '.join(cut)}")
 
-    async def list_tags(self) -> list[Reference]:
-        """Lists this cluster's tags. Few registries list their repositories, so those come from the status."""
-        names = self._recorded or {stored.repository for stored in self._users.wanted[self._mirror.key]}
-        parsed = filter(None, map(reference_or_none, sorted(set(names))))
+    async def list_tags(self) -> set[Reference]:
+        """Lists this cluster's tags that have a record, or have had content."""
+        records = self._snapshot.records.of_mirror(self._mirror)
+        texts = (record.copy for record, entry in records if record.content or not entry.origin)
+        recorded = set(filter(None, (own_tag(text, self._mirror, self._snapshot.identity.id) for text in texts)))
+        if self._snapshot.trusts_records:
+            return recorded
+        listed = await self._list_at_registry({stored.repository for stored in recorded})
+        return listed | {stored for stored in recorded if stored.repository not in self._unread}
+
+    async def _list_at_registry(self, recorded: set[str]) -> set[Reference]:
+        """Few registries list their repositories, so those come from the records and the status, or else the pods."""
+        names = {*recorded, *self._status.repositories} or {
+            each.repository for each in self._users.wanted[self._mirror.key]
+        }
+        parsed = filter(None, map(reference_or_none, sorted(names)))
         repositories = [each for each in parsed if is_below(each.repository, self._mirror.path)]
-        found: list[Reference] = []
+        found: set[Reference] = set()
 
         async def list_one(repository: Reference) -> None:
             try:
-                tags = await self._reader.tags(repository)
+                tags = await self._verdicts.reader_of(self._mirror).tags(repository)
             except RegistryError as error:
                 self._unread[repository.repository] = error.message
             else:
-                own = (tag for tag in tags if is_tag(tag) and is_cluster_tag(tag, self._cluster_id))
-                found.extend(replace(repository, tag=tag, digest="") for tag in own)
+                own = (tag for tag in tags if is_tag(tag) and is_cluster_tag(tag, self._snapshot.identity.id))
+                found.update(replace(repository, tag=tag, digest="") for tag in own)
 
-        if repositories:
-            await self._reader.log_in(repositories[0])
         await for_each(repositories, list_one, at_once=PROBES_AT_ONCE)
         return found
 
     async def examine(self, stored: Reference) -> None:
         wanted = self._users.want_of(self._mirror, stored)
+        origin = wanted.origin if wanted else None
         pull = next(iter(wanted.pulls), None) if wanted else None
+        judged = await self._verdicts.of(self._mirror, stored, origin, pull.secrets if pull else None)
+        if judged.content is None and judged.verdict.reason in (Unprotected.NOT_COPIED, Unprotected.COPY_FAILED):
+            return  # The tag is gone, or is being deleted.
+        record = self._snapshot.records.get(stored)
+        entry = entry_for(record, self._mirror.name, str(origin or ""))
         image = HeldImage(
-            origin=str(wanted.origin) if wanted else None,
+            origin=str(origin) if origin else None,
             copy=str(stored),
             pods=self._users.pods(stored),
             pods_on_copy=self._users.pods_on_copy(stored),
+            drifted=bool(entry and entry.drift),
+            last_copy=await self._is_last_copy(origin, judged, record),
         )
-        parts = {}
-        try:
-            if (copy := await self._reader.read(stored, pull.secrets if pull else None)) is None:
-                return
-        except RegistryError as error:
-            image.message = error.message
-        else:
-            parts = copy.parts
-            self._describe(image, copy)
-            if wanted:
-                await self._compare(image, copy, wanted)
-        self._schedule(image)
-        self.holdings[stored] = Holding(image, parts)
-
-    def _describe(self, image: HeldImage, copy: CheckedCopy) -> None:
-        gap = self._platform_gaps.get(image.origin or "", "")
-        image.digest = copy.top.digest
-        image.platforms = sorted(set(map(str, copy.platforms)))
-        image.size = sum(copy.parts.values())
-        image.whole = False if gap else copy.is_whole
-        image.message = gap or copy.fault
-        image.drifted = image.origin in self._drifted
-
-    async def _compare(self, image: HeldImage, copy: CheckedCopy, wanted: WantedCopy) -> None:
-        """Compares a copy with what the pods run, and with what its sources have."""
-        at_source = source_digest_of(copy.top)
-        offered = copy.top.digests | {at_source}
-        if self._survey and wanted.pulls:
-            lack = await self._users.digests.lack(next(iter(wanted.pulls)), self._mirror.key, offered)
-        else:
-            lack = self._users.digests.reported_lack(self._mirror.key, str(wanted.origin), offered)
-        if lack:
-            image.outdated = True
-            image.message = image.message or f"the newest pods run {lack}"
-        if self._survey:
-            image.last_copy = await self._survey.is_last_copy(self._mirror, wanted, at_source)
-
-    def _schedule(self, image: HeldImage) -> None:
-        cleanup = self._mirror.spec.cleanup
-        pending = self._pending.get(image.copy)
-        if pending is None or image.pods or not cleanup.enabled:
-            return
-        # The reconciler asks no source for an orphan, and so keeps it.
-        is_kept = cleanup.keep_last_copy and (image.last_copy is True or not pending.origin)
-        if not is_kept and (since := parse_time(pending.unused_since)) is not None:
+        _describe(image, judged)
+        is_kept = image.last_copy and self._mirror.spec.cleanup.keep_last_copy and not (record and record.anchor_of)
+        if record and is_due_for_deletion(record) and not image.pods and not is_kept:
             image.due_for_deletion = True
-            image.delete_after = format_time(since + self._mirror.retention)
+            image.delete_after = record.delete_after
+        self.holdings[stored] = Holding(image, judged.content.parts if judged.content else "")
+
+    async def _is_last_copy(
+        self, origin: Reference | None, judged: JudgedCopy, record: CopyRecord | None
+    ) -> bool | None:
+        answer = record.source_answer if record else ""
+        if origin and judged.content and self._questions.take_turn():
+            image = self._users.images.of_mirror(self._mirror, origin)
+            answer = await self._questions.for_copy(image, judged.content.source_digest)
+        return None if answer in ("", SourceAnswer.COULD_NOT_TELL) else answer == SourceAnswer.LACKS_IT
 
     def report(self) -> MirrorHoldings:
         holdings = sorted(self.holdings.values(), key=lambda each: (each.image.origin or "~", each.image.copy))
@@ -179,3 +170,17 @@ class MirrorListing:
             not_copied=not_copied,
             totals=totals_of(holdings),
         )
+
+
+def _describe(image: HeldImage, judged: JudgedCopy) -> None:
+    verdict, content, _ = judged
+    if content:
+        image.digest = content.digest
+        image.platforms = list(content.platforms)
+        image.size = content.size
+    image.protected = verdict.is_protected
+    image.reason = verdict.reason
+    image.message = verdict.message
+    image.outdated = verdict.reason == Unprotected.OUTDATED
+    if verdict.reason != Unprotected.UNVERIFIED:
+        image.whole = verdict.reason in ("", Unprotected.OUTDATED)

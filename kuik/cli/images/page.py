@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from kuik.cli.images.report import HeldImage, HeldTotals, ImagesReport, MirrorHoldings
 from kuik.cli.layout import counted, paragraph
+from kuik.documents.text import format_size
 
 _SHORT_DIGEST = len("sha256:") + 12
-_UNITS = ("KiB", "MiB", "GiB", "TiB")
 
 
 def page(report: ImagesReport) -> Iterator[str]:
+    if report.old_verdicts:
+        yield from (*paragraph(f"THE VERDICTS ARE OLD: {report.old_verdicts}."), "")
     if not report.mirrors:
         yield "There is no ImageMirror, so nothing is copied."
     for number, mirror in enumerate(report.mirrors):
@@ -50,7 +52,7 @@ def _facts(image: HeldImage) -> Iterator[str]:
     yield ", ".join(state for state, holds in states.items() if holds)
     yield counted(image.pods, "pod") + (f", {image.pods_on_copy} on the copy" if image.pods_on_copy else "")
     if image.digest:
-        yield _size(image.size or 0)
+        yield format_size(image.size or 0)
         yield image.digest[:_SHORT_DIGEST]
         yield ", ".join(image.platforms) or "no platform"
 
@@ -64,10 +66,7 @@ def _totals(totals: HeldTotals) -> str:
         "due for deletion": totals.due_for_deletion,
     }
     states = [f"{totals.whole} whole", *(f"{count} {state}" for state, count in counts.items() if count)]
-    sizes = f"{_size(totals.size)} with each blob counted once ({_size(totals.size_unshared)} without sharing)"
+    sizes = (
+        f"{format_size(totals.size)} with each blob counted once ({format_size(totals.size_unshared)} without sharing)"
+    )
     return f"{counted(totals.images, 'image')} in {sizes}. {', '.join(states)}."
-
-
-def _size(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, len(_UNITS))
-    return f"{size / 1024**power:.1f} {_UNITS[power - 1]}" if power else f"{size} B"

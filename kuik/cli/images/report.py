@@ -1,5 +1,6 @@
 """What `kuik images` reports."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ class HeldImage(JsonReport, kw_only=True):
     pods: int = 0
     """The live pods that use the image, from any source."""
     pods_on_copy: int = 0
+    protected: bool = False
+    reason: str = ""
+    """Why it is not protected, as its record says."""
     whole: bool | None = None
     outdated: bool = False
     drifted: bool = False
@@ -28,10 +32,10 @@ class HeldImage(JsonReport, kw_only=True):
 
 
 class Holding(NamedTuple):
-    """An image's report, with the size of each of its manifests and blobs by digest."""
+    """An image's report, with its manifests and blobs as its record lists them."""
 
     image: HeldImage
-    parts: dict[str, int]
+    parts: str
 
 
 class HeldTotals(JsonReport):
@@ -73,14 +77,16 @@ class ImagesReport(JsonReport):
 
     mirrors: list[MirrorHoldings]
     totals: HeldTotals
+    old_verdicts: str = ""
+    """Why the verdicts may no longer be true. Empty while they are current."""
 
 
 def totals_of(holdings: Sequence[Holding]) -> HeldTotals:
     """Adds images up. A tag that mirrors of one path share counts once."""
     images = {each.image.copy: each.image for each in holdings}.values()
-    stored = {
-        (each.image.copy.partition("/")[0], digest): size for each in holdings for digest, size in each.parts.items()
-    }
+    by_host: dict[str, set[str]] = defaultdict(set)
+    for each in holdings:
+        by_host[each.image.copy.partition("/")[0]].update(each.parts.split())
     return HeldTotals(
         images=len(images),
         whole=sum(each.whole is True for each in images),
@@ -89,6 +95,6 @@ def totals_of(holdings: Sequence[Holding]) -> HeldTotals:
         outdated=sum(each.outdated for each in images),
         last_copies=sum(each.last_copy is True for each in images),
         due_for_deletion=sum(each.due_for_deletion for each in images),
-        size=sum(stored.values()),
+        size=sum(int(part.partition(":")[2]) for parts in by_host.values() for part in parts),
         size_unshared=sum(each.size or 0 for each in images),
     )

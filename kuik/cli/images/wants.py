@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 
 from kuik.cli.context.idle import idle_in_files, idle_workloads
 from kuik.cli.context.inputs import NamedPod
-from kuik.cli.context.outdated import RunningDigests
+from kuik.cli.context.known_images import KnownImages
 from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
-from kuik.images.naming import anchor_tag, origin_of_copy
+from kuik.images.naming import anchor_tag, origin_of_copy, repository_key
 from kuik.images.reference import Reference, reference_or_none
-from kuik.inventory.facts import repository_key
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.reservations import read_reservations
-from kuik.resources.status import MirrorStatus
 
 
 @dataclass
@@ -31,7 +29,7 @@ class CopyUsers:
     """What the cluster knows of the mirrors' copies, by their tags."""
 
     def __init__(self, snapshot: ClusterSnapshot) -> None:
-        self.digests = RunningDigests(snapshot)
+        self.images = KnownImages(snapshot)
         self.wanted: dict[str, dict[Reference, WantedCopy]] = {each.key: {} for each in snapshot.catalog.mirrors}
         """By mirror, and then by the reference of the tag."""
         self._snapshot = snapshot
@@ -54,9 +52,12 @@ class CopyUsers:
         return users
 
     def want_of(self, mirror: Mirror, stored: Reference) -> WantedCopy | None:
-        """What wants a tag, or else the origin that its name spells."""
+        """What wants a tag, or else the origin that its record or its name gives."""
         if wanted := self.wanted[mirror.key].get(stored):
             return wanted
+        record = self._snapshot.records.get(stored)
+        if record and (recorded := reference_or_none(record.origin)):
+            return WantedCopy(recorded)
         is_nested = mirror.spec.destination.layout != "Flat"
         origin = origin_of_copy(stored, mirror.path, self._snapshot.identity.id) if is_nested else None
         return WantedCopy(origin) if origin else None
@@ -78,7 +79,7 @@ class CopyUsers:
 
     async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:
         context = await self._snapshot.context_of(workload.namespace, workload.pod)
-        self.digests.note(context.scope, workload.pod)
+        self.images.note(context.scope, workload.pod)
         used, named = set(), set()
         for _, use, pull in pulls_of(workload.pod, context, self._snapshot.config):
             if pull is None:
@@ -96,9 +97,8 @@ class CopyUsers:
 
     def _add_named_by(self, resource: Resource) -> None:
         mirror = resource.policy
-        if not isinstance(mirror, Mirror) or not isinstance(resource.status, MirrorStatus):
+        if not isinstance(mirror, Mirror):
             return
         reserved = read_reservations(resource.metadata.annotations.preflight, time.time())
-        retained = (reference_or_none(each.origin) for each in resource.status.pending_deletion)
-        for origin in filter(None, (*mirror.listed_images.values(), *reserved, *retained)):
+        for origin in filter(None, (*mirror.listed_images.values(), *reserved)):
             self._want(mirror, origin)

@@ -100,7 +100,7 @@ class PullChecker:
 
     async def _image(self, pull: ImagePull, workloads: list[str]) -> ImageReport:
         sources = []
-        for candidate in self._snapshot.router.ranked(pull.offer, original_answers=True):
+        for candidate in self._snapshot.router.ranked(pull.offer, pull.secrets, original_answers=True):
             if not self._mirrored or candidate.reference != pull.origin:
                 result, message = await self._source(candidate, pull.secrets)
                 sources.append(

@@ -112,7 +112,7 @@ def command(
         helpers = HelperPods(snapshot.api, settings, images_for, partial(say, errors=True))
         options = RecoveryOptions(image, digest, platform, timeout, namespace)
         with progress("Recovering", of_bytes=True) as report:
-            recovery = Recovery(snapshot, snapshot.api, helpers, options, BytesCopied(report))
+            recovery = Recovery(snapshot, snapshot.api, survey.images, helpers, options, BytesCopied(report))
             return await until_signal(recovery.run(survey.wanted), helpers.close)
 
     reports = run_on_snapshot(input_options, work)

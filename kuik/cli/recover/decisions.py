@@ -50,7 +50,7 @@ def believed_digest(scope: Scope, mirror: Mirror, container: ContainerUse) -> st
     that is meant for only some pods could hold anything under the name.
     """
     origin = container.origin
-    if origin is None or not (digest := running_digest(scope, container)):
+    if origin is None or container.is_digest_doubtful or not (digest := running_digest(scope, container)):
         return ""
     if container.image == origin:
         return digest

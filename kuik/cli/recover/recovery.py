@@ -6,8 +6,14 @@ import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
+from kuik.cli.context.known_images import KnownImages
+from kuik.cli.context.records import entry_for
 from kuik.cli.context.reserving import MirrorReservation
 from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.context.source_questions import SourceQuestions
+from kuik.cli.context.verdicts import Verdicts
 from kuik.cli.recover.decisions import (
     NodeFacts,
     NotRecoverable,
@@ -23,6 +29,8 @@ from kuik.cli.recover.rights import require_helper_rights
 from kuik.cli.recover.survey import WantedImage, read_nodes
 from kuik.cli.reports import JsonReport
 from kuik.cluster.api import Api
+from kuik.copies.content import content_of, is_of_use, missing_platforms
+from kuik.copying.storing import TagWriter
 from kuik.images.platforms import ATTESTATION, Platform
 from kuik.images.reference import Reference
 from kuik.registry.copier import Copier, Progress
@@ -30,8 +38,11 @@ from kuik.registry.copying import CopyTarget, FoundCopy, SourceImage
 from kuik.registry.errors import CheckReason, RegistryError, Side
 from kuik.registry.manifests import Manifest
 from kuik.registry.trimming import source_digest_of, trim_of
+from kuik.resources.copies import CopyContent
 from kuik.resources.model import Mirror
-from kuik.resources.status import MirrorStatus
+from kuik.resources.pods import PullSecrets
+from kuik.routing.candidates import Candidate
+from kuik.routing.probing.probe import Verdict
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.runtime.tasks import for_each
 
@@ -80,10 +91,20 @@ class Recovery:
     """Finds which of the wanted images have no source, and copies those from their nodes."""
 
     def __init__(
-        self, snapshot: ClusterSnapshot, api: Api, helpers: HelperPods, options: RecoveryOptions, progress: Progress
+        self,
+        snapshot: ClusterSnapshot,
+        api: Api,
+        images: KnownImages,
+        helpers: HelperPods,
+        options: RecoveryOptions,
+        progress: Progress,
     ) -> None:
         self._snapshot = snapshot
         self._api = api
+        self._images = images
+        self._verdicts = Verdicts(snapshot, images, SourceQuestions(snapshot))
+        self._dropped: dict[tuple[Reference, str], str] = {}
+        """By origin and mirror: what the newest pods run, where the origin has dropped that."""
         self._helpers = helpers
         self._options = options
         self._progress = progress
@@ -122,12 +143,17 @@ class Recovery:
     async def _needs_nodes(self, job: _ImageJob) -> bool:
         """Whether neither the copy nor a source has the image. Otherwise its report is final."""
         _, found = await self._look_up(job)
+        await self._note_if_dropped(job)
         if found and self._is_complete(job, found):
             self._report_present(job, found.manifest)
             return False
+        if found and self._replaces(job, found):
+            return True
+        # The reconciler gives up neither what pods run nor what some node can pull for other content.
+        digest = source_digest_of(found.manifest) if found and self._is_of_use(found) else self._dropped_digest(job)
         doubt = ""
         for candidate, secrets in sorted(job.wanted.sources, key=lambda source: (bool(source[0].by), source[1])):
-            verdict = await self._snapshot.pull_verdict(candidate, secrets)
+            verdict = await self._verdict_at(candidate, secrets, digest)
             if verdict.is_available and verdict.credential != NODES_OWN:
                 job.report.result = "available"
                 job.report.message = f"{candidate.text} can be pulled, so the reconciler copies it from there"
@@ -140,14 +166,35 @@ class Recovery:
             return False
         return True
 
+    async def _note_if_dropped(self, job: _ImageJob) -> None:
+        """Finds out from the image's verdict whether only nodes have what its newest pods run."""
+        stored = job.mirror.copy_name(job.origin, self._snapshot.identity.id).stored
+        judged = self._verdicts.recorded(job.mirror, stored, job.origin)
+        digest = (await self._verdicts.with_origins_word(judged, job.mirror, job.origin)).dropped_digest
+        if digest and any(each.digest == digest for each in job.wanted.sightings):
+            self._dropped[job.origin, job.mirror.key] = digest
+
+    def _dropped_digest(self, job: _ImageJob) -> str:
+        return self._dropped.get((job.origin, job.mirror.key), "")
+
+    def _replaces(self, job: _ImageJob, found: FoundCopy) -> bool:
+        """Whether the tag has other content than that, which is then kept under an anchor."""
+        digest = self._dropped_digest(job)
+        return bool(digest) and self._options.digest in ("", digest) and not _content_of(found).has(digest)
+
+    async def _verdict_at(self, source: Candidate, secrets: PullSecrets, digest: str) -> Verdict:
+        """Whether a source has the image's name, and the digest too if there is one."""
+        verdict = await self._snapshot.pull_verdict(source, secrets)
+        if not digest or not verdict.is_available:
+            return verdict
+        pinned = replace(source.reference, tag="", digest=digest)
+        return await self._snapshot.pull_verdict(replace(source, reference=pinned, text=str(pinned)), secrets)
+
     def _fails_in_cluster(self, job: _ImageJob) -> bool:
         """Whether the reconciler cannot copy it either. This machine may only lack a route or a login."""
-        return any(
-            failure.ref == job.report.image and Side.SOURCE.is_blamed_in(failure.message)
-            for resource in self._snapshot.resources
-            if resource.key == job.mirror.key and isinstance(resource.status, MirrorStatus)
-            for failure in resource.status.failed_image_copies
-        )
+        record = self._snapshot.records.get(job.mirror.copy_name(job.origin, self._snapshot.identity.id).stored)
+        entry = entry_for(record, job.mirror.name, job.report.image)
+        return entry is not None and entry.failure is not None and not entry.failure.at_destination
 
     async def _look_up(self, job: _ImageJob) -> tuple[CopyTarget, FoundCopy | None]:
         name = job.mirror.copy_name(job.origin, self._snapshot.identity.id)
@@ -168,7 +215,18 @@ class Recovery:
         trim = None if job.origin.digest else trim_of(found.manifest)
         nodes = self._nodes_with(job, trim.upstream_digest) if trim else []
         needed = self._platforms_needed(nodes) if nodes else []
-        return not found.fault and not platforms_lacking(found.manifest, needed)
+        return (
+            not self._replaces(job, found)
+            and self._serves_all_nodes(found)
+            and not platforms_lacking(found.manifest, needed)
+        )
+
+    def _serves_all_nodes(self, found: FoundCopy) -> bool:
+        nodes = platforms_of(self._nodes.values())
+        return not found.fault or (self._is_of_use(found) and not missing_platforms(_content_of(found), nodes))
+
+    def _is_of_use(self, found: FoundCopy) -> bool:
+        return is_of_use(_content_of(found), platforms_of(self._nodes.values()))
 
     def _report_present(self, job: _ImageJob, copy: Manifest) -> None:
         running = {self._options.digest} if self._options.digest else {each.digest for each in job.wanted.sightings}
@@ -193,17 +251,19 @@ class Recovery:
         if found and not found.fault and copy.digest == found.manifest.digest:
             self._report_present(job, copy)
             return
+        image = self._images.of_mirror(job.mirror, job.origin)
         reservation = MirrorReservation(self._api, job.mirror, [job.origin])
         until = time.time() + self._options.timeout + HOLD
         await reservation.reserve(until)
         try:
             async with asyncio.timeout(RECORD_TIMEOUT):
-                await reservation.await_record(target.repository.name)
+                await reservation.await_record(image.name.stored)
         except TimeoutError:
-            job.report.message = "the reconciler did not record its repository, so nothing is pushed: see `kuik doctor`"
+            job.report.message = "the reconciler did not record its copy, so nothing is pushed: see `kuik doctor`"
             return
-        await target.copy_image(SourceImage(store.repository, copy), replacing=found, progress=self._progress)
-        if fault := await target.fault_of(copy):
+        writer = TagWriter(target, image, self._snapshot.identity.id)
+        await writer.write(SourceImage(store.repository, copy), found, progress=self._progress)
+        if fault := (await target.examine(copy)).fault:
             raise RegistryError(f"it took the image, and still {fault}").on(Side.DESTINATION)
         _describe(job.report, copy)
         job.report.result = "recovered"
@@ -213,12 +273,19 @@ class Recovery:
         await reservation.reserve(until)
 
     async def _read_from_nodes(self, job: _ImageJob, found: FoundCopy | None) -> tuple[NodeStore, Manifest]:
-        """Returns the nodes' store, and the manifest for the tag. A tag that exists keeps its content."""
+        """Returns the nodes' store, and the manifest for the tag.
+
+        A tag that exists keeps its content, unless only nodes have what its newest pods run.
+        """
+        if found and self._replaces(job, found):
+            found = None
         if found and not job.origin.digest:
             digest = source_digest_of(found.manifest)
             nodes = self._nodes_with(job, digest, *found.manifest.digests)
         else:
-            digest = digest_to_recover(job.origin, job.wanted.sightings, self._options.digest)
+            digest = digest_to_recover(
+                job.origin, job.wanted.sightings, self._options.digest or self._dropped_digest(job)
+            )
             nodes = self._nodes_with(job, digest)
         if found and not nodes:
             raise NotRecoverable(f"its copy is broken, and no node runs that content: {found.fault}")
@@ -237,6 +304,10 @@ class Recovery:
     def _left_out(self, copy: Manifest) -> str:
         lacking = [str(each) for each in platforms_lacking(copy, platforms_of(self._nodes.values()))]
         return f"nodes of {', '.join(lacking)} cannot start it" if lacking else ""
+
+
+def _content_of(found: FoundCopy) -> CopyContent:
+    return content_of(found.manifest, {}, (each.platform for each in found.manifest.children), damaged=found.damaged)
 
 
 def _describe(report: RecoveryReport, copy: Manifest) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from kuik.cli.context.known_images import KnownImages
 from kuik.cli.context.own_pods import process_container
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest, PodContext
 from kuik.cli.context.workloads import named_pod
@@ -16,7 +17,7 @@ from kuik.images.platforms import platforms_in
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import ContainerUse, live_pod, with_origins
 from kuik.resources.model import Mirror
-from kuik.resources.pods import UNFINISHED, ContainerStatus, Pod, PullSecrets, image_slots
+from kuik.resources.pods import UNFINISHED, Pod, PullSecrets, image_slots
 from kuik.resources.templates import dig
 from kuik.routing.candidates import Candidate, offer_for, sources_of_copy
 
@@ -54,6 +55,7 @@ class PodSurvey:
         """Whether a pod has the image that was asked for, selected by a mirror or not."""
         self.similar: set[str] = set()
         """The origins that it may stand for: those of its repository, and one that it is a copy of."""
+        self.images = KnownImages(snapshot)
         self._snapshot = snapshot
         self._only = only
         self._own_images: dict[str, list[HelperImage]] = {}
@@ -82,8 +84,9 @@ class PodSurvey:
         live = live_pod(pod)
         if live is None or pod.spec is None:
             return
-        if any(container.claims for container in live.workload.containers):
-            live = with_origins((await self._snapshot.context_of(namespace, pod)).scope, live)
+        context = await self._snapshot.context_of(namespace, pod)
+        live = with_origins(context.scope, live)
+        self.images.note(context.scope, pod)
         for slot, container in zip(image_slots(pod.spec), live.workload.containers, strict=True):
             origin = container.origin
             if origin is None:
@@ -93,8 +96,6 @@ class PodSurvey:
                     self.similar.add(str(origin))
                 continue
             self.is_used = True
-            context = await self._snapshot.context_of(namespace, pod)
-            status = pod.container_statuses.get(slot.key)
             for mirror in context.scope.mirrors_of(origin):
                 if mirror.deleting:
                     continue
@@ -103,7 +104,7 @@ class PodSurvey:
                 wanted.sources.update((each, context.secrets) for each in sources if not each.needs_proof)
                 if node and pod.has_pulled(slot.key, slot.image):
                     digest = origin.digest or believed_digest(context.scope, mirror, container)
-                    doubted = "" if digest else believed_digest(context.scope, mirror, _as_reported(container, status))
+                    doubted = "" if digest else believed_digest(context.scope, mirror, _as_reported(container))
                     wanted.sightings.add(Sighting(node, workload, digest, doubted))
 
     async def _note_own(self, pod: Pod, node: str) -> None:
@@ -116,9 +117,9 @@ class PodSurvey:
         self._own_images[node] = _with_fallbacks(HelperImage(container.image, pod.spec.pull_secret_names), context)
 
 
-def _as_reported(container: ContainerUse, status: ContainerStatus | None) -> ContainerUse:
-    """The container with the digest of its status, whichever tag or repository that names."""
-    return msgspec.structs.replace(container, digest=status.reported_digest) if status else container
+def _as_reported(container: ContainerUse) -> ContainerUse:
+    """The container with the digest of its status taken as true, whichever tag or repository that names."""
+    return msgspec.structs.replace(container, is_digest_doubtful=False)
 
 
 def _with_fallbacks(own: HelperImage, context: PodContext) -> list[HelperImage]:

@@ -29,7 +29,7 @@ async def assess(snapshot: ClusterSnapshot, dead_hosts: Collection[str], report:
     usage = await ClusterUsage.read(snapshot)
     failing = await failing_images(snapshot, usage)
     fallbacks = await fallback_images(snapshot, usage)
-    results = await _assess_pulls(snapshot, usage, dead_hosts, set(), report)
+    results = await _assess_pulls(CoverageCheck(snapshot, usage, asks_origins=True), usage, dead_hosts, set(), report)
     return StatusReport(
         without=sorted(dead_hosts),
         failing=failing,
@@ -38,6 +38,7 @@ async def assess(snapshot: ClusterSnapshot, dead_hosts: Collection[str], report:
         exposed=_exposed(usage, results),
         own_images=sorted(usage.own_images),
         moves=moves_of(snapshot, usage),
+        old_verdicts=snapshot.old_verdicts.message if snapshot.old_verdicts else "",
     )
 
 
@@ -45,13 +46,15 @@ async def count_coverage(
     snapshot: ClusterSnapshot, dead_hosts: Collection[str], covered: CoveredPulls
 ) -> list[RegistryReport]:
     """Counts each registry's images. It skips the pulls in `covered` and adds to it, so no quota is spent twice."""
-    results = await _assess_pulls(snapshot, await ClusterUsage.read(snapshot), dead_hosts, covered, lambda *_: None)
+    usage = await ClusterUsage.read(snapshot)
+    check = CoverageCheck(snapshot, usage, asks_origins=False)
+    results = await _assess_pulls(check, usage, dead_hosts, covered, lambda *_: None)
     covered.update((pull.offer, pull.secrets) for pull, result in results.items() if result is COVERED)
     return _by_registry(snapshot, results)
 
 
 async def _assess_pulls(
-    snapshot: ClusterSnapshot,
+    check: CoverageCheck,
     usage: ClusterUsage,
     dead_hosts: Collection[str],
     covered: CoveredPulls,
@@ -62,7 +65,6 @@ async def _assess_pulls(
         for pull, users in usage.pulls.items()
         if not dead_hosts or {*users.hosts, *(each.reference.host for each in pull.offer.candidates)} & {*dead_hosts}
     ]
-    check = CoverageCheck(snapshot, usage)
     results: dict[ImagePull, Assessment] = {}
     step = counting(report, len(pulls))
 

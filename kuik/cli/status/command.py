@@ -2,7 +2,7 @@
 
 import click
 
-from kuik.cli.context.flags import input_flags
+from kuik.cli.context.flags import input_flags, verify_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run, run_on_snapshot
 from kuik.cli.output import BadInput, finish, output_flag, print_json, progress, say
@@ -22,9 +22,12 @@ from kuik.images.hosts import normalise_host
     "-w", "--watch", "watches", is_flag=True, help="First show the progress of the copies, until all are done."
 )
 @click.option("--all", "shows_all", is_flag=True, help=f"List every image, and not just the first {IMAGES_IN_A_GROUP}.")
+@verify_flag
 @output_flag
 @input_flags
-def command(without: tuple[str, ...], watches: bool, shows_all: bool, output: str, input_options: InputOptions) -> None:
+def command(
+    without: tuple[str, ...], watches: bool, shows_all: bool, verify: bool, output: str, input_options: InputOptions
+) -> None:
     """Show what fails now, what runs on a fallback, and what would fail if a registry died.
 
     It exits with 1 when a pod is stuck on a pull, or an image has no second source yet.
@@ -33,9 +36,11 @@ def command(without: tuple[str, ...], watches: bool, shows_all: bool, output: st
     Examples:
       kuik status
       kuik status --watch
+      kuik status --verify
       kuik status --without docker.io --without harbor.corp.example
       kubectl get pods,kuik -A -o json | kuik status -f - --cluster-id prod -o json
     """
+    input_options = input_options._replace(trusts_records=not verify)
     if watches and STDIN in input_options.files:
         raise BadInput("--watch reads its input again and again, which standard input does not allow: give a file")
     if watches:
@@ -48,7 +53,7 @@ def command(without: tuple[str, ...], watches: bool, shows_all: bool, output: st
         for line in page(report, PageOptions(shows_all, _same_cluster_flags(input_options.target))):
             say(line)
     states = {each.state for each in report.exposed}
-    finish(finding=bool(report.failing or states - {"unknown"}), unknown=bool(states))
+    finish(finding=bool(report.failing or states - {"unknown"}), unknown=bool(states or report.old_verdicts))
 
 
 def _same_cluster_flags(target: Target) -> dict[str, list[str]]:

@@ -5,10 +5,12 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from kuik.cli.status.pull_errors import summary_of
+from kuik.resources.copies import CopyVerdict
 from kuik.routing.candidates import Candidate
 from kuik.routing.probing.probe import Verdict
 
 WATCH = ("kuik", "status", "--watch")
+ONLY_ON_NODES = "OnlyOnNodes"
 
 
 class CoverageState(IntEnum):
@@ -63,6 +65,21 @@ def cannot_ask(candidate: Candidate, verdict: Verdict) -> Assessment:
     return Assessment(CoverageState.UNKNOWN, reason, "CannotAsk", summary)
 
 
+def cannot_check(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
+    summary = f"The copies of {candidate.by} could not be checked, so these may be protected."
+    return Assessment(CoverageState.UNKNOWN, f"{candidate.text}: {verdict.message}", verdict.cause, summary)
+
+
+def destination_down(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
+    summary = f"Nodes cannot pull from the destination of {candidate.by}."
+    return Assessment(CoverageState.NONE, verdict.message, verdict.reason, summary, ("kuik", "doctor"))
+
+
+def unverified(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
+    summary = f"{candidate.by} has not verified these yet."
+    return Assessment(CoverageState.WAITING, verdict.message, verdict.reason, summary, WATCH)
+
+
 def source_fails(candidate: Candidate, verdict: Verdict, *, is_broken: bool) -> Assessment:
     reason = verdict.message if is_broken else f"{candidate.text}: {verdict.reason}"
     summary = f"The other source fails: {summary_of(str(verdict.reason), candidate.reference.host)}."
@@ -76,12 +93,13 @@ def copy_fails(candidate: Candidate, failure: str) -> Assessment:
     return Assessment(CoverageState.NONE, reason, "CopyFails", summary, command)
 
 
-def gone(candidate: Candidate, *, is_on_a_node: bool) -> Assessment:
-    failure = copy_fails(candidate, "SourceNotFound")
-    lead = f"No source has these, so {candidate.by} cannot copy them."
+def gone(candidate: Candidate, verdict: CopyVerdict, *, is_on_a_node: bool) -> Assessment:
+    reason = f"{candidate.by} cannot copy it: {verdict.message}"
     if is_on_a_node:
-        return failure._replace(summary=f"{lead} A node has pulled them.", next=("kuik", "recover", "--all"))
-    return failure._replace(summary=f"{lead} No node runs them: check their names, or push them again.", next=())
+        summary = "Only nodes have these, since no source has what the pods run. Those nodes must not be drained."
+        return Assessment(CoverageState.NONE, reason, ONLY_ON_NODES, summary, ("kuik", "recover", "--all"))
+    summary = f"No source has these, so {candidate.by} cannot copy them. No node runs them: check their names, or push them again."
+    return Assessment(CoverageState.NONE, reason, "CopyFails", summary)
 
 
 def not_tracked(candidate: Candidate) -> Assessment:
@@ -95,20 +113,26 @@ def not_copied(candidate: Candidate) -> Assessment:
     return Assessment(CoverageState.WAITING, f"{candidate.by} has not copied it yet", "NotCopied", summary, WATCH)
 
 
-def not_repaired(candidate: Candidate, verdict: Verdict) -> Assessment:
+def not_repaired(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
     reason = f"{candidate.by} has not repaired it yet: {verdict.message}"
     summary = f"These copies have lost a part, and {candidate.by} has not repaired them yet."
     return Assessment(CoverageState.WAITING, reason, "NotRepaired", summary, WATCH)
 
 
-def lacks_platform(candidate: Candidate, message: str) -> Assessment:
-    summary = f"The copies of {candidate.by} lack the platform of a node."
-    return Assessment(CoverageState.WAITING, message, "PlatformMissing", summary, _describe(candidate))
+def lacks_platform(candidate: Candidate, verdict: CopyVerdict, *, is_to_come: bool) -> Assessment:
+    summary = f"The copies of {candidate.by} lack the platform of a node, and pods that may need it do not get them."
+    state = CoverageState.WAITING if is_to_come else CoverageState.NONE
+    return Assessment(state, verdict.message, verdict.cause, summary, _describe(candidate))
 
 
-def outdated(candidate: Candidate, digest: str, drift_policy: str | None) -> Assessment:
+def old_pods(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
+    summary = f"The pods run an older digest than the origin's tag and {candidate.by} have. Have them pull it again."
+    return Assessment(CoverageState.NONE, f"{candidate.text} differs: {verdict.message}", "Outdated", summary)
+
+
+def outdated(candidate: Candidate, message: str, drift_policy: str | None) -> Assessment:
     """`drift_policy` is None for an alternative."""
-    reason = f"{candidate.text} is outdated: the newest pods run {digest}"
+    reason = f"{candidate.text} is outdated: {message}"
     summary = f"The tag has moved, and {candidate.by} lacks what the newest pods run."
     if drift_policy is None:
         return Assessment(CoverageState.NONE, reason, "Outdated", summary)

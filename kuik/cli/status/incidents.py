@@ -14,6 +14,7 @@ from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.errors import CheckReason
 from kuik.resources.pods import ContainerStateWaiting
 from kuik.routing.probing.prober import NODES_OWN
+from kuik.routing.probing.race import best
 from kuik.runtime.tasks import for_each
 
 
@@ -62,10 +63,13 @@ async def _ask_sources(
     snapshot: ClusterSnapshot, usage: ClusterUsage, pull: ImagePull, failing: Reference, others: Collection[ImagePull]
 ) -> tuple[Prospects, str]:
     """Returns what a new pod would find, and the cause for which the failing image fails from here."""
-    ranked, winner = await rank_and_probe(snapshot, pull.offer, pull.secrets, probe=True)
+    ranking = await rank_and_probe(snapshot, pull.offer, pull.secrets, probe=True)
+    # A pod that fails has the reconciler demote its source, so the next one gets the first that can be pulled.
+    first = best([each.verdict for each in ranking.candidates])
+    winner = None if first is None else ranking.candidates[first].candidate
     cause = UNKNOWN
     unasked_host = ""
-    for candidate, _, verdict, _ in ranked:
+    for candidate, _, verdict, _ in ranking.candidates:
         if verdict is None or verdict.reason is None:
             continue
         if candidate.reference != failing and snapshot.could_not_ask(candidate, pull.secrets, verdict):

@@ -59,11 +59,17 @@ def _coverage(report: StatusReport, options: PageOptions) -> Iterator[str]:
     if not total:
         yield from paragraph(f"No image has a source on {hosts}." if hosts else "No workload runs, apart from kuik.")
         return
+    if report.old_verdicts:
+        yield from (*paragraph(f"THE VERDICTS ARE OLD: {report.old_verdicts}."), "")
     if report.exposed:
         count = len({each.image for each in report.exposed})
         lost = hosts or "their registry"
         yield from paragraph(f"NOT PROTECTED: {count} of {counted(total, 'image')} would or may fail without {lost}")
         yield from _groups(report.exposed, options)
+    elif report.old_verdicts:
+        yield from paragraph(
+            f"When they were last renewed, every image had a source other than {hosts or 'its registry'}."
+        )
     else:
         yield from paragraph(f"PROTECTED: every image has a source other than {hosts or 'its registry'}.")
         yield "`kuik doctor` shows that pods are routed."

@@ -85,3 +85,5 @@ class StatusReport(JsonReport):
     own_images: list[str]
     """The images of kuik's own pods, which are never routed and so are not counted."""
     moves: list[MoveReport] = []
+    old_verdicts: str = ""
+    """Why the verdicts may no longer be true. Empty while they are current."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kuik.cli.context.idle import idle_in_files, idle_workloads
 from kuik.cli.context.inputs import NamedPod
-from kuik.cli.context.outdated import RunningDigests
+from kuik.cli.context.known_images import KnownImages
 from kuik.cli.context.own_pods import process_container
 from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.replacement import Irreplaceable, why_irreplaceable
@@ -77,7 +77,7 @@ class ClusterUsage:
         self.own_images: set[str] = set()
         self.named_by_pods: set[tuple[str, Reference]] = set()
         """Each mirror, with each origin that a live pod makes it want."""
-        self.digests = RunningDigests(snapshot)
+        self.images = KnownImages(snapshot)
         self.on_earlier_mirrors: dict[str, set[str]] = defaultdict(set)
         """By mirror, the workloads that run from one of its earlier mirrors."""
         self._snapshot = snapshot
@@ -100,7 +100,7 @@ class ClusterUsage:
     async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:
         context = await self._snapshot.context_of(workload.namespace, workload.pod)
         is_own = workload.namespace == self._snapshot.namespace and process_container(workload.pod) is not None
-        self.digests.note(context.scope, workload.pod)
+        self.images.note(context.scope, workload.pod)
         images = {slot: (use, pull) for slot, use, pull in pulls_of(workload.pod, context, self._snapshot.config)}
         self._note_incidents(workload, images)
         for slot, (use, pull) in images.items():

@@ -38,8 +38,11 @@ async def watch(input_options: InputOptions, dead_hosts: Collection[str]) -> Non
                 show([*bars, *paragraph(f"The cluster does not answer, so this is out of date: {error}")])
             else:
                 bars = progress_lines(registries)
-                show(bars)
-                if not any(each.waiting for each in registries):
+                old = snapshot.old_verdicts
+                show(
+                    [*bars, *paragraph(f"The verdicts are old: {old.message}.")] if old and not old.is_passing else bars
+                )
+                if not any(each.waiting for each in registries) and not (old and old.is_passing):
                     return
             await asyncio.sleep(max(PAUSE, _PAUSE_PER_SECOND_OF_WORK * (now() - started)))
 

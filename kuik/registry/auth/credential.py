@@ -26,6 +26,11 @@ class Credential:
         return self.name
 
     @property
+    def secret_name(self) -> str:
+        """The Secret that it is from, as `namespace/name`. Empty if it is from elsewhere."""
+        return self.name.removeprefix("Secret ") if self.name.startswith("Secret ") else ""
+
+    @property
     def is_anonymous(self) -> bool:
         return not self.fingerprint
 

@@ -12,8 +12,11 @@ from kuik.registry.rate_limits import is_burst_limit, quota_in, wait_named_in
 MAX_SMALL_BODY = 64 * 1024
 _SMALL_BODY_TIMEOUT = 1.0
 _WRITES = ("POST", "PUT", "PATCH")
-# The words of Harbor, Quay and GitLab.
-_STORAGE_FULL = re.compile(rb"upper limit|quota (?:has been )?exceeded|storage limit", re.IGNORECASE)
+# The words of Harbor, Quay and GitLab, and those for ENOSPC, which distribution gives as a number.
+_STORAGE_FULL = re.compile(
+    rb'upper limit|quota (?:has been )?exceeded|storage limit|no space left|insufficient storage|"Err": ?28\b',
+    re.IGNORECASE,
+)
 
 
 def is_web_page(response: Response) -> bool:
@@ -53,11 +56,14 @@ async def failure_of(response: Response, secrets: Iterable[str]) -> RegistryErro
     ]
     message = f"{response.request_line}: {response.status} {registry_message(body, hidden)}".rstrip()
     quota = quota_in(response.headers)
-    if response.status == 403 and response.request_line.startswith(_WRITES) and _STORAGE_FULL.search(body):
-        # The credential was accepted, so this must not read as a wrong one.
-        return RegistryError(message, status=403, reason=CheckReason.UNREACHABLE)
     if response.status != 429:
-        failure = RegistryError(message, status=response.status, quota=quota)
+        is_push = response.request_line.startswith(_WRITES)
+        is_full = is_push and (response.status == 507 or bool(_STORAGE_FULL.search(body)))
+        # A full registry has accepted the credential, so its 403 must not read as a wrong one.
+        reason = CheckReason.UNREACHABLE if is_full else None
+        failure = RegistryError(message, status=response.status, reason=reason, quota=quota)
+        failure.is_about_a_push = is_push
+        failure.is_full = is_full
         failure.is_from_other_host = not response.from_registry
         return failure
     retry_after = parse_retry_after(response.headers.get("Retry-After", "")) or wait_named_in(message)

@@ -12,10 +12,11 @@ from kuik.images.reference import Reference
 from kuik.registry.auth.credential import ANONYMOUS, Credential
 from kuik.registry.errors import CheckReason, NoAnswer, RegistryError, Side, Untrusted
 from kuik.registry.http.messages import Hooks
-from kuik.registry.placeholder import is_placeholder
+from kuik.registry.manifests import digest_of
+from kuik.registry.placeholder import EMPTY_BLOB, is_placeholder, placeholder_for
 from kuik.registry.pullable import Depth, ManifestCache, PullCheck
 from kuik.registry.repository import Repository
-from kuik.registry.upload import prove_push_right
+from kuik.registry.upload import prove_push_right, upload_small_blob
 from kuik.resources.conditions import DESTINATION_UNREACHABLE, READY, Problem
 from kuik.resources.model import Mirror
 from kuik.resources.pods import NO_PULL_SECRETS, PullSecrets
@@ -28,7 +29,10 @@ UNTRUSTED = "DestinationUntrusted"
 MANAGE_REFUSED = "ManageCredentialRefused"
 PULL_REFUSED = "PullCredentialRefused"
 PULL_MISSING = "PullCredentialMissing"
-REASONS = (DESTINATION_UNREACHABLE, UNTRUSTED, MANAGE_REFUSED, PULL_REFUSED, PULL_MISSING)
+PUSH_FAILING = "PushFailing"
+FULL = "DestinationFull"
+ONLY_FOR_PUSHES = (MANAGE_REFUSED, PUSH_FAILING, FULL)
+REASONS = (DESTINATION_UNREACHABLE, UNTRUSTED, PULL_REFUSED, PULL_MISSING, *ONLY_FOR_PUSHES)
 # A password that has just expired must not hide behind a token.
 _MAX_TOKEN_AGE = 2.0
 _ABSENT_TAG = "kuik-health-check"
@@ -66,6 +70,8 @@ class DestinationCheck(NamedTuple):
     """The pull Secrets of the pods that it selects, which can make up for a missing `pull` credential."""
     manifests: ManifestCache | None = None
     hooks: Hooks = ()
+    on_missing: Callable[[], None] = lambda: None
+    """Called when the destination answers, and lacks the copy or a part of it."""
 
     async def run(self, *, push: bool = False) -> DestinationState:
         """Checks both sides at once. `push` also opens and cancels an upload."""
@@ -85,8 +91,21 @@ class DestinationCheck(NamedTuple):
         fix = "Give destination.manage a credential that may push, or renew its password"
         return DestinationFault(MANAGE_REFUSED, error.message, fix)
 
+    async def of_pushes(self, cluster_id: str) -> DestinationFault | None:
+        """Pushes a tiny image without a tag. Only a full registry and a server error count."""
+
+        async def push() -> None:
+            repository = await self._open_as_manager()
+            await upload_small_blob(repository, EMPTY_BLOB, digest_of(EMPTY_BLOB))
+            await repository.put_manifest(placeholder_for(cluster_id).digest, placeholder_for(cluster_id))
+
+        error = await _error_of(push)
+        return push_fault(push_problem_in(error), error.message, self.mirror) if error else None
+
     async def as_node(self) -> DestinationFault | None:
         if self.mirror.spec.rewrite_policy == "None":
+            if self.copied_tag:
+                await _error_of(self._pull_as_manager)
             return None
         error = await _error_of(lambda: self._pull(NO_PULL_SECRETS))
         if error is None or error.reason is not CheckReason.UNAUTHORIZED:
@@ -166,6 +185,7 @@ class DestinationCheck(NamedTuple):
             is_storage_refusing = error.reason is CheckReason.INCOMPLETE and error.status in (401, 403)
             if is_storage_refusing or error.reason not in (CheckReason.NOT_FOUND, CheckReason.INCOMPLETE):
                 raise
+            self.on_missing()
 
     async def _is_hidden(self) -> bool:
         """Whether the `manage` login sees the copy for which a node's login got a 404."""
@@ -173,8 +193,9 @@ class DestinationCheck(NamedTuple):
             return False
         try:
             manifest = await (await self._open_as_manager()).find_manifest(self.copied_tag)
-        except RegistryError:
-            return False
+        except RegistryError as error:
+            # Nothing could then show that the copy is only lost, and repair it.
+            return error.reason is CheckReason.UNAUTHORIZED
         return manifest is not None and not is_placeholder(manifest)
 
 
@@ -187,6 +208,21 @@ async def _error_of(request: Callable[[], Awaitable[None]]) -> RegistryError | N
     except RegistryError as error:
         return error
     return None
+
+
+def push_problem_in(error: RegistryError) -> str:
+    """The reason that a mirror is not ready for, if its destination answers a push with an error."""
+    if error.is_full:
+        return FULL
+    return PUSH_FAILING if error.is_about_a_push and error.status >= 500 else ""
+
+
+def push_fault(reason: str, cause: str, mirror: Mirror) -> DestinationFault | None:
+    fixes = {
+        FULL: f"Give {mirror.host} more storage or a larger quota, or run its garbage collection",
+        PUSH_FAILING: f"See the log of {mirror.host}, which fails pushes: its storage may be read-only or broken",
+    }
+    return DestinationFault(reason, cause, f"{fixes[reason]}. Its copies can still be pulled") if reason else None
 
 
 def _unreachable(error: RegistryError, mirror: Mirror) -> DestinationFault:

@@ -13,10 +13,10 @@ from kuik.registry.http.messages import Endpoint
 from kuik.registry.placeholder import placeholder_for
 from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import Candidate
-from kuik.routing.demotion import KnownFailures
 from kuik.routing.probing.limiter import ProbeLimiter
 from kuik.routing.probing.probe import Probe, Verdict, run_probe
 from kuik.routing.probing.silence import SilentHosts
+from kuik.routing.reports import KnownFailures
 from kuik.runtime.tasks import SingleFlight
 
 NODES_OWN = "the node's own"
@@ -107,7 +107,7 @@ class Prober:
     def _for_nodes(self, candidate: Candidate, verdict: Verdict) -> Verdict:
         refused = verdict.reason is CheckReason.UNAUTHORIZED or verdict.last_resort
         if refused and self._is_for_nodes and self._config.current.host(candidate.reference.host).node_credentials:
-            # kuik cannot see whether a copy is made yet, so it goes by what the mirror's status says.
+            # kuik cannot see whether a copy is made yet, so it goes by the copy's record.
             is_in_doubt = bool(candidate.stored_tag or candidate.moves_to) and not self._failures.is_copied(candidate)
             return Verdict(credential=NODES_OWN, last_resort=is_in_doubt)
         return verdict

@@ -10,10 +10,10 @@ import looptime
 from tests.chaos.campaign import deck
 from tests.chaos.virtual import faults
 from tests.chaos.virtual.invariants import Observer
+from tests.chaos.virtual.settings import Settings
 from tests.chaos.virtual.world import ORIGINS, World
 
 FAULTS_PER_HISTORY = 50
-DRIFT_POLICIES = ("FollowPods", "Ignore", "Sync")
 # A failed copy waits 30 minutes at most, and then perhaps for a quota.
 CONVERGENCE_SECONDS = 3600
 _FAULTS = faults.OF_AN_ORIGIN | faults.OF_THE_DESTINATION | faults.OF_THE_CLUSTER
@@ -31,10 +31,11 @@ async def _converge(world, observer):
     for origin in list(world.stuck):
         world.remove_stuck(origin)
     for _ in range(CONVERGENCE_SECONDS // 10):
-        if not (left := list(observer.differences())):
+        if not (left := await observer.differences()):
             return
         await asyncio.sleep(10)
-    observer.report("convergence", "; ".join(left))
+    for promise, detail in left:
+        observer.report(promise, detail)
 
 
 async def _rounds(world, observer, count):
@@ -58,7 +59,8 @@ async def _rounds(world, observer, count):
 async def history(seed, count=FAULTS_PER_HISTORY):
     """Returns the names of the faults that struck, and the observer."""
     random.seed(seed)  # The product's jitter.
-    world = World(random.Random(seed), is_adaptive=seed % 2 == 1, drift_policy=DRIFT_POLICIES[seed // 2 % 3])
+    dice = random.Random(seed)
+    world = World(dice, Settings.draw(dice))
     observer, log = Observer(world), logging.getLogger("kuik")
     log.addHandler(observer)
     log.setLevel(logging.DEBUG)
@@ -83,6 +85,8 @@ def run(first_seed, count, most_violations):
             names, observer = runner.run(history(seed, min(FAULTS_PER_HISTORY, count - struck.total())))
         for violation in {each.partition(":")[0]: each for each in reversed(observer.violations)}.values():
             print(f"Seed {seed}: {violation}")
+        if observer.violations:
+            print(f"Seed {seed} had {observer.world.settings}")
         struck.update(names or ["none"])
         seen += observer.seen
         violations += bool(observer.violations)

@@ -3,7 +3,7 @@
 import contextlib
 
 from tests.chaos.virtual.registries import WEB_PAGE
-from tests.chaos.virtual.world import split
+from tests.chaos.virtual.world import FOREIGN_TAG, split
 from tests.support import images
 from tests.support.limits import RequestRate
 from tests.support.objects import pod, running
@@ -64,7 +64,7 @@ def _an_image_of(world, registry):
 async def _deletes_a_tag(world, registry):
     origin = _an_image_of(world, registry)
     _, path, tag = split(origin)
-    del registry.tags[path][tag]
+    registry.tags[path].pop(tag, None)
     yield
     world.restore(origin)
 
@@ -74,8 +74,32 @@ async def _moves_a_tag(world, registry):
     origin = _an_image_of(world, registry)
     world.publish(origin)
     if world.dice.random() < 0.5:
-        await world.replace_pod(origin)
+        await world.start_pod(origin, may_use_cache=False)
+    if world.dice.random() < 0.5:
+        world.drop_old_versions(origin)
     yield
+
+
+@contextlib.asynccontextmanager
+async def _moves_a_tag_before_its_copy(world, registry):
+    origin = await world.add_image(split(_an_image_of(world, registry))[0])
+    world.publish(origin)
+    world.drop_old_versions(origin)
+    yield
+
+
+@contextlib.asynccontextmanager
+async def _withdraws_an_image(world, registry):
+    """Its tag or its content goes for good, and so do its pods."""
+    origin = await world.add_image(split(_an_image_of(world, registry))[0])
+    yield
+    _, path, tag = split(origin)
+    if world.dice.random() < 0.5:
+        del registry.tags[path][tag]
+    else:
+        world.publish(origin)
+        world.drop_old_versions(origin)
+    world.drop_image(origin)
 
 
 @contextlib.asynccontextmanager
@@ -109,12 +133,44 @@ def _loses(table, how_many):
     @contextlib.asynccontextmanager
     async def fault(world, destination):
         for origin in world.dice.sample(sorted(world.running), min(how_many, len(world.running))):
-            entries = getattr(destination, table)[split(world.copy_of(origin))[1]]
-            if ours := [name for name in entries if not name.endswith("_other-cluster")]:
+            entries = getattr(destination, table)[world.copy_path(origin)]
+            if ours := [name for name in entries if name != FOREIGN_TAG]:
                 del entries[world.dice.choice(ours)]
         yield
 
     return fault
+
+
+@contextlib.asynccontextmanager
+async def _loses_its_storage(world, destination):
+    for table in (destination.blobs, destination.manifests, destination.tags):
+        table.clear()
+    yield
+
+
+def _drops_reads(world, registry):
+    """An ingress that now and then finds no registry behind it."""
+
+    def fault(method, _):
+        return 404 if method in ("GET", "HEAD") and world.dice.random() < 0.1 else None
+
+    return _changed(registry, set(), is_flaky=True, fault=fault)
+
+
+@contextlib.asynccontextmanager
+async def _an_arm64_node_joins(world, _):
+    name = world.add_node("arm64")
+    yield
+    world.remove_node(name)
+
+
+@contextlib.asynccontextmanager
+async def _records_are_lost(world, _):
+    world.sim.lose_records()
+    if world.dice.random() < 0.5:
+        world.has_lost_records = True
+        await world.sim.restart()
+    yield
 
 
 @contextlib.asynccontextmanager
@@ -168,6 +224,8 @@ OF_AN_ORIGIN = {f"origin {name}": fault for name, fault in _OF_A_REGISTRY.items(
     "origin corrupts blobs": _corrupts_blobs,
     "origin deletes a tag": _deletes_a_tag,
     "origin moves a tag": _moves_a_tag,
+    "origin moves a tag before its copy": _moves_a_tag_before_its_copy,
+    "origin withdraws an image": _withdraws_an_image,
     "origin loses a blob": _origin_loses_a_blob,
     "nodes spend the quota": _nodes_spend_the_quota,
 }
@@ -177,10 +235,14 @@ OF_THE_DESTINATION = {f"destination {name}": fault for name, fault in _OF_A_REGI
     "destination loses a blob of each copy": _loses("blobs", 99),
     "destination loses a manifest": _loses("manifests", 1),
     "destination loses its tags": _loses("tags", 99),
+    "destination loses its storage": _loses_its_storage,
+    "destination answers some reads with 404": _drops_reads,
 }
 OF_THE_CLUSTER = {
     "reconciler dies": _reconciler_dies,
     "reconciler restarts": _reconciler_restarts,
     "API server is cut off": _api_is_cut_off,
     "a pod steers a shared tag": _a_pod_steers,
+    "an arm64 node joins": _an_arm64_node_joins,
+    "records are lost": _records_are_lost,
 }

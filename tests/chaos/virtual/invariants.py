@@ -5,11 +5,13 @@ import collections
 import contextlib
 import logging
 
-from prometheus_client import REGISTRY
-
+from kuik.cluster.api import ApiError
 from tests.chaos import rules
+from tests.chaos.virtual import truth
 from tests.chaos.virtual import world as worlds
+from tests.chaos.virtual.claims import read_claims
 from tests.chaos.virtual.registries import now
+from tests.chaos.virtual.settings import RETENTION
 from tests.chaos.virtual.world import DESTINATION, ORIGINS, split
 from tests.support.objects import CLUSTER_ID, basic, conditions
 
@@ -18,13 +20,7 @@ NOTICE_SECONDS = 180
 # A request that has left may still land.
 IN_FLIGHT_SECONDS = 5
 _STEP = 10
-
-
-def unprotected_count():
-    """None while kuik makes no claim, as in the first second after a restart."""
-    families = (each for each in REGISTRY.collect() if each.name == "kuik_mirror_images_unprotected")
-    counts = [int(each.value) for family in families for each in family.samples]
-    return sum(counts) if counts else None
+OWN_TAG = f"1_{CLUSTER_ID}"
 
 
 class Since(dict):
@@ -48,10 +44,13 @@ class Observer(logging.Handler):
         self._copy_starts = collections.defaultdict(list)
         self._downloads = collections.defaultdict(collections.Counter)
         self._paid = 0
+        self._last_served = {}
+        self._commands = asyncio.Lock()
         world.on_admission = self._judge_admission
         world.network.around_send = self._judge_request
         world.destination.before_untag = self._judge_deletion
         world.destination.on_tag = self._judge_tag
+        world.destination.around_write = self._judge_write
 
     def report(self, promise, detail):
         self.violations.append(f"{promise}: {detail}, at {now():.0f} s")
@@ -63,15 +62,35 @@ class Observer(logging.Handler):
             self.report("no leak", f"a password is in the log line {record.msg!r}")
 
     def look(self):
+        world = self.world
         self._facts.observe(set(self._true_now()))
+        for origin in world.published.keys() - world.running.keys():
+            for version in truth.versions_under(world, origin, OWN_TAG):
+                if truth.origin_serves(world, origin, version):
+                    self._last_served[origin, version] = now()
 
     async def watch(self):
         while True:
             self.look()
-            self._last_needed |= dict.fromkeys(self.world.running, now())
-            self._judge_protection()
+            self._last_needed |= dict.fromkeys(self._needed(), now())
             self._judge_quota()
+            await self._judge_protection()
             await asyncio.sleep(_STEP)
+
+    def _needed(self):
+        world = self.world
+        is_tracked = world.scaled_to_zero and world.settings.tracks_workloads
+        return {*world.running, *([world.scaled_to_zero] if is_tracked else [])}
+
+    async def _claims(self):
+        async with self._commands:
+            with contextlib.suppress(ApiError):
+                return await read_claims(self.world)
+
+    def _protection_of(self, origin):
+        """With other versions it is another fact, although no sample may have seen the moment between them."""
+        versions = frozenset(each.version for each in self.world.running[origin])
+        return origin, truth.is_protected(self.world, origin), versions, tuple(self.world.architectures)
 
     def _true_now(self):
         world = self.world
@@ -81,9 +100,7 @@ class Observer(logging.Handler):
             yield "destination is steady"
         for origin in world.running:
             host = split(origin)[0]
-            # With another digest it is another fact, although no sample may have seen the moment between them.
-            digest = world.running[origin].digest
-            yield ("protected", origin) if world.is_protected(origin) else ("unprotected", origin, digest)
+            yield self._protection_of(origin)
             if self._is_absent(origin):
                 yield ("dead", origin)
             if self._is_absent(world.copy_of(origin)):
@@ -101,13 +118,22 @@ class Observer(logging.Handler):
         steady = ("reconciler sees", "destination is steady")
         return all(self._facts.lasted(fact, NOTICE_SECONDS) for fact in (*steady, *facts))
 
-    def _judge_protection(self):
-        running = self.world.running.items()
-        exposed = [origin for origin, pod in running if self._is_settled(("unprotected", origin, pod.digest))]
-        exposed = [origin for origin in exposed if not self.world.is_protected(origin)]
+    def _is_settled_as(self, origin, is_protected):
+        if origin not in self.world.running:
+            return False
+        fact = self._protection_of(origin)
+        return fact[1] is is_protected and self._is_settled(fact)
+
+    async def _judge_protection(self):
+        exposed = [origin for origin in self.world.running if self._is_settled_as(origin, False)]
+        if not exposed or (claims := await self._claims()) is None:
+            return
+        exposed = {origin for origin in exposed if self._is_settled_as(origin, False)}
         self.seen["moments with an unprotected image"] += bool(exposed)
-        if exposed and (count := unprotected_count()) is not None and count < len(exposed):
-            self.report("protected is true", f"kuik counts {count} unprotected, not {exposed}")
+        if wrong := exposed & (claims.protected_in_status | claims.protected_in_images):
+            self.report("protected is true", f"a command calls {sorted(wrong)} protected")
+        if claims.unprotected_count is not None and claims.unprotected_count < len(exposed):
+            self.report("protected is true", f"kuik counts {claims.unprotected_count} unprotected, not {exposed}")
 
     def _judge_quota(self):
         paid = self.world.quota.paid
@@ -128,7 +154,7 @@ class Observer(logging.Handler):
             self.report("no pod is misled", f"a pod was sent to {image}, which does not answer")
         is_dead = self._facts.lasted(("dead", origin), worlds.TTL + _STEP) and self._is_absent(origin)
         is_half_dead = self._facts.lasted(("failed a pull", origin), 60) and "pulls" in world.network[host].breaks
-        if (is_dead or is_half_dead) and self._is_settled(("protected", origin)) and world.is_protected(origin):
+        if (is_dead or is_half_dead) and self._is_settled_as(origin, True):
             self.seen["pods that needed the mirror"] += 1
             if image != world.copy_of(origin) and not world.destination.is_flaky and not world.is_blind:
                 self.report("protected pods start", f"a pod of {origin} was not sent to its copy")
@@ -153,48 +179,92 @@ class Observer(logging.Handler):
         starts = self._copy_starts[host]
         if not starts or starts[-1][1] != repository:
             starts[:] = [*starts[-20:], (now(), repository)]
-        if len(+self._downloads[host]) > (worlds.CONCURRENCY if self.world.is_adaptive else 1):
+        if len(+self._downloads[host]) > (worlds.CONCURRENCY if self.world.settings.is_adaptive else 1):
             self.report("pace", f"too many copies read {host} at once: {list(+self._downloads[host])}")
-        if not self.world.is_adaptive and rules.is_too_fast([moment for moment, _ in starts], worlds.INTERVAL):
+        if not self.world.settings.is_adaptive and rules.is_too_fast([moment for moment, _ in starts], worlds.INTERVAL):
             self.report("pace", f"copies from {host} started faster than their interval: {starts}")
             starts.clear()
 
     def _judge_deletion(self, path, tag):
+        world = self.world
+        origin = world.origins.get(path)
         self.seen["tags deleted"] += 1
-        origin = f"{path.removeprefix('m/')}:{tag.removesuffix(f'_{CLUSTER_ID}')}"
         if not tag.endswith(f"_{CLUSTER_ID}"):
             self.report("no foreign tag goes", f"{path}:{tag} was deleted")
-        elif origin in self.world.running and now() - self.world.running[origin].since > IN_FLIGHT_SECONDS:
+        if tag != OWN_TAG:
+            return
+        due_at = self._last_needed.get(origin, -RETENTION) + RETENTION
+        if any(now() - each.since > IN_FLIGHT_SECONDS for each in world.running.get(origin, ())):
             self.report("no needed tag goes", f"{path}:{tag} was deleted")
-        elif now() - self._last_needed.get(origin, -worlds.RETENTION) < worlds.RETENTION:
+        elif now() < due_at:
             self.report("retention", f"{path}:{tag} was deleted early")
+        self.look()
+        for version in truth.versions_under(world, origin, tag) if world.settings.keeps_last_copy else ():
+            self.seen["copies deleted under keepLastCopy"] += 1
+            if self._last_served.get((origin, version), 0) < due_at - _STEP:
+                self.report("a last copy stays", f"{path}:{tag} was deleted, and {origin} does not serve it")
+
+    @contextlib.contextmanager
+    def _judge_write(self, path):
+        """No write of kuik's may leave content that a pod runs to a registry's garbage collection."""
+        world = self.world
+        origin = world.origins.get(path)
+        pods = [each for each in world.running.get(origin, ()) if now() - each.since > IN_FLIGHT_SECONDS]
+        before = truth.stored_contents(world, origin) if pods else set()
+        yield
+        if before and (lost := before - truth.stored_contents(world, origin)) & {each.content for each in pods}:
+            self.report("what ran stays", f"no tag of {path} keeps {sorted(lost)} any more")
 
     def _judge_tag(self, path, tag):
+        world = self.world
         self.seen["tags written"] += 1
-        origin = f"{path.removeprefix('m/')}:{tag.removesuffix(f'_{CLUSTER_ID}')}"
-        written = self.world.destination.tags[path][tag]
-        body = self.world.destination.manifests[path][written][0]
-        if origin in self.world.published and not any(
-            each.digest == written or each.digest.encode() in body for each in self.world.published[origin]
-        ):
-            self.report("copies are true", f"{path}:{tag} names what {origin} never did")
-        if corrupt := self.world.destination.corrupt_blobs():
+        contents = {world.destination.image_for(path, tag, each) for each in worlds.ARCHITECTURES} - {None}
+        if tag == OWN_TAG and any(world.version_of(world.origins[path], each) is None for each in contents):
+            self.report("copies are true", f"{path}:{tag} names what {world.origins[path]} never did")
+        if corrupt := world.destination.corrupt_blobs():
             self.report("copies are true", f"{corrupt[0]} was stored with other bytes")
 
-    def differences(self):
-        """What is not yet as it must be, some time after the last fault."""
-        world, status = self.world, self.world.sim.status()
-        exposed = [origin for origin in world.running if not world.is_protected(origin)]
-        for origin in exposed:
-            is_only_outdated = world.destination.whole(*split(world.copy_of(origin))[1:])
-            if world.drift_policy == "FollowPods" or not is_only_outdated:
-                yield f"{origin} is not protected"
-        if unprotected_count() != len(exposed):
-            yield f"kuik counts {unprotected_count()} unprotected, not {exposed}"
+    async def differences(self):
+        """Each promise that is not yet kept, some time after the last fault, with a detail."""
+        world = self.world
+        status = world.sim.status()
+        if "s3cret" in repr([status, world.sim.api.list("events"), world.sim.api.list("imagecopies")]):
+            self.report("no leak", "a password is in the status, an event or a record")
+        left = [("garbage goes", f"{tag} is still there") for tag in self._garbage()]
+        for origin in world.running:
+            if truth.is_protected(world, origin) is False and truth.can_be_protected(world, origin):
+                left.append(("convergence", f"{origin} is not protected"))
         if conditions(status).get("Ready") != "IsReady":
-            yield f"the mirror has the conditions {conditions(status)}"
-        needed = {":".join(split(world.copy_of(origin))[1:]) for origin in world.running}
-        for tag in world.destination.all_tags() - needed - {":".join(worlds.FOREIGN_TAG)}:
-            yield f"{tag} is still there"
-        if "s3cret" in repr([status, world.sim.api.list("events")]):
-            self.report("no leak", "a password is in the status or an event")
+            left.append(("convergence", f"the mirror has the conditions {conditions(status)}"))
+        return left or list(self._wrong_claims(await self._claims()))
+
+    def _wrong_claims(self, claims):
+        world = self.world
+        if claims.protected_in_status != claims.protected_in_images:
+            yield (
+                "one verdict",
+                f"status and images differ on {claims.protected_in_status ^ claims.protected_in_images}",
+            )
+        if claims.unprotected_count != len(unprotected := world.running.keys() - claims.protected_in_status):
+            yield "one verdict", f"the metrics count {claims.unprotected_count}, and status names {unprotected}"
+        for origin in world.running:
+            is_protected = truth.is_protected(world, origin)
+            if is_protected is False and origin in claims.protected_in_status:
+                yield "protected is true", f"status calls {origin} protected"
+            if is_protected and origin not in claims.protected_in_status:
+                yield "no false alarm", f"status calls {origin} unprotected"
+
+    def _garbage(self):
+        world = self.world
+        for path, origin in world.origins.items():
+            run = {each.version for each in world.running.get(origin, ())}
+            for tag in world.destination.tags[path].keys() - {worlds.FOREIGN_TAG}:
+                versions = truth.versions_under(world, origin, tag)
+                is_last = not versions or not all(truth.origin_serves(world, origin, each) for each in versions)
+                if tag == OWN_TAG:
+                    may_stay = origin in self._needed() or (is_last and world.settings.keeps_last_copy)
+                else:
+                    may_stay = bool(versions & run) or (not versions and bool(run))
+                is_unnamed_orphan = world.has_lost_records and (is_last or world.settings.layout == "Flat")
+                if not may_stay and not (is_unnamed_orphan and world.settings.keeps_last_copy):
+                    yield f"{path}:{tag}"

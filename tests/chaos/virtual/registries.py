@@ -18,33 +18,41 @@ class Faulty(MemoryRegistry):
         self.is_flaky = False
         self.alter = lambda method, path, answer: answer
         self.on_tag = lambda path, tag: None
+        self.around_write = lambda path: contextlib.nullcontext()
 
     def handle(self, method, url, headers, body):
-        answer = super().handle(method, url, headers, body)
         path, is_manifest, name = url.path.removeprefix("/v2/").partition("/manifests/")
+        is_write = is_manifest and method in ("PUT", "DELETE")
+        with self.around_write(path) if is_write else contextlib.nullcontext():
+            answer = super().handle(method, url, headers, body)
         if method == "PUT" and is_manifest and ":" not in name and b"kuik.deleted-tag" not in body and answer[0] == 201:
             self.on_tag(path, name)
         return self.alter(method, url.path, answer)
 
-    def whole(self, path, tag):
-        """The digest of a tag whose every manifest and blob is stored, or None."""
-        top = self.tags[path].get(tag)
-        return top if top and self._is_whole(path, top) else None
-
-    def _is_whole(self, path, name):
-        if name not in self.manifests[path]:
-            return False
-        document = json.loads(self.manifests[path][name][0])
+    def image_for(self, path, name, architecture):
+        """The digest of the image that a node of an architecture finds whole under a tag or a digest, or None."""
+        digest = self.tags[path].get(name, name)
+        if digest not in self.manifests[path]:
+            return None
+        document = json.loads(self.manifests[path][digest][0])
         if "manifests" in document:
-            return all(self._is_whole(path, each["digest"]) for each in document["manifests"])
-        return all(each["digest"] in self.blobs[path] for each in (document["config"], *document["layers"]))
+            children = (each for each in document["manifests"] if each["platform"]["architecture"] == architecture)
+            return next((self.image_for(path, each["digest"], architecture) for each in children), None)
+        if any(each["digest"] not in self.blobs[path] for each in (document["config"], *document["layers"])):
+            return None
+        is_runnable = f'"{architecture}"'.encode() in self.blobs[path][document["config"]["digest"]]
+        return digest if is_runnable else None
+
+    def tagged_images(self, path, architectures):
+        """The whole images that a garbage collection would leave in a repository."""
+        return {self.image_for(path, tag, each) for tag in self.tags[path] for each in architectures} - {None}
 
     def corrupt_blobs(self):
         return [name for blobs in self.blobs.values() for name, content in blobs.items() if digest(content) != name]
 
-    def pull(self, path, tag):
+    def pull(self, path, tag, architecture):
         """What a cold node gets now."""
-        return None if self.breaks else self.whole(path, tag)
+        return None if self.breaks else self.image_for(path, tag, architecture)
 
 
 class Network(MemoryTransport):

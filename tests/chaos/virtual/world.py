@@ -1,32 +1,35 @@
-"""One cluster on a virtual clock, with nodes that pull, two origins, and a private destination."""
+"""One cluster on a virtual clock, with nodes that pull and cache, two origins, and a private destination."""
 
 import asyncio
 import datetime
 import itertools
 from typing import NamedTuple
 
+from kuik.images.naming import copy_name
+from kuik.images.reference import parse_reference
 from tests.chaos.virtual.registries import Network, now
 from tests.support import images
 from tests.support.limits import PullQuota
 from tests.support.objects import (
-    auth,
+    CLUSTER_ID,
     basic,
-    copy_of,
     failing_to_pull,
-    mirror,
     monitor,
+    node,
     pod,
     pull_secret,
     running,
+    workload,
 )
 from tests.support.simulation import Simulation
 
 ORIGINS, DESTINATION = ("open.test", "quota.test"), "mirror.test"
+ARCHITECTURES = ("amd64", "arm64")
 PASSWORD = "s3cret-0"
-INTERVAL, CONCURRENCY, RETENTION, TTL = 5, 2, 60, 2
+INTERVAL, CONCURRENCY, TTL = 5, 2, 2
 QUOTA, QUOTA_WINDOW = 80, 900
-IMAGES_PER_ORIGIN = 3
-FOREIGN_TAG = ("m/open.test/app0", "1_other-cluster")
+IMAGES_PER_ORIGIN, PODS_PER_IMAGE = 3, 2
+FOREIGN_TAG = "1_other-cluster"
 CONFIG = """\
 registries: {{default: {{copy: {{{pace}}}, check: {{interval: 30s}}}}}}
 mirror: {{destinationScan: {{interval: 60s}}}}
@@ -34,9 +37,18 @@ webhook: {{availabilityCheck: {{activeCheckCache: {{ttl: {ttl}s}}}}}}
 """
 
 
-class Started(NamedTuple):
-    pod: str
-    digest: str
+class Node(NamedTuple):
+    architecture: str
+    cache: dict
+    """By image: the digest of its platform's manifest, and the digest that the runtime reports."""
+
+
+class RunningPod(NamedTuple):
+    name: str
+    version: int
+    """Its place among all that the origin's tag has named."""
+    content: str
+    """The digest of its platform's manifest."""
     since: float
 
 
@@ -46,20 +58,27 @@ def split(image):
 
 
 class World:
-    def __init__(self, dice, *, is_adaptive, drift_policy):
-        self.dice, self.is_adaptive, self.drift_policy = dice, is_adaptive, drift_policy
+    def __init__(self, dice, settings):
+        self.dice, self.settings = dice, settings
         self.network = Network()
         self.sim, self.destination = Simulation(registries=self.network), self.network[DESTINATION]
         self.quota = PullQuota(QUOTA, QUOTA_WINDOW)
         self.node_pulls = []
+        self.nodes = {}
         self.running = {}
-        """By origin, its one running pod."""
+        """By origin, its pods, the oldest first."""
         self.published = {}
         """By origin, every image that its tag has named."""
+        self.origins = {}
+        """By the path of its copy."""
+        self.scaled_to_zero = None
+        """The origin that one Deployment without pods names."""
         self.stuck = {}
-        """By origin, the pod that cannot pull it, and since when."""
+        """By origin, the pod that cannot pull it."""
         self.is_blind = False
         """Whether the reconciler is stopped or cut off, so that what it last said may be stale."""
+        self.has_lost_records = False
+        """No leader was left to write them again, so some tags may have become orphans."""
         self.on_admission = lambda origin, image, asked: None
         self._numbers = itertools.count()
 
@@ -68,60 +87,109 @@ class World:
         self.network["quota.test"].limits.append(self.quota)
         self.destination.login = basic(PASSWORD)
         self.destination.deletes_tags = self.dice.random() < 0.5
-        self.destination.push(":".join(FOREIGN_TAG), images.image())
-        pace = f"mode: Adaptive, concurrency: {CONCURRENCY}" if self.is_adaptive else f"interval: {INTERVAL}s"
+        self.destination.push(f"{self.copy_path('open.test/app0:1')}:{FOREIGN_TAG}", images.image())
+        is_adaptive = self.settings.is_adaptive
+        pace = f"mode: Adaptive, concurrency: {CONCURRENCY}" if is_adaptive else f"interval: {INTERVAL}s"
         self.sim.configure(CONFIG.format(pace=pace, ttl=TTL))
-        access = {"manage": auth("mirror"), "pull": auth("mirror")}
-        resource = mirror(destination=access, driftPolicy=self.drift_policy, cleanup={"retention": f"{RETENTION}s"})
-        await self.sim.run(pull_secret("mirror", {DESTINATION: PASSWORD}), resource, monitor(), seconds=0)
+        for architecture in ARCHITECTURES if self.settings.has_arm64_nodes else ("amd64", "amd64"):
+            self.add_node(architecture)
+        secret = pull_secret("mirror", {DESTINATION: PASSWORD})
+        await self.sim.run(secret, self.settings.mirror(), monitor(), seconds=0)
         await self.sim.start_syncer()
         for host in ORIGINS * IMAGES_PER_ORIGIN:
             await self.add_image(host)
 
+    @property
+    def architectures(self):
+        return sorted({each.architecture for each in self.nodes.values()})
+
+    def add_node(self, architecture):
+        name = f"n{next(self._numbers)}"
+        self.nodes[name] = Node(architecture, {})
+        self.sim.apply(node(name, architecture))
+        return name
+
+    def remove_node(self, name):
+        del self.nodes[name]
+        self.sim.api.delete("nodes", name)
+
     def copy_of(self, origin):
-        return copy_of(origin, f"{DESTINATION}/m")
+        is_flat = self.settings.layout == "Flat"
+        return str(copy_name(parse_reference(origin), f"{DESTINATION}/m", CLUSTER_ID, is_flat=is_flat).stored)
+
+    def copy_path(self, origin):
+        return split(self.copy_of(origin))[1]
 
     def publish(self, origin):
         host, path, tag = split(origin)
         built = self.network[host].push(f"{path}:{tag}", images.multi_arch())
         self.published.setdefault(origin, []).append(built)
+        self.origins[self.copy_path(origin)] = origin
 
     def restore(self, origin):
         host, path, tag = split(origin)
         self.network[host].push(f"{path}:{tag}", self.published[origin][-1])
 
+    def drop_old_versions(self, origin):
+        """The origin's garbage collection."""
+        host, path, _ = split(origin)
+        for built in self.published[origin][:-1]:
+            for each in built.everything():
+                self.network[host].manifests[path].pop(each.digest, None)
+
+    def version_of(self, origin, content):
+        versions = enumerate(self.published[origin])
+        return next((number for number, built in versions if content in [each.digest for each in built.children]), None)
+
     async def add_image(self, host):
         origin = f"{host}/app{len(self.published)}:1"
         self.publish(origin)
-        await self.replace_pod(origin)
+        await self.start_pod(origin)
+        return origin
 
     def drop_image(self, origin):
-        self.sim.delete_pod(self.running.pop(origin).pod)
+        for each in self.running.pop(origin, ()):
+            self.sim.delete_pod(each.name)
         self.remove_stuck(origin)
+
+    def scale_to_zero(self, origin):
+        self.scaled_to_zero = origin
+        self.sim.apply(workload("Deployment", origin))
+        self.drop_image(origin)
 
     def remove_stuck(self, origin):
         if origin in self.stuck:
-            self.sim.delete_pod(self.stuck.pop(origin)[0])
+            self.sim.delete_pod(self.stuck.pop(origin))
 
-    async def replace_pod(self, origin):
-        """A rollout: the old pod goes once a cold node has pulled the new one."""
+    async def start_pod(self, origin, may_use_cache=True):
+        """A step of a rollout: the oldest pod goes once some node has started a new one."""
         name, asked = f"p{next(self._numbers)}", now()
         admitted = await self.sim.admit(pod(origin, name=name))
         image = admitted["spec"]["containers"][0]["image"]
         self.on_admission(origin, image, asked)
-        host, path, tag = split(image)
-        digest = self.network[host].pull(path, tag)
-        if digest is None or (host == "quota.test" and not self.spend_quota()):
+        host = self.nodes[self.dice.choice(sorted(self.nodes))]
+        found = (may_use_cache and host.cache.get(image)) or self._pull(image, host)
+        if not found:
             if origin in self.running and origin not in self.stuck:
                 self.sim.apply(failing_to_pull(admitted))
-                self.stuck[origin] = (name, now())
+                self.stuck[origin] = name
             return
+        content, reported = found
         started = datetime.datetime.fromtimestamp(self.sim.clock.wall(), datetime.UTC)
-        self.sim.apply(running(admitted, digest, started.strftime("%Y-%m-%dT%H:%M:%SZ")))
-        old = self.running.get(origin)
-        self.running[origin] = Started(name, digest, old.since if old else now())
-        if old:
-            self.sim.delete_pod(old.pod)
+        self.sim.apply(running(admitted, reported, started.strftime("%Y-%m-%dT%H:%M:%SZ")))
+        pods = self.running.setdefault(origin, [])
+        pods.append(RunningPod(name, self.version_of(origin, content), content, now()))
+        if len(pods) > PODS_PER_IMAGE:
+            self.sim.delete_pod(pods.pop(0).name)
+
+    def _pull(self, image, puller):
+        host, path, tag = split(image)
+        content = self.network[host].pull(path, tag, puller.architecture)
+        if content is None or (host == "quota.test" and not self.spend_quota()):
+            return None
+        top = self.network[host].tags[path][tag]
+        puller.cache[image] = content, min(content, top) if self.settings.runs_cri_o else top
+        return puller.cache[image]
 
     def spend_quota(self):
         self.node_pulls.append(now())
@@ -134,18 +202,9 @@ class World:
             origin = self.dice.choice(sorted(self.running))
             host = origin.partition("/")[0]
             if self.dice.random() < 0.8:
-                await self.replace_pod(origin)
+                await self.start_pod(origin, may_use_cache=self.dice.random() < 0.5)
             elif sum(each.startswith(host) for each in self.running) > IMAGES_PER_ORIGIN:
-                self.drop_image(origin)
+                self.dice.choice((self.drop_image, self.scale_to_zero))(origin)
             else:
                 for _ in range(self.dice.choice((1, 1, 4))):
                     await self.add_image(host)
-
-    def is_protected(self, origin):
-        """The truth: whether a cold node could pull from the mirror what the newest pod runs.
-
-        Under `Sync`, a later image of the tag will do, since the origin would give a new pod that one too.
-        """
-        digests = [each.digest for each in self.published[origin]]
-        enough = digests[digests.index(self.running[origin].digest) :][: None if self.drift_policy == "Sync" else 1]
-        return self.destination.pull(*split(self.copy_of(origin))[1:]) in enough

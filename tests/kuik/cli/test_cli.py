@@ -43,9 +43,14 @@ def test_the_help_sums_up_every_command():
     assert [each for each in SUMMARIES.values() if each not in printed] == []
 
 
-def test_crds_prints_the_three_kinds():
+def test_crds_prints_the_four_kinds():
     printed = yaml.load_all(CliRunner().invoke(main, ["crds"]).stdout, yaml.CSafeLoader)
-    assert [each["spec"]["names"]["kind"] for each in printed] == ["ImageAlternative", "ImageMirror", "ImageMonitor"]
+    assert [each["spec"]["names"]["kind"] for each in printed] == [
+        "ImageAlternative",
+        "ImageMirror",
+        "ImageMonitor",
+        "ImageCopy",
+    ]
 
 
 def test_a_bad_flag_names_the_fix():

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kuik.cli.images.patience import MAX_FAILURES_IN_A_ROW
+from kuik.cli.context.host_failures import MAX_FAILURES_IN_A_ROW
 from kuik.images.naming import copy_name, origin_of_copy
 from kuik.images.reference import parse_reference
 from kuik.registry.placeholder import EMPTY_BLOB, placeholder_for
@@ -57,7 +57,7 @@ def test_each_column_and_state_of_a_copy(registries, push):
     deleting = images.Built(placeholder.body, placeholder.media_type, {images.digest(EMPTY_BLOB): EMPTY_BLOB})
     push(f"{repository}:0_{CLUSTER_ID}", deleting)
     pending = [{"ref": copies[name], "origin": f"{origin}/{name}:1", "unusedSince": SINCE} for name in ("due", "kept")]
-    pending.append({"ref": copies["elsewhere"], "unusedSince": SINCE})  # An orphan, which keepLastCopy keeps.
+    pending.append({"ref": copies["elsewhere"], "unusedSince": SINCE})  # An orphan, whose name tells its origin.
     resource = mirror(path=path, cleanup={"retention": "24h", "keepLastCopy": True})
     objects = [
         recording(resource, *copies.values(), pendingDeletion=pending),
@@ -75,7 +75,7 @@ def test_each_column_and_state_of_a_copy(registries, push):
         "broken": (0,),
         "outdated": (1, "whole", "outdated"),
         "last": (1, "whole", "lastCopy"),
-        "elsewhere": (0, "whole"),
+        "elsewhere": (0, "whole", "dueForDeletion"),
         "due": (0, "whole", "dueForDeletion"),
         "kept": (0, "whole", "lastCopy"),
     }
@@ -95,7 +95,7 @@ def test_each_column_and_state_of_a_copy(registries, push):
     text = listing(objects=objects).out
     assert max(map(len, text.splitlines())) <= 100
     assert "There is no copy of 1 image in use" in text
-    assert " ".join(text.split()).endswith("6 whole, 1 broken, 1 outdated, 2 last copies, 1 due for deletion.")
+    assert " ".join(text.split()).endswith("6 whole, 1 broken, 1 outdated, 2 last copies, 2 due for deletion.")
     assert {each["lastCopy"] for each in held("--no-sources", objects=objects)[1].values()} == {None}
 
 

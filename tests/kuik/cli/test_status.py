@@ -57,7 +57,9 @@ def test_a_copy_that_lacks_what_the_pods_run_covers_nothing(registries, push, po
     resource = mirror(path=path, driftPolicy=policy)
     (exposed,) = status(objects=[resource, running(pod(image), new.digest)]).json["exposed"]
     assert (exposed["state"], new.digest in exposed["reason"]) == (state, True)
-    assert status(objects=[resource, running(pod(image), DIGEST)]).code == 0
+    (exposed,) = status(objects=[resource, running(pod(image), DIGEST)]).json["exposed"]
+    assert exposed["cause"] == "OnlyOnNodes"
+    assert exposed["next"] == ["kuik", "recover", "--all"]
 
 
 def test_a_copy_that_lost_a_layer_is_not_covered_and_does_not_win(registries, push):
@@ -90,11 +92,3 @@ def test_a_wait_comes_with_its_cause_and_over_an_hour_with_advice(registries, tm
     stdin = dump(mirror(path=path) | {"status": {"copyBacklog": [backlog]}}, *pods)
     shown = kuik("status", "-f", "-", "--cluster-id", CLUSTER_ID, "--config", config, stdin=stdin).out
     assert "Copies from 127.0.0.1:1 need about 7h0m0s, since the quota is low." in shown
-
-
-def test_a_copy_without_the_platform_of_a_node_is_not_covered(registries, push):
-    path, image = f"{registries[1].host}/platforms", "127.0.0.1:1/app:1"
-    push(copy_of(image, path), images.image())
-    broken = {"brokenImages": [{"ref": image, "reason": "PlatformMissing", "message": "it lacks linux/arm64"}]}
-    (exposed,) = status(objects=[mirror(path=path) | {"status": broken}, pod(image)]).json["exposed"]
-    assert (exposed["state"], exposed["reason"]) == ("waiting", "it lacks linux/arm64")

@@ -14,7 +14,7 @@ from kuik.credentials.order import CredentialOrder
 from kuik.proxy.server import ProxyServer
 from kuik.proxy.sources import ProxySources
 from kuik.registry.http.connecting import registry_client
-from kuik.routing.demotion import KnownFailures
+from kuik.routing.reports import KnownFailures
 from tests.support import images
 from tests.support.front import answer, hang
 from tests.support.objects import auth, basic, catalog, config, mirror, selector

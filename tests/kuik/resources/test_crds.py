@@ -159,5 +159,5 @@ def test_every_field_has_a_description():
     roots = [
         each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in yaml.safe_load_all(render_definitions())
     ]
-    assert len(roots) == len(KINDS)
+    assert len(roots) == len(KINDS) + 1
     assert [path for root in roots for path in undescribed(root, "")] == []

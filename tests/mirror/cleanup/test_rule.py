@@ -5,7 +5,7 @@ from dataclasses import FrozenInstanceError, replace
 
 import pytest
 
-from mirror.cleanup.rule import (
+from kuik.copies.deletion import (
     CleanupMode,
     CleanupSettings,
     Deletion,

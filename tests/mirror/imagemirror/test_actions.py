@@ -5,49 +5,32 @@ import math
 import pytest
 from msgspec.structs import replace
 
+from kuik.copies.choice import WantedContent, digests_known_as_origins, wanted_content
+from kuik.copies.image import CopyState, Lack, PodDigest
 from kuik.images.naming import copy_name
-from kuik.images.platforms import Platform
 from kuik.images.reference import parse_reference
 from kuik.inventory.facts import ImageUse
+from kuik.inventory.retention import Usage
 from kuik.inventory.routes import copy_routes
+from kuik.inventory.running import PulledFrom
 from kuik.registry.errors import Account, RegistryError
-from kuik.registry.trimming import TrimRecord
+from kuik.resources.copies import CopyContent, CopyFailure, OriginAnswer
 from kuik.resources.pods import PullSecrets
-from kuik.resources.status import Drift, FailedCopy
+from kuik.resources.status import Drift
 from kuik.routing.candidates import sources_for
 from kuik.runtime.timestamp import Timestamp
 from mirror.imagemirror.actions import (
     Action,
     EffectiveSpec,
-    WantedContent,
     after_wait,
-    answer_after_404,
-    digests_known_as_origins,
     earliest_copy,
-    is_outdated,
-    lacking_node_platforms,
     lane_of,
-    may_be_stale_cache,
     next_action,
     next_route,
     untried_routes,
-    wanted_content,
 )
-from mirror.imagemirror.image import (
-    Attempts,
-    CopyFailure,
-    CopyState,
-    Lack,
-    Lookups,
-    MirroredImage,
-    OriginAnswer,
-    PodDigests,
-    QuotaWait,
-    SourceError,
-    StoredCopy,
-)
+from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError
 from mirror.pacing.schedule import Lane
-from mirror.retention import Usage
 from tests.support.objects import alternative, catalog, mirror, read
 
 NOW = 1000.0
@@ -64,7 +47,7 @@ STORED = MirroredImage(
     copy_name(ORIGIN, "mirror.test/m", "one"),
     Usage(USES),
     CopyState.STORED,
-    StoredCopy(COPIED),
+    CopyContent(digest=COPIED),
     lookups=Lookups(due_at=math.inf),
 )
 UNKNOWN = {"state": CopyState.UNKNOWN, "copy": None}
@@ -73,9 +56,9 @@ LOST = {"state": CopyState.LOST}
 UNSIGNED = {"state": CopyState.LACKS_REFERRERS}
 DUE = {"lookups": Lookups(due_at=NOW)}
 DRIFTED = {"drift": Drift(ref=str(ORIGIN), upstream_digest=UPSTREAM, copied_digest=COPIED)}
-TRIMMED = {"copy": StoredCopy(COPIED, TrimRecord(UPSTREAM, (Platform.parse("linux/amd64"),)))}
+TRIMMED = {"copy": CopyContent(digest=COPIED, upstream_digest=UPSTREAM, trimmed_to=("linux/amd64",))}
 PINNED = {"origin": replace(ORIGIN, digest=COPIED)}
-FAILED = {"failure": CopyFailure(FailedCopy(ref=str(ORIGIN)), "a.io")}
+FAILED = {"failure": CopyFailure(host="a.io")}
 SYNC = {"driftPolicy": "Sync"}
 SIGNED = {"copyReferrers": True}
 FOLLOW = {"driftPolicy": "FollowPods"}
@@ -83,11 +66,16 @@ WARN = {"driftPolicy": "Warn"}
 RUNNING = "sha256:" + "c" * 64
 
 
-def lacking(answer=None, **pods):
+SERVED = OriginAnswer(has_digest=True, tag_digest=RUNNING, is_tagged=True)
+DROPPED = OriginAnswer(tag_digest=UPSTREAM)
+BEHIND = OriginAnswer(has_digest=True, tag_digest=COPIED)
+DAMAGED = {"copy": CopyContent(digest=COPIED, damaged=(f"linux/arm64@{UPSTREAM}",))}
+
+
+def lacking(answer=None, source=PulledFrom.ORIGIN, **more):
     """The newest pods run a digest that the copy has lacked since NOW."""
-    answers = {RUNNING: answer} if answer else {}
-    digests = PodDigests((RUNNING,), RUNNING, answers)._replace(**pods)
-    return {"lack": Lack(RUNNING, Timestamp(0, NOW)), "pods": digests}
+    running = PodDigest(RUNNING, source, (0, 0), answer=answer, **more)
+    return {"lack": Lack(RUNNING, Timestamp(0, NOW)), "pod_digests": (running,)}
 
 
 def unused_for(seconds):
@@ -140,9 +128,13 @@ def cases(table):
         "a partial copy is completed once it can be": ({"can_be_completed": True}, {}, Action.COPY),
         "a whole copy has any platform": ({}, only("linux/arm64"), Action.NOTHING),
         "FollowPods follows the pods": (lacking(), FOLLOW, Action.COPY),
-        "also to a digest that the origin serves": (lacking(OriginAnswer.SERVED), FOLLOW, Action.COPY),
-        "and to one that it gave no answer for": (lacking(OriginAnswer.NO_ANSWER), FOLLOW, Action.COPY),
-        "but not to an unfit one": (lacking(OriginAnswer.UNFIT), FOLLOW, Action.NOTHING),
+        "also to a digest that the origin serves": (lacking(SERVED), FOLLOW, Action.COPY),
+        "but not to one that it has dropped": (lacking(DROPPED), FOLLOW, Action.NOTHING),
+        "nor away from the origin's tag": (lacking(BEHIND), FOLLOW, Action.NOTHING),
+        "nor to an unfit one": (lacking(SERVED, is_unfit=True), FOLLOW, Action.NOTHING),
+        "nor to what an untrusted source gave": (lacking(None, PulledFrom.DOUBTFUL), FOLLOW, Action.NOTHING),
+        "until the origin's tag confirms that": (lacking(SERVED, PulledFrom.DOUBTFUL), FOLLOW, Action.COPY),
+        "a damaged copy is repaired": (DAMAGED, {}, Action.COPY),
         "nor without a lack": ({}, FOLLOW, Action.NOTHING),
         "Ignore does not follow the pods": (lacking(), {}, Action.NOTHING),
         "signatures follow a copy": (UNSIGNED, SIGNED, Action.COPY_REFERRERS),
@@ -159,7 +151,6 @@ def test_next_action(image, spec, expected):
         "a first copy takes the tag": (NOT_COPIED, {}, ""),
         "a repair takes what was copied": (LOST, {}, COPIED),
         "a trimmed copy is repaired from its source's index": (LOST | TRIMMED, {}, UPSTREAM),
-        "after a restart, the status may know what was copied": (LOST | DRIFTED | {"copy": None}, {}, COPIED),
         "so it does under Warn": (LOST, {"driftPolicy": "Warn"}, COPIED),
         "Sync takes the tag": (LOST, SYNC, ""),
         "but not to complete a copy": ({"can_be_completed": True}, SYNC, COPIED),
@@ -231,68 +222,14 @@ def test_nothing_is_copied_until_the_nodes_are_known():
 
 @cases(
     {
-        "a trimmed copy lacks a new platform": (TRIMMED, ["linux/amd64", "linux/arm64"], ["linux/arm64"]),
-        "a whole copy lacks none": ({}, ["linux/arm64"], []),
-        "nor does one that is lost": (TRIMMED | LOST, ["linux/arm64"], []),
-        "or not made": (NOT_COPIED, ["linux/arm64"], []),
-    }
-)
-def test_lacking_node_platforms(image, spec, expected):
-    auto = policy(platforms={"mode": "Auto"}).with_node_platforms(tuple(map(Platform.parse, spec)))
-    assert list(map(str, lacking_node_platforms(replace(STORED, **image), auto))) == expected
-
-
-@pytest.mark.parametrize(
-    ("image", "answer"),
-    [
-        (lacking(), OriginAnswer.DISMISSED),
-        (lacking(OriginAnswer.NO_ANSWER), OriginAnswer.DISMISSED),
-        (lacking(OriginAnswer.SERVED), OriginAnswer.UNFIT),
-        (lacking(former=frozenset([RUNNING])), OriginAnswer.UNFIT),
-    ],
-)
-def test_a_digest_that_the_origin_lacks_is_real_only_if_it_was_seen(image, answer):
-    assert answer_after_404(replace(STORED, **image), RUNNING) is answer
-
-
-BOTH_RUN = lacking(newest_first=(RUNNING, COPIED)) | {"copy": StoredCopy(COPIED, None, frozenset([COPIED]))}
-INHERITED = {"is_inherited": True}
-
-
-@pytest.mark.parametrize(
-    ("image", "may_be"),
-    [
-        (BOTH_RUN | INHERITED, True),
-        (BOTH_RUN, False),
-        (BOTH_RUN | INHERITED | lacking(), False),
-        (BOTH_RUN | INHERITED | lacking(newest_first=(RUNNING, COPIED), former=frozenset([UPSTREAM])), False),
-        (NOT_COPIED | INHERITED, False),
-    ],
-)
-def test_only_a_new_leader_doubts_which_of_two_running_digests_is_newer(image, may_be):
-    assert may_be_stale_cache(replace(STORED, **image)) is may_be
-
-
-@cases(
-    {
-        "no lack": ({}, FOLLOW, False),
-        "the origin has yet to answer": (lacking(), {}, False),
-        "it has answered": (lacking(OriginAnswer.SERVED), {}, True),
-        "FollowPods asks nobody": (lacking(), FOLLOW, True),
-    }
-)
-def test_is_outdated(image, spec, expected):
-    assert is_outdated(replace(STORED, **image), policy(**spec)) is expected
-
-
-@cases(
-    {
-        "a first copy takes what runs": (NOT_COPIED | lacking(), {}, WantedContent("", RUNNING)),
-        "whatever else the origin said": (NOT_COPIED | lacking(OriginAnswer.UNFIT), {}, WantedContent("", RUNNING)),
-        "unless it has dismissed that": (NOT_COPIED | lacking(OriginAnswer.DISMISSED), {}, WantedContent()),
-        "a move takes that or nothing": (lacking(), FOLLOW, WantedContent("", RUNNING, only_running=True)),
-        "a repair goes before a move": (LOST | lacking(), FOLLOW, WantedContent(COPIED, RUNNING)),
-        "Warn keeps the copy": (LOST, WARN, WantedContent(COPIED, "", only_running=False)),
+        "a first copy takes what runs": (NOT_COPIED | lacking(), {}, WantedContent("", (RUNNING,))),
+        "also if the origin has dropped that": (NOT_COPIED | lacking(DROPPED), {}, WantedContent("", (RUNNING,))),
+        "unless it came from elsewhere": (NOT_COPIED | lacking(DROPPED, PulledFrom.TRUSTED), {}, WantedContent()),
+        "not what an untrusted source gave": (NOT_COPIED | lacking(None, PulledFrom.DOUBTFUL), {}, WantedContent()),
+        "a move takes that or nothing": (lacking(), FOLLOW, WantedContent("", (RUNNING,), is_exact=True)),
+        "a repair goes before a move": (LOST | lacking(), FOLLOW, WantedContent(COPIED, (RUNNING,))),
+        "Warn keeps the copy": (LOST, WARN, WantedContent(COPIED)),
+        "what a node can pull stays": (DAMAGED | lacking(), {}, WantedContent(COPIED, is_exact=True)),
     }
 )
 def test_wanted_content(image, spec, expected):
@@ -300,7 +237,8 @@ def test_wanted_content(image, spec, expected):
 
 
 def returning(returns, not_before=0.0):
-    return lacking(former=frozenset([RUNNING]), returns=returns) | {"attempts": Attempts(not_before=not_before)}
+    anchors = (CopyContent(digest=RUNNING),)
+    return lacking() | {"anchors": anchors, "returns": returns, "attempts": Attempts(not_before=not_before)}
 
 
 @cases(
@@ -325,18 +263,12 @@ def test_the_other_sources_are_tried_again_when_one_is_postponed_a_second_time()
     assert after_wait(first, origin) == Attempts(waits=(other, origin))
 
 
-def run_from(*references):
-    return {"usage": Usage((replace(USES[0], running=frozenset(references), digests=(RUNNING,)),))} | lacking()
-
-
 @cases(
     {
         "a pin": (PINNED, {}, WantedContent(COPIED)),
         "what the copy had": (LOST, {}, WantedContent(COPIED)),
-        "what a pod pulled from the origin": (NOT_COPIED | run_from(str(ORIGIN)), {}, WantedContent("", RUNNING)),
-        "not what may have come from either": (NOT_COPIED | run_from(str(ORIGIN), "b.io/app:1"), {}, WantedContent()),
-        "nor what no pod runs": (NOT_COPIED | run_from(), {}, WantedContent()),
-        "not what one pulled elsewhere": (NOT_COPIED | run_from("b.io/app:1"), {}, WantedContent()),
+        "what a pod pulled from the origin": (NOT_COPIED | lacking(), {}, WantedContent("", (RUNNING,))),
+        "not what one pulled elsewhere": (NOT_COPIED | lacking(None, PulledFrom.TRUSTED), {}, WantedContent()),
     }
 )
 def test_digests_known_as_origins(image, spec, expected):

@@ -31,7 +31,7 @@ def resource_fields():
 
 def _version(name, group, version):
     yield f"{name} is served in {group}"
-    yield from (f"{name} has the subresource {each}" for each in version["subresources"])
+    yield from (f"{name} has the subresource {each}" for each in version.get("subresources", ()))
     yield from (f"{name} has the column {each['name']}" for each in version["additionalPrinterColumns"])
     yield from _field(f"{name} ", version["schema"]["openAPIV3Schema"], {})
 

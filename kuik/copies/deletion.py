@@ -5,15 +5,20 @@ a live pod runs, that keeps a pinned digest alive, or that any mirror wants, and
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from kuik.images.naming import anchor_tag, is_cluster_tag
+from kuik.credentials.route import Route
+from kuik.images.naming import anchor_tag, is_cluster_tag, may_name_copy, repository_key
+from kuik.images.paths import is_below
+from kuik.images.reference import Reference
+from kuik.resources.copies import CopyRecord, SourceAnswer
 from kuik.resources.earlier import EarlierMirror
 from kuik.resources.model import Mirror
+from kuik.routing.catalog import Catalog
 
 # A pod may have used a tag while nobody watched. So after such a time, a tag must be seen unused for this long.
 LONGEST_OBSERVATION = 3600.0
@@ -55,10 +60,12 @@ class Observation(NamedTuple):
     owns_cluster_id: bool
     observed_for: float
     """For how long it has seen every pod, without a gap."""
+    has_all_records: bool = True
+    """No record is lost or unwritten."""
 
     @property
     def is_reliable(self) -> bool:
-        return self.caches_are_current and self.has_lease and self.owns_cluster_id
+        return self.caches_are_current and self.has_lease and self.owns_cluster_id and self.has_all_records
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class RepositorySnapshot:
     """Of every mirror that records the repository or has wanted one of its tags."""
     listed: frozenset[str]
     contents: Mapping[str, tuple[str, ...]]
-    """A tag's digest, then those of its children. It is needed only when `needs_contents` says so."""
+    """A tag's digest, then those of its children. Needed only when `needs_contents` says so; absent if unreadable."""
     wanted: frozenset[str]
     """The tags whose origin a mirror has a live use of."""
     running: frozenset[str]
@@ -85,7 +92,9 @@ class RepositorySnapshot:
     purge: bool = False
     """The sweeper is being deleted with its tags, and nothing holds that up any more."""
     served: frozenset[str] = frozenset()
-    """The tags whose digest a source has just been seen to serve."""
+    """The tags whose name and content a source has just been seen to serve."""
+    superseded: frozenset[str] = frozenset()
+    """The anchors of content that a tag has left. They are no image's last copy, and only wait for their pods."""
     earlier: frozenset[str] = frozenset()
     """The listed tags that may be an earlier mirror's, and are no known copy of this cluster's."""
 
@@ -169,7 +178,7 @@ def deletion_of(snapshot: RepositorySnapshot, tag: str) -> Deletion | None:
 
 
 def needing_a_source(snapshot: RepositorySnapshot) -> list[str]:
-    """The tags that may go if a source serves their digest, and only then."""
+    """The tags that may go if a source serves their name and their content, and only then."""
     if not any(settings.keeps_last_copy for settings in snapshot.mirrors.values()):
         return []
     all_served = replace(snapshot, served=snapshot.listed)
@@ -183,7 +192,8 @@ def _may_go(snapshot: RepositorySnapshot, tag: str) -> bool:
     owner = snapshot.owners.get(tag)
     # Without an owner, any mirror of the repository may be the one whose copy it is.
     concerned = [snapshot.mirrors[owner]] if owner else snapshot.mirrors.values()
-    if tag not in snapshot.served and any(settings.keeps_last_copy for settings in concerned):
+    may_be_last = tag not in snapshot.served and tag not in snapshot.superseded
+    if may_be_last and any(settings.keeps_last_copy for settings in concerned):
         return False
     if snapshot.purge:
         return all(settings.mode is CleanupMode.PURGE for settings in concerned)
@@ -203,3 +213,29 @@ def _is_manifest_needed(snapshot: RepositorySnapshot, digest: str) -> bool:
         if stays and (tag not in snapshot.contents or digest in snapshot.contents[tag]):
             return True
     return False
+
+
+def sources_to_ask(routes: Iterable[Route], stored: Reference, catalog: Catalog) -> list[Route]:
+    """The sources whose word counts for a deletion.
+
+    No copy of this cluster's does, since two could vouch for each other and both go. Neither does the copy's own
+    repository, by whichever of its registry's names.
+    """
+
+    def is_destination(source: Reference) -> bool:
+        is_below_a_mirror = any(is_below(repository_key(source), each.path_key) for each in catalog.mirrors)
+        return source.path == stored.path or (is_below_a_mirror and may_name_copy(source, catalog.cluster_id))
+
+    return [route for route in routes if not is_destination(route.reference)]
+
+
+def combined_answer(answers: Collection[SourceAnswer]) -> SourceAnswer:
+    """What some sources say together. They lack an image only if each of them says so."""
+    if SourceAnswer.HAS_IT in answers:
+        return SourceAnswer.HAS_IT
+    return SourceAnswer.COULD_NOT_TELL if SourceAnswer.COULD_NOT_TELL in answers else SourceAnswer.LACKS_IT
+
+
+def is_due_for_deletion(record: CopyRecord) -> bool:
+    """Whether a tag will go at its `deleteAfter`, as far as its record shows."""
+    return bool(record.delete_after) and record.source_answer in ("", SourceAnswer.HAS_IT)

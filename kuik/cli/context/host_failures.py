@@ -12,7 +12,7 @@ T = TypeVar("T")
 MAX_FAILURES_IN_A_ROW = 8
 
 
-class HostPatience:
+class FailuresPerHost:
     """Limits the time of each piece of work, and counts each host's failures."""
 
     def __init__(self, timeout: float) -> None:

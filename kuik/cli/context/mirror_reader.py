@@ -1,19 +1,21 @@
 """Reads a mirror's registry: its tags, and what each one points at."""
 
-import contextlib
+import asyncio
 from typing import NamedTuple
 
+from kuik.cli.context.host_failures import FailuresPerHost
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.images.patience import HostPatience
-from kuik.images.platforms import ATTESTATION, Platform
+from kuik.copying.storing import describe
 from kuik.images.reference import Reference
 from kuik.registry.auth.credential import ANONYMOUS, Credential
+from kuik.registry.copier import Copier
+from kuik.registry.copying import CopyTarget, FoundCopy
 from kuik.registry.errors import CheckReason, RegistryError
-from kuik.registry.manifests import Descriptor, Manifest
 from kuik.registry.placeholder import is_placeholder
-from kuik.registry.pullable import platform_of
+from kuik.registry.pullable import Depth
 from kuik.registry.repository import Repository
 from kuik.registry.tree import read_tree
+from kuik.resources.copies import CopyContent
 from kuik.resources.model import Mirror
 from kuik.resources.pods import NO_PULL_SECRETS, PullSecrets
 from kuik.routing.candidates import copy_candidate
@@ -23,13 +25,16 @@ COPY_TIMEOUT = 60.0
 
 
 class CheckedCopy(NamedTuple):
-    """The image behind a tag, and whether a cold node could pull it."""
+    """What a tag points at, and what stands in the way of a node's pull."""
 
-    top: Manifest
-    parts: dict[str, int]
-    platforms: list[Platform]
-    is_whole: bool | None
-    fault: str
+    content: CopyContent | None = None
+    """None for a tag that is gone, is being deleted, or could not be read."""
+    fault: str = ""
+    """What the image lacks."""
+    refusal: str = ""
+    """The destination refuses the login that a node would send."""
+    doubt: str = ""
+    """A failure that may be this machine's alone."""
 
 
 class MirrorReader:
@@ -38,13 +43,17 @@ class MirrorReader:
     def __init__(self, snapshot: ClusterSnapshot, mirror: Mirror) -> None:
         self._snapshot = snapshot
         self._mirror = mirror
-        self._patience = HostPatience(COPY_TIMEOUT)
+        self._hosts = FailuresPerHost(COPY_TIMEOUT)
+        self._logging_in: asyncio.Future[None] | None = None
         self._logins: list[Credential] = []
         self._no_login: RegistryError | None = None
-        self._platforms: dict[str, Platform | None] = {}
 
-    async def log_in(self, repository: Reference) -> None:
+    async def _log_in(self, repository: Reference) -> None:
         """Finds the logins once, since a Docker credential helper is slow."""
+        self._logging_in = self._logging_in or asyncio.ensure_future(self._find_logins(repository))
+        await self._logging_in
+
+    async def _find_logins(self, repository: Reference) -> None:
         try:
             self._logins = await self._snapshot.user_access.manage_credentials(self._mirror, repository)
         except RegistryError as error:
@@ -55,7 +64,7 @@ class MirrorReader:
         of_nodes = await self._node_logins(repository, NO_PULL_SECRETS)
         reader = self._open(repository, *of_nodes, *self._logins, ANONYMOUS)
         try:
-            tags = await self._patience.ask(repository.host, reader.list_tags)
+            tags = await self._hosts.ask(repository.host, reader.list_tags)
         except RegistryError as error:
             raise (self._no_login if error.reason is CheckReason.UNAUTHORIZED else None) or error from None
         # A registry hides a private repository from a stranger.
@@ -63,8 +72,8 @@ class MirrorReader:
             raise self._no_login
         return tags
 
-    async def read(self, stored: Reference, secrets: PullSecrets | None) -> CheckedCopy | None:
-        """Returns None for a tag that is gone or being deleted. `secrets` are a pod's. Raises RegistryError."""
+    async def read(self, stored: Reference, secrets: PullSecrets | None, known: CopyContent | None) -> CheckedCopy:
+        """Checks a copy as a node would pull it. `secrets` are a pod's."""
         of_nodes = await self._node_logins(stored, secrets or NO_PULL_SECRETS)
         reader = self._open(stored, *of_nodes, *self._logins, ANONYMOUS)
         # A node's own login cannot be had from here, and neither can that of a pod which does not exist.
@@ -72,52 +81,40 @@ class MirrorReader:
         is_login_unknown = is_up_to_pods or self._snapshot.config.host(stored.host).node_credentials
         node = reader if is_login_unknown else self._open(stored, *(of_nodes or [ANONYMOUS]))
 
-        async def work() -> CheckedCopy | None:
+        def is_in_doubt(reason: CheckReason) -> bool:
+            verdict = Verdict(reason, had_credential=bool(of_nodes))
+            candidate = copy_candidate(self._mirror, stored)
+            is_refused_a_guess = is_login_unknown and reason is CheckReason.UNAUTHORIZED
+            return is_refused_a_guess or self._snapshot.could_not_ask(candidate, secrets or NO_PULL_SECRETS, verdict)
+
+        def failed(error: RegistryError, content: CopyContent | None = None) -> CheckedCopy:
+            if is_in_doubt(error.reason):
+                return CheckedCopy(content, doubt=error.message)
+            return CheckedCopy(content, refusal=error.message)
+
+        async def work() -> CheckedCopy:
             top = await reader.find_manifest(stored.tag)
             if top is None or is_placeholder(top):
-                return None
-            known = {top.digest: top}
-            is_whole: bool | None = True
-            fault = ""
+                is_hidden = top is None and is_in_doubt(CheckReason.NOT_FOUND)
+                return CheckedCopy(doubt="it is not shown without a login that you lack" if is_hidden else "")
+            node.retry_bursts()
             try:
-                node.retry_bursts()
-                known = (await self._snapshot.pull_check().verify(node, top)).manifests | known
+                found = await CopyTarget(Copier(), node, stored.tag, Depth.FIRST_BYTES).examine(
+                    top, self._snapshot.checked_blobs
+                )
             except RegistryError as error:
-                verdict = Verdict(error.reason, error.message, had_credential=bool(of_nodes))
-                candidate = copy_candidate(self._mirror, stored)
-                is_in_doubt = self._snapshot.could_not_ask(candidate, secrets or NO_PULL_SECRETS, verdict)
-                is_whole = None if is_in_doubt else False
-                fault = error.message
-            known = await _with_the_rest(reader, top, known)
-            return CheckedCopy(top, _sizes(known), await self._platforms_of(reader, top, known), is_whole, fault)
+                unchecked = FoundCopy(top, manifests=(await read_tree(reader, top)).manifests)
+                return failed(error, await describe(reader, unchecked, known))
+            return CheckedCopy(await describe(reader, found, known), found.fault)
 
-        return await self._patience.ask(stored.host, work)
+        try:
+            return await self._hosts.ask(stored.host, work)
+        except RegistryError as error:
+            return failed(error)
 
     async def _node_logins(self, image: Reference, secrets: PullSecrets) -> tuple[Credential, ...]:
+        await self._log_in(image)
         return await self._snapshot.order.for_node(copy_candidate(self._mirror, image), secrets)
 
     def _open(self, image: Reference, *logins: Credential) -> Repository:
         return self._snapshot.user_access.repository(image, self._mirror.spec.destination.insecure, logins)
-
-    async def _platforms_of(self, reader: Repository, top: Manifest, known: dict[str, Manifest]) -> list[Platform]:
-        if not top.children and top.digest not in self._platforms:
-            with contextlib.suppress(RegistryError):
-                self._platforms[top.digest] = await platform_of(reader, top)
-        listed = [child.platform for each in known.values() for child in each.children]
-        return [each for each in listed or [self._platforms.get(top.digest)] if each and each != ATTESTATION]
-
-
-async def _with_the_rest(reader: Repository, top: Manifest, known: dict[str, Manifest]) -> dict[str, Manifest]:
-    """Adds the manifests that the check did not read: attestations, and those behind a fault."""
-
-    async def read_child(child: Descriptor) -> Manifest | None:
-        with contextlib.suppress(RegistryError):
-            return known.get(child.digest) or await reader.find_manifest(child.digest)
-        return None
-
-    return (await read_tree(reader, top, read_child)).manifests
-
-
-def _sizes(manifests: dict[str, Manifest]) -> dict[str, int]:
-    blobs = {blob.digest: blob.size for each in manifests.values() for blob in each.blobs}
-    return blobs | {digest: len(each.body) for digest, each in manifests.items()}

@@ -1,0 +1,68 @@
+"""Puts together the facts of an image as the reconciler does, from its record and the pods that a command has read."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.copies.image import KnownImage
+from kuik.copies.pod_digests import with_pod_digests
+from kuik.copies.records import recorded_uses, with_record
+from kuik.images.naming import CopyName
+from kuik.images.reference import Reference
+from kuik.inventory.facts import ImageUse, use_without_pod, uses_of
+from kuik.inventory.live_pods import LivePod, live_pod, with_origins
+from kuik.inventory.retention import Usage
+from kuik.inventory.running import PulledFrom, RunningDigest, StartTimes, running_digest
+from kuik.resources.model import Mirror
+from kuik.resources.pods import Pod, PullSecrets
+from kuik.routing.candidates import sources_for
+from kuik.routing.catalog import Scope
+from kuik.runtime.clock import Clock
+
+
+class KnownImages:
+    """Keeps the pods of each origin, and works out an image's facts only when they are asked for."""
+
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
+        self._snapshot = snapshot
+        self._clock = Clock()
+        self._pods: dict[Reference, list[tuple[Scope, LivePod]]] = defaultdict(list)
+
+    def note(self, scope: Scope, pod: Pod) -> None:
+        if live := live_pod(pod):
+            live = with_origins(scope, live)
+            for origin in {each.origin for each in live.workload.containers if each.origin}:
+                self._pods[origin].append((scope, live))
+
+    def of_mirror(self, mirror: Mirror, origin: Reference) -> KnownImage:
+        name = mirror.copy_name(origin, self._snapshot.identity.id)
+        record = self._snapshot.records.get(name.stored)
+        workloads = dict.fromkeys((scope, pod.workload) for scope, pod in self._pods.get(origin, ()))
+        uses = tuple(dict.fromkeys(use for each in workloads for use in uses_of(*each, mirror, origin)))
+        if not uses:
+            use = use_without_pod(self._snapshot.catalog, mirror, origin)
+            uses = recorded_uses(use, record) if record else (use,)
+        image = KnownImage(origin, name, Usage(uses), anchors=self._snapshot.records.anchors_of(name.stored))
+        if record:
+            image = with_record(image, record, mirror, self._clock.now())
+        return with_pod_digests(image, self._start_times(origin), mirror)
+
+    def of_alternative(self, scope: Scope, origin: Reference, secrets: PullSecrets) -> KnownImage:
+        """An image for judging a source that kuik does not fill."""
+        digests = {
+            RunningDigest(digest, PulledFrom.ORIGIN if container.image == origin else PulledFrom.TRUSTED)
+            for pod_scope, pod in self._pods.get(origin, ())
+            for container in pod.workload.containers
+            if container.origin == origin and not container.is_digest_doubtful
+            if (digest := running_digest(pod_scope, container))
+        }
+        use = ImageUse(sources_for(scope, origin), secrets, selectors_met=scope.selectors_met)
+        image = KnownImage(origin, CopyName(origin, origin), Usage((replace(use, digests=tuple(digests)),)))
+        return with_pod_digests(image, self._start_times(origin), None)
+
+    def _start_times(self, origin: Reference) -> StartTimes:
+        start_times = StartTimes()
+        for scope, pod in self._pods.get(origin, ()):
+            start_times.note(scope, pod)
+        return start_times

@@ -1,0 +1,66 @@
+"""How an image's facts change with what the destination and the earlier mirrors turn out to have."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from kuik.copies.choice import source_of
+from kuik.copies.content import is_of_use
+from kuik.copies.image import CopyState, EarlierCopy, ImageT
+from kuik.images.platforms import Platform
+from kuik.registry.errors import CheckReason
+from kuik.resources.copies import CopyContent
+from kuik.resources.status import Failure
+
+
+def with_found(image: ImageT, content: CopyContent, fault: str, nodes: Sequence[Platform], now: str) -> ImageT:
+    """The image once a look-up has found its tag. A copy that some node can pull counts as stored."""
+    if content.digest != image.last_digest:
+        image = replace(image, drift=None, can_be_completed=False)
+    state = image.state if image.is_stored else CopyState.STORED
+    if not fault:
+        return replace(image, copy=content, state=state, problem=None)
+    broken = with_problem(replace(image, copy=content), CheckReason.INCOMPLETE, fault, now)
+    if is_of_use(content, nodes):
+        return replace(broken, copy=content, state=state)
+    return replace(broken, state=CopyState.LOST)
+
+
+def with_absent(image: ImageT, now: str) -> ImageT:
+    """The image once a look-up has found no tag."""
+    if image.copy is None:
+        return replace(image, state=CopyState.NOT_COPIED)
+    image = with_problem(image, CheckReason.NOT_FOUND, f"{image.name.stored} is gone", now)
+    return replace(image, state=CopyState.LOST, suspect_blobs=frozenset())
+
+
+def with_problem(image: ImageT, reason: CheckReason, message: str, now: str) -> ImageT:
+    """The image with something wrong in all of its copy."""
+    since = (image.problem and image.problem.since) or now
+    problem = Failure(ref=str(image.origin), reason=reason.value, message=message, since=since)
+    return replace(image, problem=problem, copy=image.copy and replace(image.copy, damaged=()))
+
+
+def with_copy(image: ImageT, content: CopyContent) -> ImageT:
+    """The image once its tag points at what a source has."""
+    return replace(
+        image,
+        state=CopyState.LACKS_REFERRERS,
+        copy=content,
+        problem=None,
+        suspect_blobs=frozenset(),
+        drift=None,
+        can_be_completed=False,
+    )
+
+
+def with_earlier_copy(image: ImageT, copy: EarlierCopy) -> ImageT:
+    """The image with what is now known of one of its earlier copies."""
+    source = source_of(copy.route)
+    earlier = image.earlier and tuple(copy if source_of(old.route) == source else old for old in image.earlier)
+    return replace(image, earlier=earlier)
+
+
+def with_all_platforms(image: ImageT) -> ImageT:
+    """The image once its origin has shown that the copy has every platform that there is."""
+    return replace(image, copy=image.copy and replace(image.copy, may_lack_platforms=False))

@@ -1,0 +1,121 @@
+"""What is known of one image of one mirror."""
+
+from enum import Enum, auto
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from kuik.credentials.route import Route
+from kuik.images.naming import CopyName
+from kuik.images.reference import Reference
+from kuik.inventory.retention import Usage
+from kuik.inventory.running import PulledFrom
+from kuik.registry.manifests import Descriptor
+from kuik.registry.standing import OriginView, Standing
+from kuik.resources.copies import CopyContent, CopyFailure, OriginAnswer
+from kuik.resources.earlier import EarlierMirror
+from kuik.resources.status import Drift, Failure
+from kuik.runtime.timestamp import Timestamp
+
+
+class CopyState(Enum):
+    """What the destination has of an image."""
+
+    UNKNOWN = auto()
+    """The destination has not answered yet, or the tag may just have been deleted."""
+    NOT_COPIED = auto()
+    LOST = auto()
+    """There was a copy, and no node can pull it any more."""
+    LACKS_REFERRERS = auto()
+    """The copy is there, and its signatures are still to be copied."""
+    STORED = auto()
+    """Some node can pull the copy. Its content says whether a child is damaged."""
+
+
+class PodDigest(NamedTuple):
+    """A digest that an image's pods run, or that the newest ones ran."""
+
+    digest: str
+    pulled_from: PulledFrom
+    first_start: tuple[int, int]
+    is_running: bool = True
+    answer: OriginAnswer | None = None
+    is_unfit: bool = False
+    """A copy of it would lose a platform that the present copy has."""
+
+
+class Lack(NamedTuple):
+    """A digest that the newest pods run and the copy lacks."""
+
+    digest: str
+    since: Timestamp
+
+
+class EarlierCopy(NamedTuple):
+    """An image that an earlier mirror has, or may have."""
+
+    mirror: EarlierMirror
+    route: Route
+    standing: Standing
+    digest: str = ""
+    objection: str = ""
+    """Why it is refused."""
+    at_origin: OriginView = OriginView()
+    """What the origin last said about it. Kept when the origin later stops answering."""
+    children: tuple[Descriptor, ...] = ()
+    is_only_source: bool = False
+    """Pods run it, and the origin's tag has moved on to another image."""
+
+    def view_of(self, digest: str) -> OriginView:
+        return self.at_origin if digest == self.digest else OriginView(self.at_origin.tag_digest)
+
+    @property
+    def goes_first(self) -> bool:
+        return self.standing in (Standing.WANTED, Standing.UNCONFIRMED)
+
+
+class KnownImage(msgspec.Struct, frozen=True):
+    """The facts from which an image's verdict follows, and what to copy from where."""
+
+    origin: Reference
+    name: CopyName
+    usage: Usage
+    state: CopyState = CopyState.UNKNOWN
+    copy: CopyContent | None = None
+    """The last one seen. It stays known when the copy is lost."""
+    problem: Failure | None = None
+    """What the copy has lost."""
+    suspect_blobs: frozenset[str] = frozenset()
+    """Blobs that a look-up must hash, since a pull or a look-up has found other bytes."""
+    fails_pull: bool = False
+    """A check as a node has failed, after a pod could not pull the copy."""
+    anchors: tuple[CopyContent, ...] = ()
+    """What the tag pointed at before it moved, as far as the destination keeps that whole."""
+    pod_digests: tuple[PodDigest, ...] = ()
+    """Newest first."""
+    lack: Lack | None = None
+    drift: Drift | None = None
+    can_be_completed: bool = False
+    """A source now serves a platform or a child that the copy was made without."""
+    earlier: tuple[EarlierCopy, ...] | None = None
+    """What the earlier mirrors had when it last lacked a copy. None until they are asked."""
+    failure: CopyFailure | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        return self.state in (CopyState.STORED, CopyState.LACKS_REFERRERS)
+
+    @property
+    def stored_copy(self) -> CopyContent | None:
+        return self.copy if self.is_stored else None
+
+    @property
+    def last_digest(self) -> str:
+        """What its tag last pointed at. Empty if it is not known to have been copied."""
+        return self.copy.digest if self.copy else ""
+
+    def pod_digest(self, digest: str) -> PodDigest | None:
+        return next((each for each in self.pod_digests if each.digest == digest), None)
+
+
+ImageT = TypeVar("ImageT", bound=KnownImage)

@@ -1,0 +1,154 @@
+"""Works out which digest the newest pods run, and whether a copy lacks it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+from msgspec.structs import replace
+
+from kuik.copies.image import ImageT, KnownImage, Lack, PodDigest
+from kuik.inventory.running import PulledFrom, StartTimes
+from kuik.resources.copies import CopyContent, OriginAnswer
+from kuik.resources.model import Mirror
+from kuik.runtime.timestamp import Timestamp
+
+
+def with_pod_digests(image: ImageT, start_times: StartTimes, mirror: Mirror | None) -> ImageT:
+    """Takes in what an image's live pods run. The newest digest is remembered after its pods have gone.
+
+    Digests are ordered by when the cluster first ran each, so a node that has an old one cached does not make it new.
+    """
+    digests = {each.digest: each._replace(is_running=False) for each in image.pod_digests}
+    for digest, source in (each for use in image.usage.live_uses for each in use.digests):
+        first = start_times.of(image.origin, digest).first
+        known = digests.get(digest) or PodDigest(digest, source, first)
+        digests[digest] = known._replace(
+            pulled_from=max(source, known.pulled_from), first_start=min(first, known.first_start), is_running=True
+        )
+    ordered = sorted(digests.values(), key=lambda each: each.first_start, reverse=True)
+    newest = next(filter(is_believed, ordered), None)
+    kept = [
+        each
+        for each in ordered
+        if each.is_running or (each is newest and _is_remembered(image, each, ordered, start_times, mirror))
+    ]
+    return replace(image, pod_digests=tuple(kept))
+
+
+def _is_remembered(
+    image: KnownImage, ended: PodDigest, digests: Sequence[PodDigest], start_times: StartTimes, mirror: Mirror | None
+) -> bool:
+    """Whether the newest digest still counts although no pod runs it, as after a short Job."""
+    running = [each for each in digests if each.is_running and is_believed(each)]
+    if ended.answer and not ended.answer.has_digest:
+        return False
+    if image.copy and image.copy.has(ended.digest):
+        # A container that starts later with an older digest is a rollback.
+        last = start_times.of(image.origin, ended.digest).last
+        return all(start_times.of(image.origin, each.digest).last < last for each in running)
+    is_to_be_copied = image.copy is None or (mirror is not None and mirror.spec.drift_policy == "FollowPods")
+    return is_to_be_copied or not running
+
+
+def is_believed(pod_digest: PodDigest) -> bool:
+    """Whether a digest may be taken for content that the origin's tag has, or once had."""
+    answer = pod_digest.answer
+    if pod_digest.pulled_from is PulledFrom.DOUBTFUL:
+        return answer is not None and answer.is_tagged
+    return pod_digest.pulled_from is not PulledFrom.TRUSTED or answer is None or answer.has_digest
+
+
+def believed_digests(image: KnownImage) -> tuple[str, ...]:
+    return tuple(each.digest for each in image.pod_digests if is_believed(each))
+
+
+def newer_than_copy(image: KnownImage) -> list[PodDigest]:
+    """The digests that came after the last one which the copy has. Without a copy, that is all."""
+    return list(takewhile(lambda each: not (image.copy and image.copy.has(each.digest)), image.pod_digests))
+
+
+def digests_to_judge(image: KnownImage) -> Iterator[PodDigest]:
+    """Yields the digests that count or may count, newest first. The others were refuted, or are gone altogether."""
+    for each in image.pod_digests:
+        if each.answer is None or (is_believed(each) and (each.is_running or each.answer.has_digest)):
+            yield each
+
+
+def lacking_digest(image: KnownImage, copy: CopyContent, *, follows_tag: bool) -> str:
+    """The digest that the newest pods run, if a copy has other content.
+
+    With `follows_tag`, the copy is there to have what the origin's tag has now, so pods that are behind do not count.
+    """
+    for each in digests_to_judge(image):
+        if _is_same_content(image, copy, each):
+            return ""
+        if not _is_older(image, copy, each, follows_tag):
+            return each.digest
+    return ""
+
+
+def _is_same_content(image: KnownImage, copy: CopyContent, pod_digest: PodDigest) -> bool:
+    """Whether a digest is the copy's, or that of the same index with other platforms."""
+    if copy.has(pod_digest.digest):
+        return True
+    if pod_digest.answer and pod_digest.answer.is_tagged and is_behind(copy, pod_digest):
+        return True
+    return any(each.source_digest == copy.source_digest and each.has(pod_digest.digest) for each in image.anchors)
+
+
+def _is_older(image: KnownImage, copy: CopyContent, pod_digest: PodDigest, follows_tag: bool) -> bool:
+    """Whether a digest came before the copy's, as from a node's cache, so that its pods are not the newest."""
+    is_anchored = any(each.has(pod_digest.digest) for each in image.anchors)
+    is_copy_running = any(each.is_running and copy.has(each.digest) for each in image.pod_digests)
+    if is_behind(copy, pod_digest):
+        return follows_tag or is_anchored or is_copy_running
+    is_tagged_again = pod_digest.answer is not None and pod_digest.answer.is_tagged
+    return is_anchored and not is_tagged_again and (follows_tag or is_copy_running)
+
+
+def is_behind(copy: CopyContent, pod_digest: PodDigest) -> bool:
+    """Whether the origin's tag pointed at the copy's content when the origin was asked about a digest."""
+    return pod_digest.answer is not None and pod_digest.answer.tag_digest == copy.source_digest
+
+
+def with_lack(image: ImageT, mirror: Mirror, now: Timestamp) -> ImageT:
+    """Brings `lack` in line with the other facts."""
+    if image.copy is None:
+        return image
+    digest = lacking_digest(image, image.copy, follows_tag=mirror.spec.drift_policy == "Sync")
+    if digest == (image.lack.digest if image.lack else ""):
+        return image
+    return replace(image, lack=Lack(digest, now) if digest else None)
+
+
+def lacking(image: KnownImage) -> PodDigest | None:
+    return image.pod_digest(image.lack.digest) if image.lack else None
+
+
+def with_answer(image: ImageT, digest: str, answer: OriginAnswer) -> ImageT:
+    return _with_changed(image, digest, answer=answer, is_unfit=False)
+
+
+def with_unfit(image: ImageT, digest: str) -> ImageT:
+    return _with_changed(image, digest, is_unfit=True)
+
+
+def _with_changed(image: ImageT, digest: str, **fields: Any) -> ImageT:
+    changed = (each._replace(**fields) if each.digest == digest else each for each in image.pod_digests)
+    return replace(image, pod_digests=tuple(changed))
+
+
+def digest_to_follow(image: KnownImage, mirror: Mirror) -> str:
+    """The digest that `FollowPods` moves the copy to, once the origin has confirmed it or unless it objects."""
+    wanted = lacking(image)
+    if wanted is None or image.copy is None or mirror.spec.drift_policy != "FollowPods" or wanted.is_unfit:
+        return ""
+    is_possible = wanted.answer is None or (wanted.answer.has_digest and not is_behind(image.copy, wanted))
+    return wanted.digest if is_possible and is_believed(wanted) else ""
+
+
+def run_from_moved_tag(image: KnownImage) -> list[str]:
+    """The digests that pods have pulled from the copy, and that neither its tag nor an anchor keeps."""
+    kept = (*image.anchors, *([image.copy] if image.copy else []))
+    pulled = (each for each in image.pod_digests if each.is_running and each.pulled_from is PulledFrom.COPY)
+    return [each.digest for each in pulled if not any(content.has(each.digest) for content in kept)]

@@ -1,0 +1,126 @@
+"""Turns what is known of an image into its record, and back."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from kuik.copies.choice import earlier_copies_of_use, refused_copies
+from kuik.copies.image import CopyState, ImageT, KnownImage, Lack, PodDigest
+from kuik.copies.pod_digests import newer_than_copy
+from kuik.copies.verdict import Surroundings, judge
+from kuik.documents.text import format_size
+from kuik.documents.timestamps import format_time, parse_time
+from kuik.images.naming import CopyName
+from kuik.images.reference import Reference, is_digest, reference_or_none
+from kuik.inventory.facts import ImageUse
+from kuik.inventory.retention import Usage
+from kuik.inventory.running import PulledFrom
+from kuik.resources.copies import CopyContent, CopyRecord, CopyVerdict, MirrorEntry, RecordedDigest, Unprotected
+from kuik.resources.model import Mirror
+from kuik.resources.pods import PullSecrets
+from kuik.resources.status import RefusedCopy
+from kuik.runtime.timestamp import Timestamp
+
+MAX_POD_DIGESTS = 8
+MAX_PULL_SECRETS = 16
+
+
+def entry_of(image: KnownImage, mirror: Mirror, verdict: CopyVerdict) -> MirrorEntry:
+    """A mirror's part of an image's record. Nothing in it changes when a pod of a known digest comes or goes."""
+    return MirrorEntry(
+        mirror=mirror.name,
+        origin=str(image.origin),
+        verdict=verdict,
+        pod_digests=tuple(map(_recorded, newer_than_copy(image)[:MAX_POD_DIGESTS])),
+        outdated_since=image.lack.since.stamp if image.lack else "",
+        drift=image.drift,
+        failure=image.failure,
+        earlier_copies=tuple(str(each.route.reference) for each in earlier_copies_of_use(image) if each.digest),
+        refused_copies=tuple(
+            RefusedCopy(ref=str(each.route.reference), origin=str(image.origin), message=each.objection)
+            for each in refused_copies(image)
+        ),
+    )
+
+
+def _recorded(pod_digest: PodDigest) -> RecordedDigest:
+    return RecordedDigest(
+        digest=pod_digest.digest,
+        first_started=format_time(pod_digest.first_start[0]),
+        pulled_from=pod_digest.pulled_from.name.title(),
+        answer=pod_digest.answer,
+    )
+
+
+def summarised(record: CopyRecord) -> CopyRecord:
+    """Fills in the fields that `kubectl get` shows."""
+    reason = next(filter(None, (each.verdict.reason for each in record.mirrors)), "")
+    origin = next(filter(None, (each.origin for each in record.mirrors)), record.origin)
+    size = format_size(record.content.size) if record.content and record.content.size else ""
+    return replace(record, origin=origin, protected=not reason, reason=reason, size=size)
+
+
+def with_record(image: ImageT, record: CopyRecord, mirror: Mirror, now: Timestamp) -> ImageT:
+    """Returns an image with all that its record says."""
+    entry = record.entry_of(mirror.name, str(image.origin))
+    image = replace(
+        image,
+        state=_state_in(record, entry),
+        copy=record.content,
+        problem=record.problem and replace(record.problem, ref=str(image.origin)),
+        suspect_blobs=frozenset(record.corrupt_blobs),
+    )
+    if entry is None:
+        return image
+    digests = tuple(_restored(each, place) for place, each in enumerate(entry.pod_digests) if is_digest(each.digest))
+    is_outdated = digests and entry.outdated_since
+    lack = Lack(digests[0].digest, now.back_to(entry.outdated_since)) if is_outdated else None
+    return replace(image, pod_digests=digests, lack=lack, drift=entry.drift, failure=entry.failure)
+
+
+def _state_in(record: CopyRecord, entry: MirrorEntry | None) -> CopyState:
+    content = record.content
+    if content is None:
+        is_absent = entry is not None and entry.verdict.reason == Unprotected.NOT_COPIED
+        return CopyState.NOT_COPIED if is_absent else CopyState.UNKNOWN
+    if not content.size:
+        return CopyState.UNKNOWN  # Only its digest is known, from a status.
+    return CopyState.LOST if record.problem and not content.damaged else CopyState.STORED
+
+
+def _restored(recorded: RecordedDigest, place: int) -> PodDigest:
+    source = PulledFrom.__members__.get(recorded.pulled_from.upper(), PulledFrom.DOUBTFUL)
+    first_start = int(parse_time(recorded.first_started) or 0), -place
+    return PodDigest(recorded.digest, source, first_start, is_running=False, answer=recorded.answer)
+
+
+def anchors_of(stored: Reference, records: Iterable[CopyRecord]) -> tuple[CopyContent, ...]:
+    """The whole images that a tag pointed at before it moved, among the records of its repository."""
+    return tuple(each.content for each in records if each.anchor_of == stored.tag and each.content and not each.problem)
+
+
+def image_without_pod(stored: Reference, origin: str) -> KnownImage:
+    """An image for a tag that no pod wants. An orphan whose origin is not known stands for itself."""
+    return KnownImage(reference_or_none(origin) or stored, CopyName(stored, stored), Usage(()))
+
+
+def judged_without_pod(
+    stored: Reference, record: CopyRecord, surroundings: Surroundings, now: Timestamp
+) -> CopyVerdict:
+    return judge(with_record(image_without_pod(stored, ""), record, surroundings.mirror, now), surroundings)
+
+
+def pull_secrets_in(uses: Iterable[ImageUse]) -> list[str]:
+    """The pull Secrets of some pods, as a record names them."""
+    return sorted({f"{use.pull_secrets.namespace}/{name}" for use in uses for name in use.pull_secrets.names})
+
+
+def recorded_uses(use: ImageUse, record: CopyRecord) -> tuple[ImageUse, ...]:
+    """How an image that has no pod any more can be read: as `use`, with the logins that its pods had."""
+    names = defaultdict(list)
+    for text in record.pull_secrets[:MAX_PULL_SECRETS]:
+        namespace, _, name = text.partition("/")
+        names[namespace].append(name)
+    use = replace(use, selectors_met=use.selectors_met.union(record.fallback_selectors))
+    return tuple(replace(use, pull_secrets=PullSecrets(each, tuple(names[each]))) for each in names) or (use,)

@@ -1,0 +1,106 @@
+"""The judge: whether a cold node could pull from a mirror what an image's newest pods run.
+
+The reconciler stores its verdicts in the records. A command that checks for itself calls it with the same facts.
+"""
+
+from typing import NamedTuple
+
+from kuik.copies.content import lacks_a_runnable_child, missing_platforms, trim_in
+from kuik.copies.image import CopyState, KnownImage, PodDigest
+from kuik.copies.pod_digests import is_behind, is_believed, lacking
+from kuik.images.platforms import Platform
+from kuik.inventory.running import PulledFrom
+from kuik.registry.trimming import describe_unserved
+from kuik.resources.copies import Cause, CopyContent, CopyVerdict, Unprotected
+from kuik.resources.model import Mirror
+
+PROTECTED = CopyVerdict()
+NOT_COPIED = CopyVerdict(reason=Unprotected.NOT_COPIED, message="it waits for its first copy")
+NOT_CHECKED = CopyVerdict(reason=Unprotected.UNVERIFIED, message="the destination has not been asked for it yet")
+
+
+class Surroundings(NamedTuple):
+    """The facts that are the same for all images of a mirror."""
+
+    mirror: Mirror
+    nodes: tuple[Platform, ...] | None
+    """The platforms of the nodes. None if they cannot be listed."""
+    destination_problem: str = ""
+    """The reason for which nodes cannot pull from the destination, if there is one."""
+
+
+def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = False) -> CopyVerdict:
+    """Returns an image's verdict. `is_tag_gone` is for one without a copy, whose origin has been asked meanwhile."""
+    copy = image.stored_copy
+    if copy is None:
+        return _without_copy(image, surroundings.mirror, is_tag_gone)
+    if image.problem and not copy.damaged:
+        return CopyVerdict(reason=Unprotected.BROKEN, message=image.problem.message)
+    if verdict := _by_platforms(image, copy, surroundings.nodes):
+        return verdict
+    if image.fails_pull:
+        return CopyVerdict(reason=Unprotected.BROKEN, message="a pod could not pull it, and neither could kuik")
+    if newest := lacking(image):
+        return _outdated(copy, newest, surroundings.mirror)
+    if surroundings.destination_problem:
+        message = f"nodes cannot pull from the destination: {surroundings.destination_problem}"
+        return CopyVerdict(reason=Unprotected.DESTINATION_DOWN, message=message)
+    return PROTECTED
+
+
+def _without_copy(image: KnownImage, mirror: Mirror, is_tag_gone: bool) -> CopyVerdict:
+    failure = image.failure
+    cause = Cause.NO_SOURCE if failure and failure.reason == "SourceNotFound" else ""
+    if image.problem:
+        return CopyVerdict(reason=Unprotected.BROKEN, cause=cause, message=image.problem.message)
+    if failure:
+        return CopyVerdict(reason=Unprotected.COPY_FAILED, cause=cause, message=failure.message)
+    if image.state is CopyState.UNKNOWN:
+        return NOT_CHECKED
+    if is_tag_gone:
+        return CopyVerdict(reason=Unprotected.NOT_COPIED, cause=Cause.NO_SOURCE, message="the origin has deleted it")
+    newest = next(filter(is_believed, image.pod_digests), None)
+    if newest and newest.answer and not newest.answer.has_digest and mirror.spec.drift_policy != "Sync":
+        return CopyVerdict(reason=Unprotected.NOT_COPIED, cause=Cause.NO_SOURCE, message=_dropped(newest))
+    return NOT_COPIED
+
+
+def _by_platforms(image: KnownImage, copy: CopyContent, nodes: tuple[Platform, ...] | None) -> CopyVerdict | None:
+    missing = tuple(map(str, missing_platforms(copy, nodes or ())))
+    if missing:
+        who = f"Nodes of {', '.join(missing)} cannot pull it"
+    elif not nodes and lacks_a_runnable_child(copy):
+        who = "The platforms of the nodes are not known"
+    elif nodes is None and (copy.trimmed_to or copy.may_lack_platforms):
+        message = "it has only some platforms, and the nodes cannot be listed"
+        return CopyVerdict(reason=Unprotected.UNVERIFIED, cause=Cause.NODES_UNKNOWN, message=message)
+    else:
+        return None
+    trim = trim_in(copy)
+    if image.problem:
+        what = image.problem.message
+    elif trim and trim.unserved:
+        what = f"{image.name.stored} was {describe_unserved(trim.unserved)}"
+    else:
+        what = f"{image.name.stored} has only {', '.join(copy.platforms)}"
+    return CopyVerdict(
+        reason=Unprotected.BROKEN, cause=Cause.PLATFORM_MISSING, message=f"{what}. {who}", missing_platforms=missing
+    )
+
+
+def _outdated(copy: CopyContent, newest: PodDigest, mirror: Mirror) -> CopyVerdict:
+    message = f"the newest pods run {newest.digest}"
+    if newest.answer is None:
+        is_certain = newest.pulled_from is PulledFrom.ORIGIN and mirror.spec.drift_policy != "Sync"
+        if not is_certain:
+            return CopyVerdict(reason=Unprotected.UNVERIFIED, message=f"{message}, which the origin has yet to confirm")
+    elif not newest.answer.has_digest:
+        return CopyVerdict(reason=Unprotected.OUTDATED, cause=Cause.NO_SOURCE, message=_dropped(newest))
+    elif is_behind(copy, newest):
+        message += ", which is older than the origin's tag"
+        return CopyVerdict(reason=Unprotected.OUTDATED, cause=Cause.OLD_PODS, message=message)
+    return CopyVerdict(reason=Unprotected.OUTDATED, message=message)
+
+
+def _dropped(newest: PodDigest) -> str:
+    return f"the newest pods run {newest.digest}, which the origin has dropped"

@@ -1,0 +1,177 @@
+"""The ImageCopy kind: the record of one tag at a destination. Only the reconciler writes it.
+
+Like an EndpointSlice it has no spec and no status, since nobody asks anything of it. Fields are added and never changed.
+"""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from kuik.resources.kinds import API_VERSION
+from kuik.resources.status import Drift, Failure, Message, OriginText, Reason, RefusedCopy, Since, Sparse
+
+RECORD_KIND = "ImageCopy"
+RECORD_PLURAL = "imagecopies"
+RECORDS_PATH = f"/apis/{API_VERSION}/{RECORD_PLURAL}"
+RECORDS_OUT_OF_DATE = "RecordsOutOfDate"
+"""The condition of a mirror whose records do not yet say what the reconciler knows."""
+
+
+def _described(text: str, *, is_time: bool = False) -> Any:
+    return Meta(description=text, extra_json_schema={"format": "date-time"} if is_time else None)
+
+
+class Unprotected(StrEnum):
+    """Why a mirror does not protect an image."""
+
+    NOT_COPIED = "NotCopied"
+    COPY_FAILED = "CopyFailed"
+    BROKEN = "Broken"
+    OUTDATED = "Outdated"
+    UNVERIFIED = "Unverified"
+    DESTINATION_DOWN = "DestinationDown"
+
+
+class Cause(StrEnum):
+    """What is behind a reason, where that calls for a remedy of its own."""
+
+    NO_SOURCE = "NoSource"
+    """No source has what the pods run, so only their nodes may."""
+    PLATFORM_MISSING = "PlatformMissing"
+    OLD_PODS = "OldPods"
+    """The copy has what the origin's tag points at, and the pods run something older."""
+    NODES_UNKNOWN = "NodesUnknown"
+    CANNOT_ASK = "CannotAsk"
+    """A command could not read the copy from the user's machine."""
+
+
+class SourceAnswer(StrEnum):
+    """What the sources say about a copy's name and content. Only the first allows a deletion."""
+
+    HAS_IT = "HasIt"
+    LACKS_IT = "LacksIt"
+    COULD_NOT_TELL = "CouldNotTell"
+
+
+class CopyContent(Sparse, frozen=True, kw_only=True, gc=False):
+    """The image that a tag points at."""
+
+    digest: Annotated[str, _described("Where the tag points.")]
+    upstream_digest: Annotated[str, _described("For a trimmed index: the digest of the full one.")] = ""
+    children: Annotated[tuple[str, ...], _described("For an index: the digests of its children.")] = ()
+    platforms: Annotated[tuple[str, ...], _described("The platforms that it lists.")] = ()
+    trimmed_to: Annotated[tuple[str, ...], _described("The platforms that it was trimmed to.")] = ()
+    unserved: Annotated[tuple[str, ...], _described("Children that no source served, as PLATFORM@DIGEST.")] = ()
+    damaged: Annotated[tuple[str, ...], _described("Children that have lost a part, as PLATFORM@DIGEST.")] = ()
+    origin_platforms: Annotated[tuple[str, ...], _described("For a trimmed index: the platforms of the full one.")] = ()
+    may_lack_platforms: Annotated[
+        bool, _described("It may be only some platforms of an index that could not be read.")
+    ] = False
+    size: Annotated[int, _described("The bytes of its manifests and blobs.")] = 0
+    parts: Annotated[str, _described("Each manifest and blob, as the start of its digest and its size.")] = ""
+
+    @property
+    def source_digest(self) -> str:
+        """The digest that it has at its source."""
+        return self.upstream_digest or self.digest
+
+    def has(self, digest: str) -> bool:
+        """Whether a container that reports a digest runs this image."""
+        return digest in (self.digest, self.source_digest) or digest in self.children
+
+
+class OriginAnswer(Sparse, frozen=True, kw_only=True):
+    """What an origin has said about a digest that pods run, and about their tag."""
+
+    has_digest: Annotated[bool, _described("The origin serves the digest.")] = False
+    tag_digest: Annotated[str, _described("Where its tag points. Absent if the tag is gone.")] = ""
+    is_tagged: Annotated[bool, _described("The tag points at the digest, or at an index that has it.")] = False
+
+
+class RecordedDigest(Sparse, frozen=True, kw_only=True):
+    """A digest that pods have run, and that is newer than any which the copy has."""
+
+    digest: Annotated[str, _described("The digest that the kubelet reported.")]
+    first_started: Annotated[str, _described("When the first container started with it.", is_time=True)] = ""
+    pulled_from: Annotated[str, _described("Origin, Copy, Trusted or Doubtful.")] = ""
+    answer: Annotated[OriginAnswer | None, _described("What the origin has said about it.")] = None
+
+
+class CopyFailure(Sparse, frozen=True, kw_only=True):
+    """Why an image cannot be copied."""
+
+    reason: Reason = ""
+    message: Message = ""
+    since: Since = ""
+    host: Annotated[str, _described("The registry that fails.")] = ""
+    at_destination: Annotated[bool, _described("That registry is the destination.")] = False
+    push_problem: Annotated[str, _described("DestinationFull or PushFailing, if a push was refused so.")] = ""
+
+
+class CopyVerdict(Sparse, frozen=True, kw_only=True):
+    """Whether a cold node could pull from a mirror what the newest pods run. It could if there is no reason."""
+
+    reason: Annotated[str, _described("Why the image is not protected. Absent if it is.")] = ""
+    cause: Annotated[str, _described("NoSource, PlatformMissing, OldPods or NodesUnknown, if one applies.")] = ""
+    message: Message = ""
+    missing_platforms: Annotated[tuple[str, ...], _described("Platforms of nodes that could not pull it.")] = ()
+
+    @property
+    def is_protected(self) -> bool:
+        return not self.reason
+
+
+class MirrorEntry(Sparse, frozen=True, kw_only=True):
+    """What one mirror knows of a copy. Mirrors that share a tag may differ in policy and in logins."""
+
+    mirror: Annotated[str, _described("The name of the ImageMirror.")]
+    origin: Annotated[str, _described("The image that it has wanted. Absent for an orphan or an anchor.")] = ""
+    verdict: Annotated[CopyVerdict, _described("Whether this mirror protects the image.")]
+    pod_digests: Annotated[tuple[RecordedDigest, ...], _described("Newer digests that pods ran, newest first.")] = ()
+    outdated_since: Since = ""
+    drift: Annotated[Drift | None, _described("Set if the tag has moved upstream.")] = None
+    failure: Annotated[CopyFailure | None, _described("Set while copying fails.")] = None
+    earlier_copies: Annotated[
+        tuple[str, ...], _described("With copyFrom: where it was found, until it is copied.")
+    ] = ()
+    refused_copies: Annotated[tuple[RefusedCopy, ...], _described("Those that differ from the origin's.")] = ()
+
+
+class CopyRecord(Sparse, frozen=True, kw_only=True):
+    """An ImageCopy, without its metadata."""
+
+    copy: Annotated[str, _described("The tag at the destination.")]
+    origin: OriginText = ""
+    protected: Annotated[bool | None, _described("Whether each of its mirrors protects the image.")] = None
+    reason: Annotated[str, _described("If not, the first mirror's reason.")] = ""
+    size: Annotated[str, _described("The size of the content, for people.")] = ""
+    mirrors: Annotated[tuple[MirrorEntry, ...], _described("One entry for each mirror, with its verdict.")] = ()
+    content: Annotated[CopyContent | None, _described("What the tag points at, or did last.")] = None
+    problem: Annotated[Failure | None, _described("What the copy has lost.")] = None
+    corrupt_blobs: Annotated[tuple[str, ...], _described("Blobs whose bytes have another digest.")] = ()
+    push_started: Annotated[bool, _described("Something may have been pushed to its repository.")] = False
+    anchor_of: Annotated[str, _described("For an anchor: the tag that pointed at this content before it moved.")] = ""
+    owner: Annotated[str, _described("The mirror that made the copy, while no other has wanted it.")] = ""
+    pull_secrets: Annotated[tuple[str, ...], _described("Pull Secrets that read the origin, as NAMESPACE/NAME.")] = ()
+    fallback_selectors: Annotated[tuple[str, ...], _described("The selectors of fallbackAuth that its pods met.")] = ()
+    needs_login: Annotated[bool | None, _described("The source refused it without a login. Absent if unknown.")] = None
+    unused_since: Annotated[str, _described("When its last use ended.", is_time=True)] = ""
+    delete_after: Annotated[str, _described("When its retention ends.", is_time=True)] = ""
+    source_answer: Annotated[str, _described("With keepLastCopy, once due: HasIt, LacksIt or CouldNotTell.")] = ""
+
+    def entry_of(self, mirror: str, origin: str) -> MirrorEntry | None:
+        return next((each for each in self.mirrors if each.mirror == mirror and each.origin == origin), None)
+
+    def entries_of(self, mirror: str) -> list[MirrorEntry]:
+        """A mirror has several only where pinned images share one anchor."""
+        return [each for each in self.mirrors if each.mirror == mirror]
+
+    @property
+    def is_wanted_for_an_origin(self) -> bool:
+        """Whether a mirror has wanted the tag itself, which it never has an orphan or a moved tag's anchor."""
+        return any(each.origin for each in self.mirrors)
+
+
+read_record = msgspec.json.Decoder(CopyRecord).decode

@@ -1,0 +1,75 @@
+"""Puts an image's candidates in the order in which they are tried. The webhook and every command ask here."""
+
+from collections.abc import Collection, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from kuik.config.schema import Config
+from kuik.resources.pods import PullSecrets
+from kuik.routing.candidates import Candidate, Offer
+from kuik.routing.reports import KnownFailures
+
+
+class Demotion(StrEnum):
+    """Why a candidate is tried last, or later than its resource asks for."""
+
+    HOST = "the config demotes its host"
+    DUE = "it is due for deletion"
+    REPORTED = "a status reports it as failing"
+    PULL_FAILS = "a status reports that a pull of it fails"
+    NO_PULL_SECRET = "the namespace lacks its injected pull Secret"
+    GONE = "its entry is marked unavailable"
+
+
+class Circumstances(NamedTuple):
+    """All that the order depends on, besides the offer."""
+
+    config: Config
+    failures: KnownFailures
+    pod: PullSecrets
+    now: float
+    lacking_secret: Collection[Candidate] = ()
+    """The `Always` candidates whose pull Secret the pod's namespace lacks."""
+    has_original_recovered: bool = False
+    """The original has answered since a monitor reported it."""
+
+
+def is_offered(candidate: Candidate, offer: Offer, failures: KnownFailures) -> bool:
+    """Whether a pod may get a candidate at all. A probe could not see that a copy lacks its node's platform."""
+    if candidate.moves_to:
+        return not failures.is_withdrawn(candidate)
+    return not any(map(offer.platforms.admits, failures.missing_platforms(candidate)))
+
+
+def order_of(offer: Offer, circumstances: Circumstances) -> dict[Candidate, Demotion | None]:
+    """Returns the candidates that a pod may get, in order, each with the reason why it is demoted, if it is."""
+    lacking = circumstances.lacking_secret
+    candidates = [each for each in offer.candidates if is_offered(each, offer, circumstances.failures)]
+    if lacking:
+        candidates = _behind_origin(candidates, lacking)
+    reasons = {each: _demotion(each, circumstances) for each in candidates}
+    ordered = sorted(candidates, key=lambda each: reasons[each] is not None)
+    return {each: reasons[each] or (Demotion.NO_PULL_SECRET if each in lacking else None) for each in ordered}
+
+
+def _demotion(candidate: Candidate, circumstances: Circumstances) -> Demotion | None:
+    config = circumstances.config
+    failures = circumstances.failures
+    if config.host(candidate.reference.host).demote:
+        return Demotion.HOST
+    if failures.is_due_for_deletion(candidate, circumstances.now):
+        return Demotion.DUE
+    if config.webhook.availability_check.demote_known_failures:
+        if failures.pull_fails(candidate, circumstances.pod):
+            return Demotion.PULL_FAILS
+        if failures.is_reported(candidate, circumstances.pod) and (
+            candidate.by or not circumstances.has_original_recovered
+        ):
+            return Demotion.REPORTED
+    return Demotion.GONE if candidate.gone else None
+
+
+def _behind_origin(candidates: Sequence[Candidate], moved: Collection[Candidate]) -> list[Candidate]:
+    """Moves some of the candidates that come before the pod's own image to right behind it."""
+    own = next((index for index, candidate in enumerate(candidates) if not candidate.by), len(candidates))
+    return [*sorted(candidates[: own + 1], key=lambda candidate: candidate in moved), *candidates[own + 1 :]]

@@ -1,0 +1,169 @@
+"""What the reconciler has reported of candidates, in the records and the statuses, indexed for admissions."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from kuik.documents.timestamps import parse_time
+from kuik.images.platforms import Platform, platforms_in
+from kuik.registry.errors import CheckReason
+from kuik.resources.conditions import DESTINATION_UNREACHABLE, READY
+from kuik.resources.copies import CopyRecord, Unprotected
+from kuik.resources.kinds import MIRROR
+from kuik.resources.model import PULL_SECRET_PREFIX, Resource
+from kuik.resources.pods import PullSecrets
+from kuik.resources.status import MirrorStatus, MonitorStatus, RoutingStatus
+from kuik.routing.candidates import Candidate, Offer
+
+# A pod admitted now must still find the copy when the kubelet pulls it.
+DELETION_MARGIN = 60.0
+
+_ReportKey = tuple[str, str]
+
+
+class MirrorHints(NamedTuple):
+    """What routing must know of one mirror's verdict on a copy."""
+
+    mirror: str
+    """As a candidate's `by` names it."""
+    is_failing: bool
+    missing_platforms: tuple[Platform, ...]
+    earlier_copies: tuple[str, ...]
+    refused_copies: tuple[str, ...]
+
+
+class CopyHints(msgspec.Struct, frozen=True, gc=False):
+    """The little that routing keeps of a record."""
+
+    copy: str
+    is_stored: bool
+    delete_at: float | None
+    mirrors: tuple[MirrorHints, ...]
+    """Only those that have something to say."""
+
+
+def hints_of(record: CopyRecord) -> CopyHints:
+    mirrors = (
+        MirrorHints(
+            f"{MIRROR.name}/{entry.mirror}",
+            entry.verdict.reason in (Unprotected.BROKEN, Unprotected.COPY_FAILED)
+            and not entry.verdict.missing_platforms,
+            platforms_in(entry.verdict.missing_platforms),
+            entry.earlier_copies,
+            tuple(each.ref for each in entry.refused_copies),
+        )
+        for entry in record.mirrors
+    )
+    content = record.content
+    is_stored = content is not None and (record.problem is None or bool(content.damaged))
+    delete_at = parse_time(record.delete_after) if record.delete_after else None
+    return CopyHints(record.copy, is_stored, delete_at, tuple(each for each in mirrors if any(each[1:])))
+
+
+_NO_HINTS = MirrorHints("", False, (), (), ())
+
+
+class KnownFailures:
+    """An index of the candidates that fail, lack a platform or are due for deletion.
+
+    One look-up answers for any number of resources and records.
+    """
+
+    def __init__(self, resources: Iterable[Resource] = (), records: Iterable[CopyRecord] = ()) -> None:
+        self._by_resource: dict[str, list[_ReportKey]] = {}
+        self._reports: dict[_ReportKey, dict[str, float]] = {}
+        self._copies: dict[str, CopyHints] = {}
+        for resource in resources:
+            self.update(resource.key, resource)
+        for record in records:
+            self.update_copy(None, hints_of(record))
+
+    def update(self, key: str, resource: Resource | None) -> None:
+        for report in self._by_resource.pop(key, ()):
+            del self._reports[report][key]
+            if not self._reports[report]:
+                del self._reports[report]
+        if resource and resource.policy and (reports := dict(_reports_of(resource))):
+            self._by_resource[key] = list(reports)
+            for report, moment in reports.items():
+                self._reports.setdefault(report, {})[key] = moment
+
+    def update_copy(self, old: CopyHints | None, new: CopyHints | None) -> None:
+        if old:
+            self._copies.pop(old.copy, None)
+        if new:
+            self._copies[new.copy] = new
+
+    def mentions(self, offer: Offer) -> bool:
+        """Whether anything is reported that could change an offer. Usually nothing is, which this finds out fast."""
+        for each in offer.candidates:
+            hints = self._copies.get(each.stored_tag)
+            if each.moves_to or (hints and (hints.mirrors or hints.delete_at)):
+                return True
+        return bool(self._reports)
+
+    def failing_since(self, candidate: Candidate) -> float | None:
+        """When a monitor first reported an origin or an alternative as failing."""
+        reporters = self._reports.get(("alternative" if candidate.by else "origin", candidate.text))
+        return max(reporters.values()) if reporters and not candidate.stored_tag else None
+
+    def is_reported(self, candidate: Candidate, pod: PullSecrets) -> bool:
+        """Whether a candidate is reported as failing. A monitor's spent or refused login says nothing of a pod's own."""
+        if candidate.stored_tag:
+            return self._hints(candidate).is_failing
+        has_own_login = any(not name.startswith(PULL_SECRET_PREFIX) for name in pod.names)
+        is_about_others = has_own_login and ("login", candidate.text) in self._reports
+        return self.failing_since(candidate) is not None and not is_about_others
+
+    def pull_fails(self, candidate: Candidate, pod: PullSecrets) -> bool:
+        """Whether pulling a candidate fails for a pod. A probe sends only a HEAD, so it may still pass."""
+        if ("destination", candidate.by) in self._reports and not candidate.moves_to:
+            return True
+        logins = ("", *(f"{pod.namespace}/{name}" for name in pod.names))
+        return any((f"pull {login}", candidate.text) in self._reports for login in logins)
+
+    def missing_platforms(self, candidate: Candidate) -> tuple[Platform, ...]:
+        """The platforms of nodes that could not pull a mirror's copy."""
+        return self._hints(candidate).missing_platforms if candidate.stored_tag else ()
+
+    def is_withdrawn(self, candidate: Candidate) -> bool:
+        """Whether an earlier mirror's image has been copied, or is known to be another origin's."""
+        hints = self._copies.get(candidate.moves_to)
+        return hints is not None and (hints.is_stored or candidate.text in self._hints(candidate).refused_copies)
+
+    def is_copied(self, candidate: Candidate) -> bool:
+        """Whether a record vouches for a copy, or for an earlier mirror's."""
+        if candidate.moves_to:
+            return candidate.text in self._hints(candidate).earlier_copies
+        hints = self._copies.get(candidate.stored_tag)
+        return hints is not None and hints.is_stored
+
+    def is_due_for_deletion(self, candidate: Candidate, now: float) -> bool:
+        hints = self._copies.get(candidate.stored_tag)
+        return hints is not None and hints.delete_at is not None and hints.delete_at - DELETION_MARGIN <= now
+
+    def _hints(self, candidate: Candidate) -> MirrorHints:
+        hints = self._copies.get(candidate.stored_tag or candidate.moves_to)
+        return next((each for each in hints.mirrors if each.mirror == candidate.by), _NO_HINTS) if hints else _NO_HINTS
+
+
+def _reports_of(resource: Resource) -> Iterator[tuple[_ReportKey, float]]:
+    status = resource.status
+    if isinstance(status, RoutingStatus):
+        for failed in status.failed_pulls:
+            yield (f"pull {failed.pull_secret}", failed.ref), 0.0
+    if isinstance(status, MonitorStatus):
+        for each in (*status.unavailable_images, *status.unavailable_alternatives):
+            if each.reason == CheckReason.INCOMPLETE:
+                yield ("pull ", each.ref), 0.0
+            elif each.reason in (CheckReason.QUOTA_EXCEEDED, CheckReason.UNAUTHORIZED):
+                yield ("login", each.ref), 0.0
+        for image in status.unavailable_images:
+            yield ("origin", image.ref), parse_time(image.since) or 0.0
+        for alternative in status.unavailable_alternatives:
+            yield ("alternative", alternative.ref), 0.0
+    # One condition says this at once, where thousands of records take a while.
+    is_down = any(each.type == READY and each.reason == DESTINATION_UNREACHABLE for each in status.conditions)
+    if is_down and isinstance(status, MirrorStatus):
+        yield ("destination", resource.key), 0.0

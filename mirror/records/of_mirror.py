@@ -1,0 +1,138 @@
+"""One mirror's part of the records."""
+
+from typing import Any
+
+from kuik.copies.image import CopyState, KnownImage
+from kuik.copies.records import MAX_PULL_SECRETS, anchors_of, entry_of, judged_without_pod, pull_secrets_in
+from kuik.copies.verdict import NOT_CHECKED, Surroundings
+from kuik.images.naming import copy_key, repository_key
+from kuik.images.reference import Reference, parse_reference
+from kuik.resources.copies import CopyContent, CopyRecord, CopyVerdict, MirrorEntry
+from kuik.resources.status import Failure
+from kuik.runtime.clock import Clock
+from mirror.cleanup.recorded import RecordedRepositories
+from mirror.records.store import RecordStore
+
+
+class MirrorRecords:
+    """Puts what a mirror learns in the records, and keeps the verdicts of its copies that no image stands for."""
+
+    def __init__(
+        self, store: RecordStore, recorded: RecordedRepositories, surroundings: Surroundings, clock: Clock
+    ) -> None:
+        self.store = store
+        self._recorded = recorded
+        self._surroundings = surroundings
+        self._name = surroundings.mirror.name
+        self._clock = clock
+        self._tracked: set[str] = set()
+        """The origins whose entries follow an image."""
+
+    def get(self, stored: Reference) -> CopyRecord | None:
+        return self.store.get(copy_key(stored))
+
+    def content_at(self, stored: Reference) -> CopyContent | None:
+        record = self.get(stored)
+        return record.content if record else None
+
+    def in_repository(self, repository: Reference) -> list[CopyRecord]:
+        return [each for each in self.store.in_repository(repository_key(repository)) if each.entries_of(self._name)]
+
+    def anchors_of(self, stored: Reference) -> tuple[CopyContent, ...]:
+        return anchors_of(stored, self.store.anchors_in(repository_key(stored)))
+
+    def is_tracked(self, record: CopyRecord) -> bool:
+        return any(each.origin in self._tracked for each in record.entries_of(self._name))
+
+    def image_changed(self, old: KnownImage | None, new: KnownImage, verdict: CopyVerdict) -> None:
+        """Brings a record in line with an image. None is made until the destination has been asked."""
+        self._tracked.add(str(new.origin))
+        record = self.get(new.name.stored)
+        if record is None and new.state is CopyState.UNKNOWN and new.failure is None:
+            return
+        fields: dict[str, Any] = {}
+        # Another mirror of the path may know better, so only what this one has just learnt is written.
+        if record is None or (old and _what_is_stored(old) != _what_is_stored(new)):
+            content, problem, corrupt = _what_is_stored(new)
+            fields = {"content": content, "problem": problem, "corrupt_blobs": corrupt}
+        is_first_content = new.copy is not None and (record is None or record.content is None)
+        has_become_unused = old is not None and old.usage.is_live and not new.usage.is_live
+        if is_first_content or has_become_unused:
+            fields |= _logins_of(new, record)
+        self._set_entry(new.name.stored, entry_of(new, self._surroundings.mirror, verdict), **fields)
+
+    def image_dropped(self, image: KnownImage) -> None:
+        """Keeps the record of an image whose retention is over, for as long as its tag may exist."""
+        origin = str(image.origin)
+        self._tracked.discard(origin)
+        if (record := self.get(image.name.stored)) is None:
+            return
+        if record.content or (record.push_started and image.state is CopyState.UNKNOWN):
+            self.judge_again(record)
+        else:
+            self.store.remove_entries(record.copy, lambda each: (each.mirror, each.origin) == (self._name, origin))
+
+    def push_starts(self, image: KnownImage, verdict: CopyVerdict) -> None:
+        self._set_entry(image.name.stored, entry_of(image, self._surroundings.mirror, verdict), push_started=True)
+
+    def source_was_read(self, stored: Reference, pull_secret: str, needs_login: bool | None) -> None:
+        if record := self.get(stored):
+            names = tuple(dict.fromkeys(filter(None, (pull_secret, *record.pull_secrets))))[:MAX_PULL_SECRETS]
+            self.store.change(record.copy, pull_secrets=names, needs_login=needs_login)
+
+    def tag_found(self, stored: Reference, **fields: Any) -> None:
+        """Records what is known of a tag that no image stands for. One without a record becomes an orphan."""
+        record = self.get(stored)
+        if record and record.entries_of(self._name):
+            self.store.change(record.copy, **fields)
+        else:
+            self._set_entry(stored, MirrorEntry(mirror=self._name, verdict=NOT_CHECKED), **fields)
+        if record := self.get(stored):
+            self.judge_again(record)
+
+    def anchor_written(self, image: KnownImage, anchor: Reference, content: CopyContent, fault: str) -> None:
+        """Records the anchor of what an image's tag has left, and starts its retention unless a pod runs it."""
+        now = self._clock.now()
+        origin = f"{image.origin.repository}@{content.source_digest}"
+        problem = Failure(ref=origin, reason="Incomplete", message=fault, since=now.stamp) if fault else None
+        self.tag_found(anchor, origin=origin, content=content, problem=problem, anchor_of=image.name.stored.tag)
+        self._recorded.use(anchor).add_anchor(self._recorded.mirror_key, anchor.tag, origin, now)
+
+    def tag_is_gone(self, record: CopyRecord) -> None:
+        self.store.remove_entries(record.copy, lambda each: each.mirror == self._name)
+
+    def set_surroundings(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        for record in self.store.of_mirror(self._name):
+            self.judge_again(record)
+
+    def judge_again(self, record: CopyRecord) -> None:
+        """Renews the verdicts of this mirror's entries that follow no image."""
+        for entry in record.entries_of(self._name):
+            if entry.origin not in self._tracked:
+                verdict = judged_without_pod(
+                    parse_reference(record.copy), record, self._surroundings, self._clock.now()
+                )
+                self.store.set_entry(record.copy, MirrorEntry(mirror=self._name, origin=entry.origin, verdict=verdict))
+
+    def _set_entry(self, stored: Reference, entry: MirrorEntry, **fields: Any) -> None:
+        record = self.get(stored)
+        if record is None or fields or entry not in record.mirrors:
+            self.store.set_entry(copy_key(stored), entry, **fields)
+        if record is None:
+            self._recorded.use(stored).publish(stored.tag)
+
+
+def _what_is_stored(image: KnownImage) -> tuple[CopyContent | None, Failure | None, tuple[str, ...]]:
+    return image.copy, image.problem, tuple(sorted(image.suspect_blobs)) if image.problem else ()
+
+
+def _logins_of(image: KnownImage, record: CopyRecord | None) -> dict[str, Any]:
+    """The fields that say how the origin can be read once the image's pods have gone."""
+    if record and record.needs_login is False:
+        return {}
+    known = record.pull_secrets if record else ()
+    # The first is the one that has read it.
+    names = dict.fromkeys((*known[:1], *pull_secrets_in(image.usage.uses), *known))
+    met = {name for use in image.usage.uses for name in use.selectors_met}
+    return {"pull_secrets": tuple(names)[:MAX_PULL_SECRETS], "fallback_selectors": tuple(sorted(met))}

@@ -1,0 +1,89 @@
+"""The records as this leader knows them to be. Changing one is immediate, and the writer follows."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from kuik.copies.records import summarised
+from kuik.images.naming import is_anchor_tag
+from kuik.resources.copies import CopyRecord, MirrorEntry
+
+OnChange = Callable[[CopyRecord | None, CopyRecord | None], None]
+
+
+class RecordStore:
+    """Holds the record of each copy, by its `copy_key`. A record lasts while some mirror has an entry in it."""
+
+    def __init__(self) -> None:
+        self.listeners: list[OnChange] = []
+        """Each gets a record as it was and as it is."""
+        self._records: dict[str, CopyRecord] = {}
+        self._by_repository: dict[str, list[str]] = {}
+
+    def __iter__(self) -> Iterator[CopyRecord]:
+        return iter(list(self._records.values()))
+
+    def get(self, key: str) -> CopyRecord | None:
+        return self._records.get(key)
+
+    def in_repository(self, repository: str) -> list[CopyRecord]:
+        return [self._records[key] for key in self._by_repository.get(repository, ())]
+
+    def anchors_in(self, repository: str) -> list[CopyRecord]:
+        keys = self._by_repository.get(repository, ())
+        return [self._records[key] for key in keys if is_anchor_tag(key[len(repository) + 1 :])]
+
+    def of_mirror(self, mirror: str) -> list[CopyRecord]:
+        return [each for each in self._records.values() if each.entries_of(mirror)]
+
+    def load(self, records: Iterable[CopyRecord]) -> None:
+        """Takes stored records in place of those that it has of the same copies."""
+        for record in records:
+            self._set(record.copy, record)
+
+    def change(self, key: str, **fields: Any) -> None:
+        """Changes a record, if there is one."""
+        record = self._records.get(key)
+        if record and (changed := replace(record, **fields)) != record:
+            self._set(key, summarised(changed))
+
+    def set_entry(self, key: str, entry: MirrorEntry, **fields: Any) -> None:
+        """Puts a mirror's entry in a record, which is made if there is none. One with an origin ends an orphan."""
+        record = self._records.get(key) or CopyRecord(copy=key)
+        others = (
+            each for each in record.mirrors if each.mirror != entry.mirror or each.origin not in ("", entry.origin)
+        )
+        entries = tuple(sorted((*others, entry), key=lambda each: (each.mirror, each.origin)))
+        self._set(key, summarised(replace(record, mirrors=entries, **fields)))
+
+    def remove_entries(self, key: str, is_removed: Callable[[MirrorEntry], bool]) -> None:
+        if record := self._records.get(key):
+            entries = tuple(each for each in record.mirrors if not is_removed(each))
+            self._set(key, summarised(replace(record, mirrors=entries)) if entries else None)
+
+    def keep_only(self, mirrors: Collection[str]) -> None:
+        """Removes the entries of the mirrors that are gone."""
+        for record in self:
+            if any(each.mirror not in mirrors for each in record.mirrors):
+                self.remove_entries(record.copy, lambda entry: entry.mirror not in mirrors)
+
+    def remove(self, key: str) -> None:
+        self._set(key, None)
+
+    def _set(self, key: str, new: CopyRecord | None) -> None:
+        old = self._records.get(key)
+        if new == old:
+            return
+        repository = key.rpartition(":")[0]
+        if new is None:
+            del self._records[key]
+            self._by_repository[repository].remove(key)
+            if not self._by_repository[repository]:
+                del self._by_repository[repository]
+        else:
+            self._records[key] = new
+            if old is None:
+                self._by_repository.setdefault(repository, []).append(key)
+        for listener in tuple(self.listeners):
+            listener(old, new)

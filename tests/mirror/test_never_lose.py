@@ -1,0 +1,241 @@
+"""A mirror loses neither a last copy nor what a pod runs, and its garbage still goes."""
+
+from asyncio import sleep
+
+import pytest
+
+from tests.support import images
+from tests.support.limits import PullQuota
+from tests.support.objects import (
+    alternative,
+    basic,
+    mirror,
+    node,
+    pod,
+    pull_secret,
+    rewritten_pod,
+    running,
+    selector,
+    workload,
+)
+
+pytestmark = pytest.mark.looptime
+APP, PATH, TAG = "a.io/app:1", "m/a.io/app", "1_test-1"
+KEEP = {"retention": "10s", "keepLastCopy": True}
+WAITING = {"waiting": {"reason": "ImagePullBackOff"}}
+
+
+def runs(built, name="p", minute=0, **status):
+    return running(pod(APP, name=name), built.digest, f"2026-01-01T00:{minute:02}:00Z", **status)
+
+
+def anchor(built):
+    return f"{built.digest.replace(':', '-')}_test-1"
+
+
+def drop(sim, built):
+    for each in built.everything():
+        sim.registries["a.io"].manifests["app"].pop(each.digest)
+
+
+async def test_a_copy_stays_while_its_origin_serves_only_its_digest(sim, publish, destination):
+    built = publish(APP)
+    await sim.run(mirror(cleanup=KEEP), pod(APP))
+    sim.registries["a.io"].tags["app"].clear()
+    sim.delete_pod()
+    await sleep(300)
+    assert TAG in destination.tags[PATH]
+    assert sim.record(APP)["sourceAnswer"] == "LacksIt"
+    publish(APP, built=built)
+    await sleep(400)
+    assert destination.all_tags() == set()
+
+
+@pytest.mark.parametrize("lost_read", range(6))
+async def test_one_bare_404_of_the_destination_deletes_no_last_copy(sim, publish, destination, lost_read):
+    built = publish(APP)
+    await sim.run(mirror(cleanup=KEEP), pod(APP))
+    drop(sim, built)
+    sim.delete_pod()
+    await sleep(20)
+    reads = iter(range(10**6))
+    destination.fault = lambda _, path: 404 if path.endswith(TAG) and next(reads) == lost_read else None
+    await sleep(400)
+    assert destination.tags[PATH] == {TAG: built.digest}
+
+
+async def test_404s_of_the_destination_have_no_last_copy_overwritten(sim, publish, destination):
+    built = publish(APP)
+    await sim.run(mirror(), pod(APP))
+    drop(sim, built)
+    publish(APP)
+    destination.calls.clear()
+    # Reads fail until something is pushed, as behind an ingress that has lost its registry for a while.
+    destination.fault = lambda method, _: 404 if method in ("GET", "HEAD") and not destination.count("PUT") else None
+    await sleep(300)
+    assert destination.count("PUT")
+    assert destination.tags[PATH] == {TAG: built.digest}
+
+
+@pytest.mark.parametrize("lister", ["mirror.test/m/a.io", "alias.test/m/a.io", "second.test/m/a.io"])
+async def test_no_copy_vouches_for_itself_or_for_another(sim, publish, destination, lister):
+    built = publish(APP)
+    sim.registries["alias.test"] = destination
+    mirrors = mirror(cleanup=KEEP), mirror("second", "second.test/m", cleanup=KEEP)
+    await sim.run(*mirrors, alternative("a.io", lister), pod(f"a.io/app@{built.digest}"), seconds=30)
+    drop(sim, built)
+    sim.delete_pod()
+    await sleep(300)
+    assert destination.tags[PATH] == {anchor(built): built.digest}
+
+
+async def test_a_private_image_is_checked_with_its_recorded_secret(sim, publish, destination):
+    publish(APP)
+    sim.registries["a.io"].login = basic("s3cret")
+    secret = pull_secret("own", {"a.io": "s3cret"}, "default")
+    await sim.run(mirror(cleanup=KEEP), secret, pod(APP, secrets=["own"]))
+    await sim.stop()
+    sim.delete_pod()
+    await sim.run(seconds=130)
+    assert destination.all_tags() == set()
+
+
+@pytest.mark.parametrize("layout", ["Nested", "Flat"])
+async def test_a_copy_that_an_old_revision_kept_goes_after_a_restart(sim, publish, destination, layout):
+    publish(APP)
+    revision = workload("Deployment", APP, name="old") | {"kind": "ReplicaSet"}
+    await sim.run(mirror(destination={"layout": layout}, trackWorkloads=True, cleanup=KEEP), pod(APP), revision)
+    sim.delete_pod()
+    await sleep(130)
+    await sim.restart()
+    await sleep(130)
+    assert len(destination.all_tags()) == 1
+    sim.api.delete("replicasets", "old", "default")
+    await sleep(130)
+    assert destination.all_tags() == set()
+
+
+async def test_200_due_copies_go_within_one_scan_interval_and_cost_no_pull(sim, publish_apps, destination):
+    sim.configure("registries: {default: {copy: {mode: Adaptive}}}")
+    await sim.run(mirror(cleanup=KEEP), pod(*publish_apps(200)), seconds=60)
+    assert len(destination.all_tags()) == 200
+    origin = sim.registries["a.io"]
+    origin.limits.append(PullQuota())
+    origin.calls.clear()
+    sim.delete_pod()
+    await sleep(10 + 3600 + 120)
+    assert destination.all_tags() == set()
+    assert origin.count("GET", "/manifests/") == 0
+
+
+@pytest.mark.parametrize("policy", ["FollowPods", "Sync"])
+async def test_what_a_tag_leaves_is_anchored_until_its_pods_have_gone(sim, publish, destination, policy):
+    old = publish(APP, built=images.multi_arch())
+    await sim.run(mirror(driftPolicy=policy, cleanup=KEEP | {"retention": "100s"}), runs(old))
+    new = publish(APP, built=images.multi_arch())
+    drop(sim, old)
+    sim.apply(runs(new, "new", minute=1))
+    await sleep(300)
+    await sim.restart()
+    await sleep(300)
+    assert destination.tags[PATH] == {TAG: new.digest, anchor(old): old.digest}
+    assert destination.times("PUT", anchor(old))[0] < destination.times("PUT", TAG)[-1]
+    assert sim.events("OrphanTagFound") == []
+    sim.delete_pod()
+    await sleep(99)
+    assert anchor(old) in destination.tags[PATH]
+    await sleep(70)
+    assert destination.tags[PATH] == {TAG: new.digest}
+
+
+async def test_what_pods_pulled_from_a_tag_that_an_earlier_release_moved_gets_an_anchor(sim, publish, destination):
+    old = destination.push(f"{PATH}:{TAG}", images.image())
+    new = destination.push(f"{PATH}:{TAG}", publish(APP))
+    await sim.run(mirror(driftPolicy="Sync"), running(rewritten_pod(APP, f"mirror.test/{PATH}:{TAG}"), old.digest))
+    assert destination.tags[PATH] == {TAG: new.digest, anchor(old): old.digest}
+
+
+@pytest.mark.parametrize("child", [1, 2], ids=["a platform", "an attestation"])
+@pytest.mark.parametrize("part", ["blobs", "manifests"])
+async def test_what_the_nodes_can_pull_stays_when_another_part_is_lost(sim, publish, destination, child, part):
+    built = publish(APP, built=images.attested("amd64", "arm64"))
+    await sim.run(mirror(), node("n", "amd64"), runs(built))
+    lost = built.children[child]
+    del getattr(destination, part)[PATH][lost.digest if part == "manifests" else list(lost.blobs)[-1]]
+    drop(sim, built)
+    publish(APP, built=images.multi_arch())
+    await sleep(300)
+    assert destination.tags[PATH] == {TAG: built.digest}
+    assert sim.record(APP)["protected"] is True
+    assert [each["ref"] for each in sim.status()["partialImages"]] == [APP]
+    publish("a.io/app:back", built=built)
+    await sleep(600)
+    assert "problem" not in sim.record(APP)
+
+
+@pytest.mark.parametrize("newer_pods_stay", [True, False])
+async def test_a_copy_never_leaves_what_the_origins_tag_names(sim, publish, destination, newer_pods_stay):
+    cached, current = publish(APP), publish(APP)
+    await sim.run(mirror(driftPolicy="FollowPods"), runs(current))
+    sim.apply(runs(cached, "cached", minute=9))
+    if not newer_pods_stay:
+        sim.delete_pod()
+    await sleep(300)
+    assert destination.tags[PATH] == {TAG: current.digest}
+    assert sim.record(APP)["protected"] is newer_pods_stay
+
+
+async def test_a_copy_follows_the_origins_tag_back(sim, publish, destination):
+    cached, current = publish(APP), publish(APP)
+    await sim.run(mirror(driftPolicy="FollowPods"), runs(current))
+    sim.apply(runs(cached, minute=9))
+    await sleep(100)
+    publish(APP, built=cached)
+    await sleep(300)
+    assert destination.tags[PATH][TAG] == cached.digest
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+async def test_one_namespaces_alternative_decides_no_shared_copy(sim, publish, destination, is_copied):
+    other = publish("a.io/app:other", "b.io/app:1")
+    own = publish(APP)
+    sim.namespace("team", team="a")
+    await sim.run(mirror(driftPolicy="FollowPods"), *([runs(own)] if is_copied else []))
+    tagged = publish(APP)
+    rerouted = rewritten_pod(APP, "b.io/app:1", "ImageAlternative/alt", namespace="team")
+    sim.apply(alternative("a.io", "b.io", namespaceSelector=selector(team="a")))
+    sim.apply(running(rerouted, other.digest, "2026-01-02T00:00:00Z"))
+    await sleep(300)
+    assert destination.tags[PATH] == {TAG: (own if is_copied else tagged).digest}
+    assert sim.record(APP)["protected"] is True
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("end", ["the Job ends", "the container waits on a pull"])
+@pytest.mark.parametrize("is_copied", [True, False])
+async def test_a_digest_that_ran_for_a_moment_is_remembered_until_it_is_copied(
+    sim, publish, destination, restarts, end, is_copied
+):
+    sim.configure("registries: {default: {copy: {interval: 100s}, check: {interval: 100s}}}")
+    old = publish(APP)
+    await sim.run(mirror(driftPolicy="FollowPods"), *([runs(old)] if is_copied else []), seconds=110)
+    brief = publish(APP)
+    sim.apply(runs(brief, "job", minute=1))
+    await sleep(10)
+    publish(APP)
+    if end == "the Job ends":
+        sim.delete_pod("job")
+    else:
+        sim.apply(runs(brief, "job", state=WAITING, lastState={"terminated": {"startedAt": "2026-01-01T00:01:00Z"}}))
+    await sleep(1)
+    if restarts:
+        await sim.restart()
+    await sleep(500)
+    assert destination.tags[PATH][TAG] == brief.digest
+
+
+async def test_a_first_copy_prefers_an_alternative_that_has_what_runs(sim, publish, destination):
+    ran = publish("b.io/app:1")
+    publish(APP)
+    await sim.run(mirror(), alternative("a.io", "b.io"), runs(ran), seconds=40)
+    assert destination.tags[PATH] == {TAG: ran.digest}
