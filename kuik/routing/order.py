@@ -41,6 +41,14 @@ def is_offered(candidate: Candidate, offer: Offer, failures: KnownFailures) -> b
     return not any(map(offer.platforms.admits, failures.missing_platforms(candidate)))
 
 
+def why_not_offered(candidate: Candidate, offer: Offer, failures: KnownFailures) -> str:
+    """Says why a pod does not get a mirror's copy. Empty if it may, and for any other candidate."""
+    if not candidate.stored_tag or is_offered(candidate, offer, failures):
+        return ""
+    missing = ", ".join(map(str, failures.missing_platforms(candidate)))
+    return f"not offered: it lacks {missing}, which the pod's node may have"
+
+
 def order_of(offer: Offer, circumstances: Circumstances) -> dict[Candidate, Demotion | None]:
     """Returns the candidates that a pod may get, in order, each with the reason why it is demoted, if it is."""
     lacking = circumstances.lacking_secret

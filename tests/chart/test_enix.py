@@ -247,7 +247,8 @@ def test_a_release_whose_crds_came_from_the_crds_folder_is_taken_over(bare_lab, 
     lab = bare_lab
     namespace = lab.namespace()
     release = f"{RELEASE}-{version}"
-    definitions = list(yaml.load_all(kuik("crds").out, yaml.CSafeLoader))
+    *definitions, _ = yaml.load_all(kuik("crds").out, yaml.CSafeLoader)  # Enix has no records.
+    lab.kubectl("delete", "--ignore-not-found", "crd", "imagecopies.kuik.enix.io")
     for each in definitions:
         each["metadata"].pop("annotations", None)
         each["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"].pop("images", None)

@@ -57,9 +57,18 @@ def test_with_restricted_secret_access_the_reconciler_goes_on_to_fallback_auth(l
     built, image = origin.remote.push("app:1", images.multi_arch()), f"{origin.host}/app:1"
     lab.grant(
         "restricted",
-        {f"{KINDS} namespaces pods": "get list watch", "imagemirrors imagemirrors/status": "patch", "events": "create"},
+        {
+            f"{KINDS} namespaces pods": "get list watch",
+            "imagemirrors imagemirrors/status": "patch",
+            "events": "create",
+            "imagecopies": "get list watch create update delete",
+        },
     )
-    lab.grant("restricted", {"secrets": "get list watch", "configmaps": "get create"}, "kuik-system")
+    lab.grant(
+        "restricted",
+        {"secrets": "get list watch", "configmaps": "get create", "leases": "get create update"},
+        "kuik-system",
+    )
     resource = mirror(path=f"{destination.host}/m", destination={"manage": auth("writer"), "pull": auth("reader")})
     for item in (
         resource,

@@ -26,6 +26,8 @@ _numbers = itertools.count()
 
 
 def path_of(item):
+    if item["kind"] == "ImageCopy":
+        return RECORDS_PATH
     if item["kind"].startswith("Image"):
         return objects.kind_of(item).api_path
     if item["kind"] == "Node":
@@ -86,6 +88,9 @@ class Lab(ControlPlane):
 
     def status(self, item):
         return self.get(item).get("status", {})
+
+    def records(self):
+        return self.request("GET", RECORDS_PATH)["items"]
 
     def events(self, reason):
         return [

@@ -15,7 +15,7 @@ from kuik.resources.model import Mirror
 from kuik.resources.pods import ImageSlot, Pod
 from kuik.resources.templates import pod_in
 from kuik.routing.candidates import Offer
-from kuik.routing.order import is_offered
+from kuik.routing.order import why_not_offered
 from kuik.routing.records import Rewrite
 
 _RECORDED = {
@@ -132,9 +132,7 @@ async def _explain(
 
 def _not_offered(snapshot: ClusterSnapshot, offer: Offer) -> Iterator[CandidateReport]:
     for each in offer.candidates:
-        if each.stored_tag and not is_offered(each, offer, snapshot.failures):
-            missing = ", ".join(map(str, snapshot.failures.missing_platforms(each)))
-            why = f"not offered: it lacks {missing}, which the pod's node may have"
+        if why := why_not_offered(each, offer, snapshot.failures):
             yield CandidateReport(reference=each.text, by=each.by, verdict="NotProbed", demoted=why)
 
 

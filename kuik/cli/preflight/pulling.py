@@ -15,6 +15,7 @@ from kuik.images.reference import InvalidReference, parse_reference
 from kuik.registry.errors import CheckReason
 from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import Candidate
+from kuik.routing.order import why_not_offered
 from kuik.runtime.progress import ShowProgress, counting
 from kuik.runtime.tasks import for_each
 
@@ -109,6 +110,8 @@ class PullChecker:
                 # The webhook asks for the manifest alone, so it would pick an incomplete source and look no further.
                 if result in ("pullable", "incomplete"):
                     break
+        if not sources or sources[-1].result not in ("pullable", "incomplete"):
+            sources += self._not_offered(pull)
         results = {each.result for each in sources}
         overall = next((each for each in _DECISIVE if each in results), _DECISIVE[-1])
         no_source = "" if sources else pull.why_unrouted or "no resource offers another source"
@@ -120,6 +123,14 @@ class PullChecker:
             sources=sources,
             message=no_source or "; ".join(each.message for each in sources if each.message),
         )
+
+    def _not_offered(self, pull: ImagePull) -> list[SourceReport]:
+        reasons = {each: why_not_offered(each, pull.offer, self._snapshot.failures) for each in pull.offer.candidates}
+        return [
+            SourceReport(reference=each.text, by=each.by, result="incomplete", message=f"{each.text} is {why}")
+            for each, why in reasons.items()
+            if why
+        ]
 
     async def _source(self, candidate: Candidate, secrets: PullSecrets) -> tuple[PullResult, str]:
         verdict = await self._snapshot.check_pull(candidate, secrets, self._platforms)

@@ -175,12 +175,13 @@ class Recovery:
             self._dropped[job.origin, job.mirror.key] = digest
 
     def _dropped_digest(self, job: _ImageJob) -> str:
-        return self._dropped.get((job.origin, job.mirror.key), "")
+        dropped = self._dropped.get((job.origin, job.mirror.key), "")
+        return dropped and (self._options.digest or dropped)
 
     def _replaces(self, job: _ImageJob, found: FoundCopy) -> bool:
         """Whether the tag has other content than that, which is then kept under an anchor."""
         digest = self._dropped_digest(job)
-        return bool(digest) and self._options.digest in ("", digest) and not _content_of(found).has(digest)
+        return bool(digest) and not _content_of(found).has(digest)
 
     async def _verdict_at(self, source: Candidate, secrets: PullSecrets, digest: str) -> Verdict:
         """Whether a source has the image's name, and the digest too if there is one."""
@@ -277,15 +278,15 @@ class Recovery:
 
         A tag that exists keeps its content, unless only nodes have what its newest pods run.
         """
+        sightings = job.wanted.sightings
         if found and self._replaces(job, found):
+            sightings = {each for each in sightings if not _content_of(found).has(each.digest)}
             found = None
         if found and not job.origin.digest:
             digest = source_digest_of(found.manifest)
             nodes = self._nodes_with(job, digest, *found.manifest.digests)
         else:
-            digest = digest_to_recover(
-                job.origin, job.wanted.sightings, self._options.digest or self._dropped_digest(job)
-            )
+            digest = digest_to_recover(job.origin, sightings, self._options.digest)
             nodes = self._nodes_with(job, digest)
         if found and not nodes:
             raise NotRecoverable(f"its copy is broken, and no node runs that content: {found.fault}")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kuik.images.naming import copy_name
 from kuik.images.reference import parse_reference
+from tests.chaos.virtual.claims import IS_IN_A_COMMAND
 from tests.chaos.virtual.registries import Network, now
 from tests.support import images
 from tests.support.limits import PullQuota
@@ -84,7 +85,7 @@ class World:
 
     async def start(self):
         self.network["open.test"].wants_tokens = True
-        self.network["quota.test"].limits.append(self.quota)
+        self.network["quota.test"].limits.append(self._quota_of_caller)
         self.destination.login = basic(PASSWORD)
         self.destination.deletes_tags = self.dice.random() < 0.5
         self.destination.push(f"{self.copy_path('open.test/app0:1')}:{FOREIGN_TAG}", images.image())
@@ -190,6 +191,10 @@ class World:
         top = self.network[host].tags[path][tag]
         puller.cache[image] = content, min(content, top) if self.settings.runs_cri_o else top
         return puller.cache[image]
+
+    def _quota_of_caller(self, *request):
+        """A command runs on a machine of its own, whose pulls are not the nodes'."""
+        return ({}, False) if IS_IN_A_COMMAND.get() else self.quota(*request)
 
     def spend_quota(self):
         self.node_pulls.append(now())

@@ -7,8 +7,8 @@ from kuik.cluster.hooks import CONFIGURATIONS
 from kuik.runtime.pki import make_ca
 from tests.support.commands import dump, kuik
 from tests.support.front import answer
-from tests.support.lab import path_of, until
-from tests.support.objects import attached, auth, b64, mirror, pod, secret, workload
+from tests.support.lab import until
+from tests.support.objects import attached, auth, b64, mirror, pod, record, secret, workload
 
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 
@@ -69,7 +69,7 @@ def test_waits_for_admission_and_then_finds_each_fault(lab, crane, policy):
 def test_a_policy_about_something_else_is_not_blamed_on_the_mirror_and_a_refused_push_is_found(lab, crane, policy):
     lab.choose_id()
     lab.webhook()
-    subject = lab.create(mirror(path=f"{crane.host}/m"))
+    lab.create(mirror(path=f"{crane.host}/m"))
     policy("has(object.metadata.labels) && 'team' in object.metadata.labels")
     until(lambda: results(lab)[0] == 3)
     assert results(lab)[1]["policy ImageMirror/prod"] == "unknown"
@@ -77,8 +77,9 @@ def test_a_policy_about_something_else_is_not_blamed_on_the_mirror_and_a_refused
     lab.create(pod("127.0.0.1:1/app:1", labels={"team": "a"}))
     assert results(lab)[0] == 0
 
-    failure = {"ref": "a.io/app:1", "reason": "Unauthorized", "message": "destination: POST: 401"}
-    lab.request("PATCH", f"{path_of(subject)}/prod/status", {"status": {"failedImageCopies": [failure]}})
+    refused = record("mirror.test/m/a.io/app:1_test-1", "a.io/app:1", {"reason": "CopyFailed"})
+    refused["mirrors"][0]["failure"] = {"reason": "Unauthorized", "message": "POST: 401", "atDestination": True}
+    lab.create(refused)
     assert failed(lab) == {"destination ImageMirror/prod"}
 
 

@@ -144,7 +144,7 @@ def test_whole_goes_by_the_login_of_a_node_and_a_missing_right_is_named(lab, san
     lab.create(pod("a.test/app:1"))
     lab.create(mirror("both", f"{private.host}/m", {"manage": auth("private"), "pull": auth("private")}))
     lab.create(mirror("no-pull", f"{private.host}/m", {"manage": auth("private")}))
-    ran = lab.run("images", "--no-sources", "-o", "json")
+    ran = lab.run("images", "--verify", "--no-sources", "-o", "json")
     assert (ran.code, [each["images"][0]["whole"] for each in ran.json["mirrors"]]) == (1, [True, False])
 
     lab.grant("lister", {"imagemirrors imagealternatives imagemonitors configmaps namespaces": "get list"})

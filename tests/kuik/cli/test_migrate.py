@@ -384,7 +384,7 @@ def old_kinds(lab):
     definitions = as_list(old_definitions(1) + old_definitions(2))
     lab.kubectl("apply", "-f", "-", stdin=definitions)
     lab.kubectl("wait", "--for=condition=Established", "-f", "-", stdin=definitions)
-    until(lambda: len(lab.kubectl("api-resources", "--api-group=kuik.enix.io", "-o", "name").split()) == 10)
+    until(lambda: len(lab.kubectl("api-resources", "--api-group=kuik.enix.io", "-o", "name").split()) == 11)
     yield
     lab.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", "-", stdin=definitions)
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -5,9 +6,11 @@ import pytest
 from kuik.cli.context.inputs import bare_pod
 from tests.support import images
 from tests.support.commands import dump, kuik, saved
-from tests.support.lab import until
+from tests.support.front import answer
+from tests.support.lab import path_of, until
 from tests.support.objects import (
     CLUSTER_ID,
+    alternative,
     auth,
     copy_of,
     docker_config,
@@ -16,9 +19,10 @@ from tests.support.objects import (
     node,
     pod,
     pull_secret,
+    running,
     workload,
 )
-from tests.support.registries import PASSWORD, Distribution
+from tests.support.registries import PASSWORD, Crane, Distribution
 
 HOLDS = "kuik.enix.io/preflight"
 
@@ -117,7 +121,7 @@ def test_copy_pushes_once_the_repository_is_recorded_and_the_copy_is_swept_when_
     assert (ran.code, ran.json["copies"][0]["result"]) == (0, "copied")
     assert destination.remote.digest(repository, tag) == built.digest
     assert list(json.loads(lab.get(subject)["metadata"]["annotations"][HOLDS])) == [image]
-    until(lambda: lab.status(subject)["images"]["copy"]["available"] == 1)
+    until(lambda: lab.status(subject).get("images", {}).get("copy", {}).get("available") == 1)
     assert "pendingDeletion" not in lab.status(subject)
 
     lost = next(iter(built.children[0].blobs))
@@ -192,3 +196,39 @@ def test_it_passes_and_copies_what_the_nodes_can_pull(lab, sandbox, crane):
     assert (ran.code, "without linux/arm64" in ran.json["copies"][0]["message"]) == (0, True)
     lab.create(node("second", "arm64"))
     assert [preflight(*flags).json["images"][0]["result"] for flags in ([], ["--mirrored"])] == ["incomplete"] * 2
+
+
+@pytest.fixture
+def ahead(lab, crane, sandbox):
+    """A mirror whose reconciler would not copy for an hour. It gives its destination and runs `preflight --copy`."""
+    destination = Crane(sandbox)
+    lab.config.write_text("registries: {default: {copy: {interval: 1h}}}")
+    lab.choose_id()
+
+    def copy(image, **spec):
+        lab.create(mirror(path=f"{destination.host}/m", **spec))
+        lab.reconciler()
+        ran = lab.run("preflight", "-", "--copy", "-o", "json", stdin=dump(pod(image)))
+        path, _, tag = copy_of(image, "m").partition(":")
+        return ran.code, destination.remote.digest(path, tag)
+
+    return copy
+
+
+def test_copy_takes_the_digest_that_pods_run(lab, crane, ahead):
+    ran = crane.remote.push("app:1", images.multi_arch())
+    crane.remote.push("app:1", images.multi_arch())
+    item = running(pod(f"{crane.host}/app:1"), ran.digest)
+    lab.create(item)
+    lab.request("PATCH", f"{path_of(item)}/p/status", {"status": item["status"]})
+    assert ahead(f"{crane.host}/app:1") == (0, ran.digest)
+
+
+async def test_signatures_that_fail_bring_in_no_other_content(lab, crane, front, ahead):
+    origin = await front(crane)
+    own = crane.remote.push("app:1", images.image())
+    crane.remote.push("other/app:1", images.image())
+    origin.on("GET", "/referrers/", answer(403))
+    lab.create(alternative({"repository": f"{origin.host}/app"}, {"repository": f"{crane.host}/other/app"}))
+    _, digest = await asyncio.to_thread(ahead, f"{origin.host}/app:1", copyReferrers=True)
+    assert digest == own.digest

@@ -178,14 +178,42 @@ def test_a_tag_is_neither_chosen_nor_moved_on_one_pods_word(scene, monkeypatch):
     scene.node("a2", other)
     assert "choose with --digest" in scene.refusal()
     monkeypatch.setattr("kuik.cli.recover.recovery.RECORD_TIMEOUT", 0.1)
-    assert "did not record its repository" in scene.report("--digest", built.digest)["message"]
+    assert "did not record its copy" in scene.report("--digest", built.digest)["message"]
     assert scene.destination.remote.tags(scene.repository) == set()
-    scene.origin.remote.push(scene.image.partition("/")[2], images.image())
+    for each in (other, built):
+        scene.origin.remote.push(scene.image.partition("/")[2], each)
     assert scene.report("--digest", built.digest)["result"] == "available"
     assert scene.recover("--all", "-o", "json").json == {"images": []}
     scene.destination.remote.push(f"{scene.repository}:{scene.tag}", built)
     assert "never moved" in scene.report("--digest", other.digest)["message"]
     assert scene.destination.remote.digest(scene.repository, scene.tag) == built.digest
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_all_stores_what_runs_once_the_origin_has_moved_its_tag_and_dropped_that(scene, is_copied):
+    ran, newer = images.image(), images.image()
+    scene.node("a1", ran)
+    scene.origin.remote.push(scene.image.partition("/")[2], newer)
+    if is_copied:
+        scene.destination.remote.push(f"{scene.repository}:{scene.tag}", newer)
+    scene.lab.config.write_text("registries: {default: {copy: {interval: 1h}, check: {interval: 1h}}}")
+    scene.lab.reconciler()
+
+    def exposed():
+        return [
+            each["cause"]
+            for each in scene.lab.run("status", "-o", "json").json["exposed"]
+            if each["image"] == scene.image
+        ]
+
+    until(lambda: exposed() == ["OnlyOnNodes"])
+    until(lambda: scene.lab.records())
+    reports = {each["image"]: each["result"] for each in scene.recover("--all", "-o", "json").json["images"]}
+    assert reports[scene.image] == "recovered"
+    assert scene.destination.remote.digest(scene.repository, scene.tag) == ran.digest
+    anchor = f"{newer.digest.replace(':', '-')}_{scene.tag.rpartition('_')[2]}"
+    assert (anchor in scene.destination.remote.tags(scene.repository)) is is_copied
+    until(lambda: exposed() == [])
 
 
 @pytest.mark.parametrize("case", ["another tag", "another repository", "a restart that cannot pull"])
@@ -199,9 +227,11 @@ def test_an_image_whose_report_is_in_doubt_is_read_once_the_user_names_the_diges
     scene.kubelets.add("a1", built)
     item = pod(scene.image, name="doubted", nodeName="a1", terminationGracePeriodSeconds=0)
     scene.start(item, built.digest, **reported[case])
+    # The status of a pod whose spec has never changed is about no other image.
+    scene.lab.replace({"kind": "Pod", "metadata": item["metadata"], "spec": {"activeDeadlineSeconds": 1000}})
     assert f"under two: choose with --digest among {built.digest}" in scene.refusal()
     monkeypatch.setattr("kuik.cli.recover.recovery.RECORD_TIMEOUT", 0.1)
-    assert "did not record its repository" in scene.report("--digest", built.digest)["message"]
+    assert "did not record its copy" in scene.report("--digest", built.digest)["message"]
 
 
 def test_all_leaves_an_image_whose_source_only_does_not_answer_here(scene):

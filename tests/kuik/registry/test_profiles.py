@@ -7,7 +7,7 @@ import pytest
 
 from kuik.images.naming import copy_name
 from kuik.images.reference import parse_reference
-from kuik.registry.copying import CopyTarget, FoundCopy, SourceImage
+from kuik.registry.copying import CopyTarget, SourceImage
 from kuik.registry.deletion import DeletionUnsupported, delete_image, delete_tag
 from kuik.registry.errors import RegistryError, Side, copy_reason
 from kuik.registry.http.messages import RequestHook
@@ -81,7 +81,7 @@ async def test_the_contract(kuik, crane, distribution, model, profile):
         with pytest.raises(DeletionUnsupported):
             await deletion
     assert distribution.remote.digest(path, "1_one") == (None if profile.deletes else built.digest)
-    assert (await second.find_copy(ORIGIN, "one")) == FoundCopy(source.manifest)
+    assert (await second.find_copy(ORIGIN, "one"))[:2] == (source.manifest, "")
 
 
 async def test_harbor_works_again_at_once_after_an_upgrade(kuik, distribution, model):
