@@ -1,4 +1,4 @@
-"""`kuik images` on a full mirror, beside crane, which lists the same tags and checks that their blobs exist."""
+"""`kuik images --verify` on a full mirror, beside crane, which lists the same tags and asks for their blobs."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def many_copies(sandbox, tiny):
         return ran.stdout
 
     def kuik(*flags):
-        report = json.loads(run(KUIK, "images", f"--kubeconfig={lab.kubeconfig}", "-o", "json", *flags))
+        report = json.loads(run(KUIK, "images", "--verify", f"--kubeconfig={lab.kubeconfig}", "-o", "json", *flags))
         assert report["totals"]["whole"] == count
         assert {each["lastCopy"] for each in report["mirrors"][0]["images"]} == {None if flags else False}
 

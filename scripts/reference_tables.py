@@ -18,6 +18,7 @@ from kuik.cli.lint.findings import RULES
 from kuik.config.schema import Config, HostSettings
 from kuik.documents.durations import format_duration
 from kuik.documents.streams import compose
+from kuik.resources.copies import CopyRecord
 from kuik.resources.kinds import KINDS
 from tests.support import profiles
 
@@ -75,6 +76,11 @@ def _fields(struct: type[msgspec.Struct]) -> str:
 
 
 def _status(struct: type[msgspec.Struct]) -> str:
+    """Leaves out the first two fields, which every status has."""
+    return _summary(struct, first=2)
+
+
+def _summary(struct: type[msgspec.Struct], first: int = 0) -> str:
     def members(field: types.Field) -> str:
         shape, _ = _unwrap(field.type)
         inner = [
@@ -84,7 +90,7 @@ def _status(struct: type[msgspec.Struct]) -> str:
 
     shape = types.type_info(struct)
     assert isinstance(shape, types.StructType)
-    rows = ((f"`{each.encode_name}`", _unwrap(each.type)[1], members(each)) for each in shape.fields[2:])
+    rows = ((f"`{each.encode_name}`", _unwrap(each.type)[1], members(each)) for each in shape.fields[first:])
     return _table(("Field", "Meaning", "Holds"), rows)
 
 
@@ -157,6 +163,7 @@ def part_named(name: str) -> str:
 _PARTS: dict[str, Callable[[], str]] = {
     "chart values": _chart_values,
     "config": partial(_fields, Config),
+    "ImageCopy": partial(_summary, CopyRecord),
     "lint rules": lambda: _table(("Rule", "Severity", "Finds"), ((f"`{name}`", *rule) for name, rule in RULES.items())),
     "metrics": _metrics,
     "recommended mirror": lambda: f"```yaml\n{RECOMMENDED_MIRROR.read_text()}```\n",

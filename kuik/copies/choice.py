@@ -1,4 +1,4 @@
-"""Decides which content a copy is made of, and from which sources. The reconciler and `kuik preflight` both ask here."""
+"""Decides which content a copy is made of, and from which sources. The reconciler and the commands ask here."""
 
 from typing import NamedTuple
 

@@ -1,6 +1,6 @@
 """The ImageCopy kind: the record of one tag at a destination. Only the reconciler writes it.
 
-Like an EndpointSlice it has no spec and no status, since nobody asks anything of it. Fields are added and never changed.
+Like an EndpointSlice it has no spec and no status, since nobody asks anything of it. Fields are only ever added.
 """
 
 from enum import StrEnum

@@ -109,7 +109,7 @@ class KnownFailures:
         return max(reporters.values()) if reporters and not candidate.stored_tag else None
 
     def is_reported(self, candidate: Candidate, pod: PullSecrets) -> bool:
-        """Whether a candidate is reported as failing. A monitor's spent or refused login says nothing of a pod's own."""
+        """Whether a candidate is reported as failing. A monitor's spent or refused login is not the pod's."""
         if candidate.stored_tag:
             return self._hints(candidate).is_failing
         has_own_login = any(not name.startswith(PULL_SECRET_PREFIX) for name in pod.names)

@@ -15,6 +15,7 @@ from tests.samples.internet import Internet
 from tests.support import images, objects
 from tests.support.chart import render
 from tests.support.lab import Lab, path_of, until
+from tests.support.programs import program
 from tests.support.registries import PASSWORD
 
 MIRROR_HOST = "harbor.corp.example"
@@ -116,8 +117,10 @@ class Stage:
     def record(self, name, command, exit_code=0):
         """Runs a command as a user would, and keeps it with all that it prints."""
         environment = self.sandbox.environment | self.internet.environment | {"KUBECONFIG": str(self.lab.kubeconfig)}
+        name_of_program, *arguments = shlex.split(command)
+        start = [sys.executable, "-u", "-m", "kuik"] if name_of_program == "kuik" else [program(name_of_program)]
         ran = subprocess.run(
-            [sys.executable, "-u", "-m", *shlex.split(command)],
+            [*start, *arguments],
             cwd=self.sandbox.folder,
             env=environment,
             stdout=subprocess.PIPE,

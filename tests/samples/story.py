@@ -82,6 +82,7 @@ def _outage(stage):
     stage.await_copies(5)
     until(lambda: stage.lab.status(stage.mirror).get("pendingDeletion"))
     stage.record("images", "kuik images")
+    stage.record("imagecopies", "kubectl get imagecopies")
 
     _switch_off(stage, "docker.io", "nginx:1.27")
     rerouted = next(name for name in _scale(stage, web, 3) if name != first)

@@ -7,7 +7,9 @@ from tests.samples.story import record_samples
 from tests.support.programs import program
 
 # Times, the names of pods and leaders, and the padding that follows from them.
-DIFFERS_BETWEEN_RUNS = re.compile(r"\d+(ms|\.\ds)\b|\d{4}-\d\d-\d\d[ T][\d:]+|(?<=pod/)[\w-]+|\S+_[0-9a-f-]{36}| +")
+DIFFERS_BETWEEN_RUNS = re.compile(
+    r"\d+(ms|\.\ds|m\d+s|s)\b|\d{4}-\d\d-\d\d[ T][\d:]+|(?<=pod/)[\w-]+|\S+_[0-9a-f-]{36}| +"
+)
 
 
 @pytest.mark.cluster

@@ -321,7 +321,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "The list {{ $labels.list }} of {{ $labels.kind }}/{{ $labels.name }} is losing entries"
-      description: "The webhook does not see what is left out. Fix what it lists, or split the resource with selectors."
+      description: "The metrics still have what is left out. Fix what it lists, or split the resource with selectors."
       runbook_url: docs/troubleshooting.md#kuikstatuslistdropping
 - name: kuik.secrets
   rules:

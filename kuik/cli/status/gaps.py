@@ -98,7 +98,7 @@ def gone(candidate: Candidate, verdict: CopyVerdict, *, is_on_a_node: bool) -> A
     if is_on_a_node:
         summary = "Only nodes have these, since no source has what the pods run. Those nodes must not be drained."
         return Assessment(CoverageState.NONE, reason, ONLY_ON_NODES, summary, ("kuik", "recover", "--all"))
-    summary = f"No source has these, so {candidate.by} cannot copy them. No node runs them: check their names, or push them again."
+    summary = f"No source and no node has these, so {candidate.by} cannot copy them. Check their names, or push them."
     return Assessment(CoverageState.NONE, reason, "CopyFails", summary)
 
 
