@@ -78,6 +78,7 @@ def _webhook_mib(lab):
 
 def _measure(sandbox, count, runs):
     lab = Lab(sandbox)
+    lab.config.write_text("")
     lab.choose_id(CLUSTER_ID)
     subject = _fill(lab, count)
     without_records = _webhook_mib(lab)

@@ -13,9 +13,10 @@ _CONTINUED = " \\"
 
 def paragraph(text: str, indent: int = 0) -> list[str]:
     margin = " " * indent
-    return textwrap.wrap(
-        printable(text, _MAX_PARAGRAPH), WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
-    )
+    line = printable(text, _MAX_PARAGRAPH)
+    if line and indent + len(line) <= WIDTH:
+        return [margin + line]  # textwrap is slow, and a report may have 100,000 lines.
+    return textwrap.wrap(line, WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False)
 
 
 def command_lines(words: Sequence[str], lead: str) -> list[str]:

@@ -11,7 +11,7 @@ import msgspec
 
 from kuik.cli.layout import table_lines
 from kuik.documents.nodes import DocumentError
-from kuik.documents.text import printable
+from kuik.documents.text import printable, without_controls
 from kuik.documents.text import some_of as some_of
 from kuik.runtime.progress import ShowProgress
 
@@ -53,11 +53,16 @@ def finish(*, finding: bool, unknown: bool = False) -> NoReturn:
 
 def say(text: str = "", *, errors: bool = False) -> None:
     """Prints a line without control characters. Names come from users and registries, and must not steer a terminal."""
-    click.echo("".join(each if each.isprintable() else " " for each in text).rstrip(), err=errors)
+    say_lines([text], errors=errors)
+
+
+def say_lines(lines: Iterable[str], *, errors: bool = False) -> None:
+    click.echo("".join(f"{without_controls(line).rstrip()}\n" for line in lines), err=errors, nl=False)
 
 
 def print_json(report: object) -> None:
-    click.echo(json.dumps(msgspec.to_builtins(report), indent=2))
+    # json escapes all but ASCII, which msgspec does not, but it is slow to indent.
+    click.echo(msgspec.json.format(json.dumps(msgspec.to_builtins(report))))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -65,8 +70,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
     Nothing is cut or wrapped, so that a reference can be copied and a line can be searched for.
     """
-    for line in table_lines(header, rows):
-        say(line)
+    say_lines(table_lines(header, rows))
 
 
 @contextlib.contextmanager

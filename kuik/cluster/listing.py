@@ -30,6 +30,8 @@ async def pages(api: Api, path: str, query: Mapping[str, str] = {}, accept: str 
         yield page
         if not page.metadata.continue_token:
             return
+        # The token has the version, and the API server refuses to get both.
+        asked.pop("resourceVersion", None)
         asked["continue"] = page.metadata.continue_token
 
 

@@ -8,9 +8,14 @@ _LOGIN = re.compile(r"(?<![\w.+-])([\w.+-]{1,256}):[^\s'\"]{1,512}@(?!sha\d+:)(?
 _SIZE_UNITS = ("KiB", "MiB", "GiB", "TiB")
 
 
+def without_controls(text: str) -> str:
+    """Puts a space in the place of each character that could steer a terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
 def printable(text: str, limit: int = 300) -> str:
     """One bounded line without control characters, or a password that was written in front of a host."""
-    line = " ".join("".join(each if each.isprintable() else " " for each in text[: limit * 4]).split())
+    line = " ".join(without_controls(text[: limit * 4]).split())
     line = _LOGIN.sub(r"\1:[hidden]@", line) if "@" in line else line
     return line if len(line) <= limit else line[: limit - 1] + "…"
 

@@ -1,6 +1,7 @@
 """Puts together the facts of an image as the reconciler does, from its record and the pods that a command has read."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -27,18 +28,17 @@ class KnownImages:
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
         self._clock = Clock()
-        self._pods: dict[Reference, list[tuple[Scope, LivePod]]] = defaultdict(list)
+        self._pods: dict[Reference, list[tuple[Scope, Pod]]] = defaultdict(list)
 
-    def note(self, scope: Scope, pod: Pod) -> None:
-        if live := live_pod(pod):
-            live = with_origins(scope, live)
-            for origin in {each.origin for each in live.workload.containers if each.origin}:
-                self._pods[origin].append((scope, live))
+    def note(self, scope: Scope, pod: Pod, origins: Iterable[Reference | None]) -> None:
+        for origin in set(filter(None, origins)):
+            self._pods[origin].append((scope, pod))
 
     def of_mirror(self, mirror: Mirror, origin: Reference) -> KnownImage:
         name = mirror.copy_name(origin, self._snapshot.identity.id)
         record = self._snapshot.records.get(name.stored)
-        workloads = dict.fromkeys((scope, pod.workload) for scope, pod in self._pods.get(origin, ()))
+        pods = self._live_pods(origin)
+        workloads = dict.fromkeys((scope, pod.workload) for scope, pod in pods)
         uses = tuple(dict.fromkeys(use for each in workloads for use in uses_of(*each, mirror, origin)))
         if not uses:
             use = use_without_pod(self._snapshot.catalog, mirror, origin)
@@ -46,23 +46,29 @@ class KnownImages:
         image = KnownImage(origin, name, Usage(uses), anchors=self._snapshot.records.anchors_of(name.stored))
         if record:
             image = with_record(image, record, mirror, self._clock.now())
-        return with_pod_digests(image, self._start_times(origin), mirror)
+        return with_pod_digests(image, _start_times(pods), mirror)
 
     def of_alternative(self, scope: Scope, origin: Reference, secrets: PullSecrets) -> KnownImage:
         """An image for judging a source that kuik does not fill."""
+        pods = self._live_pods(origin)
         digests = {
             RunningDigest(digest, PulledFrom.ORIGIN if container.image == origin else PulledFrom.TRUSTED)
-            for pod_scope, pod in self._pods.get(origin, ())
+            for pod_scope, pod in pods
             for container in pod.workload.containers
             if container.origin == origin and not container.is_digest_doubtful
             if (digest := running_digest(pod_scope, container))
         }
         use = ImageUse(sources_for(scope, origin), secrets, selectors_met=scope.selectors_met)
         image = KnownImage(origin, CopyName(origin, origin), Usage((replace(use, digests=tuple(digests)),)))
-        return with_pod_digests(image, self._start_times(origin), None)
+        return with_pod_digests(image, _start_times(pods), None)
 
-    def _start_times(self, origin: Reference) -> StartTimes:
-        start_times = StartTimes()
-        for scope, pod in self._pods.get(origin, ()):
-            start_times.note(scope, pod)
-        return start_times
+    def _live_pods(self, origin: Reference) -> list[tuple[Scope, LivePod]]:
+        pods = ((scope, live_pod(pod)) for scope, pod in self._pods.get(origin, ()))
+        return [(scope, with_origins(scope, live)) for scope, live in pods if live]
+
+
+def _start_times(pods: Iterable[tuple[Scope, LivePod]]) -> StartTimes:
+    start_times = StartTimes()
+    for scope, pod in pods:
+        start_times.note(scope, pod)
+    return start_times

@@ -26,17 +26,20 @@ class ImagePull(NamedTuple):
     """Why the webhook leaves it alone whatever the resources offer."""
 
 
+def container_uses(pod: Pod, scope: Scope) -> Iterator[tuple[ImageSlot, ContainerUse]]:
+    """Yields each image of a pod, with its origin."""
+    records = read_records(pod.annotations)
+    claims = Claims(pod.annotations)
+    for slot in image_slots(pod.spec) if pod.spec else ():
+        yield slot, with_origin(scope, use_of(slot, records, claims))
+
+
 def pulls_of(
     pod: Pod, context: PodContext, config: Config
 ) -> Iterator[tuple[ImageSlot, ContainerUse, ImagePull | None]]:
     """Yields each image of a pod with its pull. The pull is None for an image that does not parse."""
-    if pod.spec is None:
-        return
-    records = read_records(pod.annotations)
-    claims = Claims(pod.annotations)
     scope = context.scope
-    for slot in image_slots(pod.spec):
-        use = with_origin(scope, use_of(slot, records, claims))
+    for slot, use in container_uses(pod, scope):
         if use.origin is None:
             yield slot, use, None
             continue

@@ -44,7 +44,8 @@ def entry_for(record: CopyRecord | None, mirror: str, origin: str) -> MirrorEntr
 
 
 async def list_records(api: Api) -> ClusterRecords:
-    return ClusterRecords([read_record(body) async for body in list_all(api, RECORDS_PATH)])
+    """Reads the API server's cache, as a watch does, which is several times faster than reading etcd."""
+    return ClusterRecords([read_record(body) async for body in list_all(api, RECORDS_PATH, {"resourceVersion": "0"})])
 
 
 def records_of_statuses(resources: Iterable[Resource], cluster_id: str) -> ClusterRecords:

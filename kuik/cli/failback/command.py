@@ -14,7 +14,7 @@ from kuik.cli.failback.eviction import Evictor
 from kuik.cli.failback.page import page
 from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, HoldReason
 from kuik.cli.layout import paragraph
-from kuik.cli.output import finish, output_flag, print_json, progress, say
+from kuik.cli.output import finish, output_flag, print_json, progress, say, say_lines
 from kuik.cluster.target import Target
 from kuik.config.schema import PositiveDuration
 from kuik.flags import cluster_flags
@@ -72,8 +72,7 @@ def command(
     if output == "json":
         print_json(report)
     else:
-        for line in page(report, is_filtered=bool(namespace or selector)):
-            say(line)
+        say_lines(page(report, is_filtered=bool(namespace or selector)))
     reasons = {each.reason for each in report.workloads if each.reason} - LEFT_ALONE
     finish(finding=bool(reasons - {HoldReason.UNKNOWN}), unknown=bool(reasons))
 

@@ -7,7 +7,7 @@ from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.images.listing import list_images
 from kuik.cli.images.page import page
-from kuik.cli.output import finish, output_flag, print_json, progress, say
+from kuik.cli.output import finish, output_flag, print_json, progress, say_lines
 
 
 @click.command()
@@ -38,8 +38,7 @@ def command(mirrors: tuple[str, ...], no_sources: bool, verify: bool, output: st
     if output == "json":
         print_json(report)
     else:
-        for line in page(report):
-            say(line)
+        say_lines(page(report))
     is_partial = bool(report.old_verdicts) or any(mirror.unread for mirror in report.mirrors)
     finish(
         finding=bool(report.totals.broken or report.totals.outdated), unknown=is_partial or bool(report.totals.unknown)

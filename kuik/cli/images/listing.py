@@ -126,8 +126,7 @@ class MirrorListing:
     async def examine(self, stored: Reference) -> None:
         wanted = self._users.want_of(self._mirror, stored)
         origin = wanted.origin if wanted else None
-        pull = next(iter(wanted.pulls), None) if wanted else None
-        judged = await self._verdicts.of(self._mirror, stored, origin, pull.secrets if pull else None)
+        judged = await self._verdicts.of(self._mirror, stored, origin, wanted.secrets if wanted else None)
         if judged.content is None and judged.verdict.reason in (Unprotected.NOT_COPIED, Unprotected.COPY_FAILED):
             return  # The tag is gone, or is being deleted.
         record = self._snapshot.records.get(stored)

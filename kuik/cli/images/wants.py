@@ -2,26 +2,27 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kuik.cli.context.idle import idle_in_files, idle_workloads
 from kuik.cli.context.inputs import NamedPod
 from kuik.cli.context.known_images import KnownImages
-from kuik.cli.context.pulls import ImagePull, pulls_of
+from kuik.cli.context.pulls import container_uses
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
 from kuik.images.naming import anchor_tag, origin_of_copy, repository_key
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.model import Mirror, Resource
+from kuik.resources.pods import PullSecrets
 from kuik.resources.reservations import read_reservations
 
 
 @dataclass
 class WantedCopy:
-    """The origin of a copy, and the pulls of the workloads that use it."""
+    """The origin of a copy, and the pull Secrets of a workload that uses it."""
 
     origin: Reference
-    pulls: dict[ImagePull, None] = field(default_factory=dict)
+    secrets: PullSecrets | None = None
     is_run: bool = False
 
 
@@ -69,9 +70,8 @@ class CopyUsers:
         return self._pods_on_copy[self._key(stored)]
 
     def _key(self, image: Reference) -> tuple[str, str]:
-        return repository_key(image), anchor_tag(
-            image.digest, self._snapshot.identity.id
-        ) if image.digest else image.tag
+        tag = anchor_tag(image.digest, self._snapshot.identity.id) if image.digest else image.tag
+        return repository_key(image), tag
 
     def _want(self, mirror: Mirror, origin: Reference) -> tuple[Reference, WantedCopy]:
         stored = mirror.copy_name(origin, self._snapshot.identity.id).stored
@@ -79,16 +79,17 @@ class CopyUsers:
 
     async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:
         context = await self._snapshot.context_of(workload.namespace, workload.pod)
-        self.images.note(context.scope, workload.pod)
+        uses = [use for _, use in container_uses(workload.pod, context.scope)]
+        self.images.note(context.scope, workload.pod, (use.origin for use in uses))
         used, named = set(), set()
-        for _, use, pull in pulls_of(workload.pod, context, self._snapshot.config):
-            if pull is None:
+        for use in uses:
+            if use.origin is None:
                 continue
             if image := reference_or_none(use.running):
                 named.add(self._key(image))
-            for mirror in context.scope.mirrors_of(pull.origin):
-                stored, wanted = self._want(mirror, pull.origin)
-                wanted.pulls[pull] = None
+            for mirror in context.scope.mirrors_of(use.origin):
+                stored, wanted = self._want(mirror, use.origin)
+                wanted.secrets = wanted.secrets or context.secrets
                 wanted.is_run |= not is_idle
                 used.add(self._key(stored))
         if not is_idle:

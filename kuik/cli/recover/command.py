@@ -12,7 +12,7 @@ from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.copy.progress import BytesCopied
 from kuik.cli.layout import WIDTH
-from kuik.cli.output import BadInput, CommandFailed, finish, output_flag, print_json, progress, say, some_of
+from kuik.cli.output import BadInput, CommandFailed, finish, output_flag, print_json, progress, say, say_lines, some_of
 from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.helper_spec import DEFAULT_CONTENT_DIR, HelperImage, HelperSettings, blobs_folder
 from kuik.cli.recover.recovery import Recovery, RecoveryOptions, RecoveryReport
@@ -164,7 +164,6 @@ def _print(reports: list[RecoveryReport]) -> None:
             wrapper = textwrap.TextWrapper(
                 WIDTH, label, " " * len(label), break_long_words=False, break_on_hyphens=False
             )
-            for line in wrapper.wrap(text):
-                say(line)
+            say_lines(wrapper.wrap(text))
     if not reports:
         say("Nothing to recover: each image that a pod names and a mirror wants has a copy or a source.")

@@ -86,7 +86,7 @@ class PodSurvey:
             return
         context = await self._snapshot.context_of(namespace, pod)
         live = with_origins(context.scope, live)
-        self.images.note(context.scope, pod)
+        self.images.note(context.scope, pod, (each.origin for each in live.workload.containers))
         for slot, container in zip(image_slots(pod.spec), live.workload.containers, strict=True):
             origin = container.origin
             if origin is None:

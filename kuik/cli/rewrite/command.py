@@ -11,7 +11,7 @@ from kuik.cli.context.inputs import InputObjects, name_of
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.output import BadInput, finish, one_line_errors, print_json, progress, say
+from kuik.cli.output import BadInput, finish, one_line_errors, print_json, progress, say, say_lines
 from kuik.cli.rewrite.manifest_file import ManifestFile, joined
 from kuik.cli.rewrite.routing import RewriteOptions, RoutedImage, route_all
 from kuik.documents.dumping import dump
@@ -118,5 +118,4 @@ def _print_diff(name: str, old: Any, new: Any) -> None:
         say(f"{name} changes, and is not shown")
         return
     lines = [[] if each is DROPPED else dump(each, has_blocks=True).splitlines() for each in (old, new)]
-    for line in difflib.unified_diff(lines[0], lines[1], f"a/{name}", f"b/{name}", lineterm=""):
-        say(line)
+    say_lines(difflib.unified_diff(lines[0], lines[1], f"a/{name}", f"b/{name}", lineterm=""))

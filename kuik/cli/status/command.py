@@ -5,7 +5,7 @@ import click
 from kuik.cli.context.flags import input_flags, verify_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run, run_on_snapshot
-from kuik.cli.output import BadInput, finish, output_flag, print_json, progress, say
+from kuik.cli.output import BadInput, finish, output_flag, print_json, progress, say_lines
 from kuik.cli.status.assessment import assess
 from kuik.cli.status.page import IMAGES_IN_A_GROUP, PageOptions, page
 from kuik.cli.status.watch import watch
@@ -50,8 +50,7 @@ def command(
     if output == "json":
         print_json(report)
     else:
-        for line in page(report, PageOptions(shows_all, _same_cluster_flags(input_options.target))):
-            say(line)
+        say_lines(page(report, PageOptions(shows_all, _same_cluster_flags(input_options.target))))
     states = {each.state for each in report.exposed}
     finish(finding=bool(report.failing or states - {"unknown"}), unknown=bool(states or report.old_verdicts))
 

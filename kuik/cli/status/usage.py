@@ -100,8 +100,8 @@ class ClusterUsage:
     async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:
         context = await self._snapshot.context_of(workload.namespace, workload.pod)
         is_own = workload.namespace == self._snapshot.namespace and process_container(workload.pod) is not None
-        self.images.note(context.scope, workload.pod)
         images = {slot: (use, pull) for slot, use, pull in pulls_of(workload.pod, context, self._snapshot.config)}
+        self.images.note(context.scope, workload.pod, (use.origin for use, _ in images.values()))
         self._note_incidents(workload, images)
         for slot, (use, pull) in images.items():
             if pull and workload.pod.has_pulled(slot.key, slot.image):
