@@ -186,7 +186,7 @@ class Cluster:
             thread.join()
 
     def remove_resources(self):
-        for kind in ("imagealternatives", "imagemirrors", "imagemonitors"):
+        for kind in ("imagealternatives", "imagemirrors", "imagemonitors", "imagecopies"):
             path = f"/apis/kuik.enix.io/v1alpha1/{kind}"
             for item in (self.request("GET", path) or {}).get("items", ()):
                 self.request("DELETE", f"{path}/{item['metadata']['name']}")

@@ -9,6 +9,7 @@ import requests
 
 from e2e import layers
 from e2e.cluster import until
+from kuik.resources.copies import RECORDS_PATH
 from tests.support import images
 from tests.support.objects import alternative, conditions
 from tests.support.registries import TokenServer
@@ -86,6 +87,49 @@ def test_a_copy_that_lost_a_layer_is_repaired_and_its_pod_starts(cluster):
     assert conditions(cluster.status(resource))["Ready"] == "IsReady"
 
 
+def test_a_blob_with_other_bytes_is_found_by_a_failed_pull(cluster):
+    """distribution discards the upload of a blob that it has, so the repair needs the step that kuik names."""
+    origin, destination = cluster.registry(), cluster.registry()
+    built = origin.remote.push("app:1", layers.sleeper())
+    corrupt = min(json.loads(built.body)["layers"], key=lambda layer: layer["size"])["digest"]
+    resource, image = cluster.mirror(destination, rewritePolicy="Always"), f"{origin.host}/app:1"
+    cluster.create(resource, cluster.waiting_pod(image))
+    until(lambda: cluster.image_for(image) != image)
+    file = destination.file_of_blob(corrupt)
+    file.write_bytes(file.read_bytes()[::-1])
+    stuck = cluster.pod(image)
+    cluster.create(stuck)
+    failure = until(lambda: cluster.status(resource).get("failedImageCopies"))[0]["message"]
+    assert f"{corrupt}, although it was uploaded again: delete that blob from the registry's storage" in failure
+    assert [each["reason"] for each in records_of(cluster, image)] == ["Broken"]
+    until(lambda: cluster.image_for(image) == image)
+    file.unlink()
+    until(lambda: cluster.status(stuck).get("phase") == "Running")
+    until(lambda: records_of(cluster, image)[0]["protected"])
+
+
+def records_of(cluster, origin):
+    return [each for each in cluster.request("GET", RECORDS_PATH)["items"] if each.get("origin") == origin]
+
+
+def test_a_digest_that_the_node_has_under_two_tags_is_believed(cluster):
+    origin, destination = cluster.registry(), cluster.registry()
+    ran = origin.remote.push("app:1.1", layers.sleeper())
+    origin.remote.push("app:stable", ran)
+    first = cluster.pod(f"{origin.host}/app:1.1")
+    cluster.run(first)
+    node = cluster.get(first)["spec"]["nodeName"]
+    second = cluster.pod(f"{origin.host}/app:stable", nodeName=node)
+    cluster.run(second)
+    assert cluster.status(second)["containerStatuses"][0]["image"].endswith(":1.1")
+    origin.remote.push("app:stable", layers.sleeper())
+    resource = cluster.mirror(destination)
+    cluster.create(resource)
+    cluster.await_copies(resource, 2)
+    path = f"m/{origin.host.replace(':', '_')}/app"
+    assert destination.remote.digest(path, f"stable_{cluster.cluster_id}") == ran.digest
+
+
 def test_the_copy_is_what_the_kubelet_runs_although_the_tag_has_moved(cluster):
     origin, destination = cluster.registry(), cluster.registry()
     ran, image = origin.remote.push("app:1", layers.sleeper()), f"{origin.host}/app:1"
@@ -101,3 +145,4 @@ def test_the_copy_is_what_the_kubelet_runs_although_the_tag_has_moved(cluster):
     cluster.run(fresh)
     until(lambda: destination.remote.digest(*copy) == newer.digest)
     assert len(cluster.status(resource)["nodePlatforms"]) == 1
+    assert destination.remote.digest(copy[0], f"{ran.digest.replace(':', '-')}_{cluster.cluster_id}") == ran.digest

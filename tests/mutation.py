@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 TABLES = {
-    "kuik/copies/deletion.py": "tests/mirror/cleanup/test_rule.py",
+    "kuik/copies/deletion.py": "tests/kuik/copies/test_deletion.py",
     "mirror/imagemirror/actions.py": "tests/mirror/imagemirror/test_actions.py",
 }
 # Survivors that change no behaviour: by operator, a word of the changed line, and why.

@@ -3,12 +3,15 @@
 Like an EndpointSlice it has no spec and no status, since nobody asks anything of it. Fields are only ever added.
 """
 
+import re
 from enum import StrEnum
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
+from kuik.images.reference import is_digest
 from kuik.resources.kinds import API_VERSION
 from kuik.resources.status import Drift, Failure, Message, OriginText, Reason, RefusedCopy, Since, Sparse
 
@@ -174,4 +177,15 @@ class CopyRecord(Sparse, frozen=True, kw_only=True):
         return any(each.origin for each in self.mirrors)
 
 
-read_record = msgspec.json.Decoder(CopyRecord).decode
+_decode = msgspec.json.Decoder(CopyRecord).decode
+_PARTS = re.compile(r"(?:\w+:[0-9]{1,20} ?)*+")
+
+
+def read_record(body: bytes | msgspec.Raw) -> CopyRecord:
+    """Decodes an ImageCopy. Content that someone has garbled is left out, so that it is looked up again."""
+    record = _decode(body)
+    if (content := record.content) is None:
+        return record
+    children = (each.rpartition("@")[2] for each in (*content.children, *content.unserved, *content.damaged))
+    is_sound = all(map(is_digest, (content.digest, content.source_digest, *children)))
+    return record if is_sound and _PARTS.fullmatch(content.parts) else replace(record, content=None)

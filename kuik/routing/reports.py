@@ -70,14 +70,12 @@ class KnownFailures:
     One look-up answers for any number of resources and records.
     """
 
-    def __init__(self, resources: Iterable[Resource] = (), records: Iterable[CopyRecord] = ()) -> None:
+    def __init__(self, resources: Iterable[Resource] = ()) -> None:
         self._by_resource: dict[str, list[_ReportKey]] = {}
         self._reports: dict[_ReportKey, dict[str, float]] = {}
         self._copies: dict[str, CopyHints] = {}
         for resource in resources:
             self.update(resource.key, resource)
-        for record in records:
-            self.update_copy(None, hints_of(record))
 
     def update(self, key: str, resource: Resource | None) -> None:
         for report in self._by_resource.pop(key, ()):

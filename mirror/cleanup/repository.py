@@ -4,10 +4,8 @@ A tag has one clock, which starts when the last want or pod of any mirror goes. 
 has wanted waits for that mirror's retention, and every other tag for the longest one.
 """
 
-import asyncio
-import contextlib
 import math
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -25,19 +23,14 @@ from kuik.images.naming import anchor_tag, is_cluster_tag
 from kuik.images.reference import Reference
 from kuik.inventory.facts import OLD_REVISION, Run
 from kuik.resources.copies import CopyRecord
-from kuik.runtime.tasks import KeyedLocks
 from kuik.runtime.timestamp import Timestamp
+from mirror.cleanup.locks import RepositoryLocks
 from mirror.records.store import RecordStore
 
 MAX_ENDED_PINS = 1000
-_SWEEP = ""
 _FOR_EVER = 1000 * 365 * 86_400
 # An empty set takes 216 bytes, and there is a repository for nearly every image.
 _NONE: frozenset[Any] = frozenset()
-
-
-class RepositoryBusy(Exception):
-    """The repository's lock was not free in time."""
 
 
 class TagListing(NamedTuple):
@@ -100,33 +93,7 @@ class SharedRepository:
         self._tags: dict[str, _TagRecord] = {}
         self._ended_pins: frozenset[str] = _NONE
         """The digests whose pods went since the last sweep. Only a sweep can tell which tags kept them alive."""
-        self._locks: KeyedLocks[str] | None = None
-        """One for each tag that is being written, and one for a sweep. Most repositories are idle, and have none."""
-        self.lock_users = 0
-
-    @contextlib.asynccontextmanager
-    async def lock(self, tag: str = _SWEEP, patience: float | None = None) -> AsyncIterator[None]:
-        """Keeps the writes of one tag from overlapping with each other, and with a sweep.
-
-        A sweep names no tag, and must only start while there are no `lock_users`. Raises RepositoryBusy after waiting
-        `patience` seconds.
-        """
-        locks = self._locks = self._locks or KeyedLocks()
-        self.lock_users += 1
-        try:
-            async with contextlib.AsyncExitStack() as stack:
-                try:
-                    async with asyncio.timeout(patience):
-                        async with locks.lock(_SWEEP):
-                            pass
-                        await stack.enter_async_context(locks.lock(tag))
-                except TimeoutError:
-                    raise RepositoryBusy from None
-                yield
-        finally:
-            self.lock_users -= 1
-            if not self.lock_users:
-                self._locks = None
+        self.locks = RepositoryLocks()
 
     @property
     def retention(self) -> float:

@@ -105,10 +105,10 @@ class Sweeper:
         self._surveyed.clear()
         for repository in self._in_order(self._recorded.names):
             shared = self._recorded.use(repository)
-            if shared.lock_users:
+            if shared.locks.users:
                 continue
             try:
-                async with shared.lock():
+                async with shared.locks.hold():
                     destination = await self._open_repository(repository)
                     await self._survey_tags(
                         repository, destination, TagListing(frozenset(await destination.list_tags()))
@@ -173,9 +173,9 @@ class Sweeper:
             return SweepResult.DONE
         shared = self._recorded.use(repository)
         # A copy keeps the lock for as long as it takes, and the other repositories must not wait for that.
-        if shared.lock_users:
+        if shared.locks.users:
             return SweepResult.POSTPONED
-        async with shared.lock():
+        async with shared.locks.hold():
             try:
                 return await self._sweep(repository, purge)
             except RegistryError as error:

@@ -59,7 +59,7 @@ class CopyJobs:
         """Makes one attempt to copy an image. `namespace` is the one whose turn it uses."""
         origin = image.origin
         try:
-            async with self._destination.shared(image).lock(image.name.stored.tag):
+            async with self._destination.shared(image).locks.hold(image.name.stored.tag):
                 with self._sources.reader(f"namespace {namespace}", activity) as reader:
                     await self._copy_in_time(image, route, reader)
         except Postponed as error:

@@ -17,7 +17,7 @@ from kuik.registry.pullable import CheckedBlobs
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
 from kuik.runtime.work_queue import WorkQueue
-from mirror.cleanup.repository import RepositoryBusy
+from mirror.cleanup.locks import RepositoryBusy
 from mirror.imagemirror.actions import Action, next_action
 from mirror.imagemirror.destination import MirrorDestination
 from mirror.imagemirror.image import MirroredImage
@@ -152,7 +152,7 @@ class Verifier:
         repository = self._destination.shared(image)
         adrift = repository.pins_on(target.tag) - {manifest.digest, *(child.digest for child in manifest.children)}
         if adrift and self._images.spec.owns_cluster_id:
-            async with repository.lock(target.tag, LOCK_PATIENCE):
+            async with repository.locks.hold(target.tag, LOCK_PATIENCE):
                 await target.anchor(adrift, self._destination.cluster_id)
 
     async def _anchor_what_pods_run(self, image: MirroredImage, target: CopyTarget) -> None:
@@ -163,7 +163,7 @@ class Verifier:
         for digest in run_from_moved_tag(current):
             if manifest := await target.repository.find_manifest(digest):
                 old = await target.examine(manifest)
-                async with self._destination.shared(image).lock(target.tag, LOCK_PATIENCE):
+                async with self._destination.shared(image).locks.hold(target.tag, LOCK_PATIENCE):
                     await self._destination.tag_writer(current, target).anchor(old)
 
     async def _put_tag_back(self, image: MirroredImage, target: CopyTarget) -> None:
@@ -174,7 +174,7 @@ class Verifier:
             return
         if not self._images.is_unchanged(image):
             return
-        async with self._destination.shared(image).lock(target.tag, LOCK_PATIENCE):
+        async with self._destination.shared(image).locks.hold(target.tag, LOCK_PATIENCE):
             # Another mirror of the same path may have written the tag while this one waited for the lock.
             if looked_up := await self._destination.look_up(image, target):
                 self._images.record_found(image, *looked_up)

@@ -117,6 +117,34 @@ async def test_an_edit_is_undone(sim, publish):
     assert "unusedSince" not in sim.record(APP)
 
 
+NONSENSE = "not / a:valid@thing"
+ODD_RECORDS = [
+    {"copy": NONSENSE},
+    {"origin": NONSENSE, "anchorOf": NONSENSE, "owner": NONSENSE, "pullSecrets": [NONSENSE, "", "a/../b"]},
+    {"content": dict.fromkeys(("digest", "upstreamDigest", "parts"), NONSENSE) | {"size": -1}},
+    {"content": dict.fromkeys(("children", "platforms", "trimmedTo", "unserved", "damaged"), (NONSENSE,))},
+    {"mirrors": []},
+    {"mirrors": [{"mirror": "prod", "origin": NONSENSE, "verdict": {"reason": "New", "missingPlatforms": [NONSENSE]}}]},
+    {"mirrors": [{"mirror": "prod", "origin": APP, "verdict": {}, "podDigests": [{"digest": NONSENSE}]}]},
+]
+
+
+@pytest.mark.parametrize("change", ODD_RECORDS)
+async def test_a_record_that_kuik_would_not_write_stops_nothing(sim, publish, change):
+    publish(APP)
+    await sim.run(mirror(), pod(APP))
+    await sim.start_webhook()
+    await sim.stop()
+    sim.api.change("imagecopies", sim.record(APP)["metadata"]["name"], change)
+    assert (await sim.kuik_status())["oldVerdicts"]
+    assert (await sim.kuik_images())["oldVerdicts"]
+    assert await sim.image_for(APP) == APP
+    await sim.start()
+    await sleep(30)
+    assert (await sim.kuik_status())["exposed"] == []
+    assert (await sim.kuik_images())["totals"]["whole"] == 1
+
+
 @pytest.mark.parametrize("since", ["the start", "later"])
 async def test_without_records_copies_go_on_and_nothing_is_deleted(sim, publish, destination, since):
     publish(APP)

@@ -35,10 +35,11 @@ class Distribution:
         self.address = address
         self.host, folder = f"{address}:{self.port}", f"distribution-{self.port}"
         self.url = f"{'https' if ca else 'http'}://{self.host}"
+        self.storage = sandbox.folder / folder
         config = {
             "version": 0.1,
             "log": {"level": "error"},
-            "storage": {"filesystem": {"rootdirectory": str(sandbox.folder / folder)}, "delete": {"enabled": delete}},
+            "storage": {"filesystem": {"rootdirectory": str(self.storage)}, "delete": {"enabled": delete}},
             "http": {"addr": self.host, "relativeurls": True},
             "validation": {"disabled": True},
         }
@@ -72,6 +73,10 @@ class Distribution:
 
     def lose_blob(self, path, digest):
         assert self.remote.http.delete(f"{self.url}/v2/{path}/blobs/{digest}").status_code == 202
+
+    def file_of_blob(self, digest):
+        hexadecimal = digest.removeprefix("sha256:")
+        return self.storage / "docker/registry/v2/blobs/sha256" / hexadecimal[:2] / hexadecimal / "data"
 
     def has_blob(self, path, digest):
         return self.remote.http.head(f"{self.url}/v2/{path}/blobs/{digest}").status_code == 200

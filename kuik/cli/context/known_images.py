@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -22,17 +23,31 @@ from kuik.routing.catalog import Scope
 from kuik.runtime.clock import Clock
 
 
+class _NotedPod:
+    """A pod, which is looked at closely only if one of its images is asked for. Most never are."""
+
+    def __init__(self, scope: Scope, pod: Pod) -> None:
+        self.scope = scope
+        self._pod = pod
+
+    @cached_property
+    def live(self) -> LivePod | None:
+        live = live_pod(self._pod)
+        return live and with_origins(self.scope, live)
+
+
 class KnownImages:
     """Keeps the pods of each origin, and works out an image's facts only when they are asked for."""
 
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
         self._clock = Clock()
-        self._pods: dict[Reference, list[tuple[Scope, Pod]]] = defaultdict(list)
+        self._pods: dict[Reference, list[_NotedPod]] = defaultdict(list)
 
     def note(self, scope: Scope, pod: Pod, origins: Iterable[Reference | None]) -> None:
+        noted = _NotedPod(scope, pod)
         for origin in set(filter(None, origins)):
-            self._pods[origin].append((scope, pod))
+            self._pods[origin].append(noted)
 
     def of_mirror(self, mirror: Mirror, origin: Reference) -> KnownImage:
         name = mirror.copy_name(origin, self._snapshot.identity.id)
@@ -63,8 +78,7 @@ class KnownImages:
         return with_pod_digests(image, _start_times(pods), None)
 
     def _live_pods(self, origin: Reference) -> list[tuple[Scope, LivePod]]:
-        pods = ((scope, live_pod(pod)) for scope, pod in self._pods.get(origin, ()))
-        return [(scope, with_origins(scope, live)) for scope, live in pods if live]
+        return [(each.scope, each.live) for each in self._pods.get(origin, ()) if each.live]
 
 
 def _start_times(pods: Iterable[tuple[Scope, LivePod]]) -> StartTimes:

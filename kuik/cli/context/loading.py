@@ -1,5 +1,6 @@
 """Reads the resources, the config and the cluster ID, from the files or else from the cluster."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -39,7 +40,7 @@ class InputOptions(NamedTuple):
     cluster_id: str | None = None
     asks_registries: bool = True
     trusts_records: bool = False
-    """The mirrors get no request, and their records answer for them."""
+    """The mirrors get no request, and their records answer for them. The command awaits `records_are_read` itself."""
 
 
 @contextlib.asynccontextmanager
@@ -84,8 +85,11 @@ async def open_snapshot(
         )
         snapshot.notes = notes
         snapshot.registration = registration
-        await _add_records(snapshot, input_options.trusts_records)
         await snapshot.connect_registries(stack, asks=input_options.asks_registries)
+        snapshot.records_are_read = reading = asyncio.create_task(_add_records(snapshot, input_options.trusts_records))
+        stack.callback(reading.cancel)
+        if not input_options.trusts_records:
+            await snapshot.records_are_read
         yield snapshot
 
 
@@ -93,7 +97,7 @@ async def _add_records(snapshot: ClusterSnapshot, trusts_records: bool) -> None:
     """Reads the records. Where there are none to trust, a command checks each copy for itself."""
     if snapshot.api and snapshot.catalog.mirrors:
         try:
-            snapshot.records = await list_records(snapshot.api)
+            snapshot.set_records(await list_records(snapshot.api))
             if trusts_records:
                 snapshot.old_verdicts = await why_old(snapshot.api, snapshot.namespace, snapshot.resources)
                 snapshot.trusts_records = True
@@ -105,7 +109,7 @@ async def _add_records(snapshot: ClusterSnapshot, trusts_records: bool) -> None:
             snapshot.notes.append(
                 f"The records of the copies are not used, and the mirrors are asked from here: {cause}"
             )
-    snapshot.records = records_of_statuses(snapshot.resources, snapshot.identity.id)
+    snapshot.set_records(records_of_statuses(snapshot.resources, snapshot.identity.id))
 
 
 async def list_resources(api: Api) -> list[Resource]:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -34,7 +34,7 @@ from kuik.routing.catalog import Catalog, Scope
 from kuik.routing.probing.probe import Probe, Verdict, run_probe
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.records import read_records
-from kuik.routing.reports import KnownFailures
+from kuik.routing.reports import KnownFailures, hints_of
 from kuik.routing.router import Router
 
 PROBES_AT_ONCE = 16
@@ -79,6 +79,9 @@ class ClusterSnapshot:
         self.secrets = SnapshotSecrets(inputs, api, namespace)
         self.registration: Registration | None = None
         self.records = ClusterRecords()
+        self.records_are_read: Awaitable[None]
+        """The API server takes a while to list thousands, which a command can use to read the pods."""
+        self.failures = KnownFailures(resources)
         self.trusts_records = False
         self.old_verdicts: OldVerdicts | None = None
         self.notes: list[str] = []
@@ -88,6 +91,11 @@ class ClusterSnapshot:
         self.checked_blobs = CheckedBlobs()
         self._nodes: asyncio.Future[tuple[Platform, ...]] | None = None
         self._probes = asyncio.Semaphore(PROBES_AT_ONCE)
+
+    def set_records(self, records: ClusterRecords) -> None:
+        self.records = records
+        for record in records.by_copy.values():
+            self.failures.update_copy(None, hints_of(record))
 
     async def connect_registries(self, stack: contextlib.AsyncExitStack, *, asks: bool) -> None:
         config = LiveConfig(self.config)
@@ -99,7 +107,6 @@ class ClusterSnapshot:
         self.order = UserOrder(self.secrets, clouds, self.namespace, config, has_cluster=self.api is not None)
         self.user_access = RegistryAccess(self.cluster_access.client, self.order)
         """Reaches registries with the user's own logins too, where `UserOrder` allows them."""
-        self.failures = KnownFailures(self.resources, self.records.by_copy.values())
         injected = None
         if self.api:
             injected = InjectedSecrets(self.order, self.api, self.namespace, self.catalog.uid_of, self._uid_of)

@@ -50,6 +50,7 @@ class CopyUsers:
                 await users._add(workload, is_idle=True)
         for resource in snapshot.resources:
             users._add_named_by(resource)
+        await snapshot.records_are_read
         return users
 
     def want_of(self, mirror: Mirror, stored: Reference) -> WantedCopy | None:

@@ -95,6 +95,7 @@ class ClusterUsage:
         active = _cron_jobs_of(with_pods - idle)
         for users in usage.pulls.values():
             users.idle -= active
+        await snapshot.records_are_read
         return usage
 
     async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:

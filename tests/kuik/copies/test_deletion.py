@@ -11,10 +11,17 @@ from kuik.copies.deletion import (
     Deletion,
     Observation,
     RepositorySnapshot,
+    combined_answer,
     deletion_of,
+    is_due_for_deletion,
     needing_a_source,
     settings_of,
+    sources_to_ask,
 )
+from kuik.credentials.route import Route
+from kuik.images.reference import parse_reference
+from kuik.resources.copies import CopyRecord, SourceAnswer
+from kuik.routing.catalog import Catalog
 from tests.support.objects import mirror, read
 
 TAG = "1_one"
@@ -95,6 +102,7 @@ STAYS = {
     "the caches are not current": observation(caches_are_current=False),
     "the Lease is in doubt": observation(has_lease=False),
     "the cluster ID is another cluster's": observation(owns_cluster_id=False),
+    "a record is lost or unwritten": observation(has_all_records=False),
     "the listing does not have it": {"listed": set()},
     "it ends in another cluster's ID": {"cluster_id": "two"},
     "it only ends like this cluster's ID": {"cluster_id": "ne"},
@@ -228,3 +236,44 @@ def test_no_source_is_asked_when_its_answer_would_change_nothing(change):
 def test_last_copies_are_kept_only_on_request():
     kept = [settings_of(read(mirror(cleanup=each)).policy).keeps_last_copy for each in ({}, {"keepLastCopy": True})]
     assert (kept, CI.keeps_last_copy) == ([False, True], False)
+
+
+def test_what_a_tag_has_left_is_no_last_copy():
+    snapshot = replace(DUE, mirrors={"ci": KEEPER}, superseded=frozenset({TAG}))
+    assert (deletion_of(snapshot, TAG), needing_a_source(snapshot)) == (Deletion(TAG), [])
+
+
+@pytest.mark.parametrize(
+    ("source", "counts"),
+    [
+        ("a.io/app:1", True),
+        ("z.io/z/app:1_one", True),
+        ("mirror.test/m/b.io/app:1", True),
+        ("mirror.test/m/a.io/app:1", False),
+        ("another-name.test/m/a.io/app:1_one", False),
+        ("mirror.test/m/b.io/app:1_one", False),
+    ],
+)
+def test_no_destination_vouches_for_a_copy(source, counts):
+    route = Route(parse_reference(source), False, None, ())
+    resources = Catalog([read(mirror()).policy], "one")
+    assert sources_to_ask([route], parse_reference("mirror.test/m/a.io/app:1_one"), resources) == [route] * counts
+
+
+@pytest.mark.parametrize(
+    ("answers", "together"),
+    [
+        (["LacksIt", "CouldNotTell", "HasIt"], "HasIt"),
+        (["LacksIt", "CouldNotTell"], "CouldNotTell"),
+        (["LacksIt", "LacksIt"], "LacksIt"),
+    ],
+)
+def test_sources_lack_an_image_only_if_each_says_so(answers, together):
+    assert combined_answer([SourceAnswer(each) for each in answers]) == together
+
+
+@pytest.mark.parametrize("answer", ["", *SourceAnswer])
+@pytest.mark.parametrize("delete_after", ["", "2027-01-01T00:00:00Z"])
+def test_a_record_is_due_unless_its_sources_have_failed(delete_after, answer):
+    record = CopyRecord(copy="", delete_after=delete_after, source_answer=answer)
+    assert is_due_for_deletion(record) == (delete_after != "" and answer not in ("LacksIt", "CouldNotTell"))
