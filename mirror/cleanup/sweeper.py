@@ -202,6 +202,8 @@ class Sweeper:
                 self._announce_orphan(replace(repository, tag=tag))
         await self._ask_sources(repository, destination, self._snapshot(repository, listing, purge))
         snapshot = self._snapshot(repository, listing, purge)
+        if obstacle := _obstacle_in(snapshot):
+            return obstacle
         result = SweepResult.DONE
         if _waits_for_observation(snapshot):
             result = SweepResult.OBSERVING

@@ -1,5 +1,6 @@
 """A mirror loses neither a last copy nor what a pod runs, and its garbage still goes."""
 
+import random
 from asyncio import sleep
 
 import pytest
@@ -116,6 +117,7 @@ async def test_a_copy_that_an_old_revision_kept_goes_after_a_restart(sim, publis
 
 
 async def test_200_due_copies_go_within_one_scan_interval_and_cost_no_pull(sim, publish_apps, destination):
+    random.seed(0)  # A watch is then renewed in the middle of a repository's sweep.
     sim.configure("registries: {default: {copy: {mode: Adaptive}}}")
     await sim.run(mirror(cleanup=KEEP), pod(*publish_apps(200)), seconds=60)
     assert len(destination.all_tags()) == 200
