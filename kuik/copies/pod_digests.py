@@ -43,6 +43,8 @@ def _is_remembered(
     if ended.answer and not ended.answer.has_digest:
         return False
     if image.copy and image.copy.has(ended.digest):
+        if running and ended.answer and not ended.answer.is_tagged:
+            return False  # Only its start made it the newest, and that may have been from a node's cache.
         # A container that starts later with an older digest is a rollback.
         last = start_times.of(image.origin, ended.digest).last
         return all(start_times.of(image.origin, each.digest).last < last for each in running)

@@ -97,7 +97,7 @@ def _restored(recorded: RecordedDigest, place: int) -> PodDigest:
 
 def anchors_of(stored: Reference, records: Iterable[CopyRecord]) -> tuple[CopyContent, ...]:
     """The whole images that a tag pointed at before it moved, among the records of its repository."""
-    return tuple(each.content for each in records if each.anchor_of == stored.tag and each.content and not each.problem)
+    return tuple(each.content for each in records if stored.tag in each.anchor_of and each.content and not each.problem)
 
 
 def image_without_pod(stored: Reference, origin: str) -> KnownImage:

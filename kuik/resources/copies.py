@@ -155,7 +155,7 @@ class CopyRecord(Sparse, frozen=True, kw_only=True):
     problem: Annotated[Failure | None, _described("What the copy has lost.")] = None
     corrupt_blobs: Annotated[tuple[str, ...], _described("Blobs whose bytes have another digest.")] = ()
     push_started: Annotated[bool, _described("Something may have been pushed to its repository.")] = False
-    anchor_of: Annotated[str, _described("For an anchor: the tag that pointed at this content before it moved.")] = ""
+    anchor_of: Annotated[tuple[str, ...], _described("For an anchor: the tags that have left this content.")] = ()
     owner: Annotated[str, _described("The mirror that made the copy, while no other has wanted it.")] = ""
     pull_secrets: Annotated[tuple[str, ...], _described("Pull Secrets that read the origin, as NAMESPACE/NAME.")] = ()
     fallback_selectors: Annotated[tuple[str, ...], _described("The selectors of fallbackAuth that its pods met.")] = ()

@@ -154,9 +154,7 @@ class Finalizer:
         if result in (SweepResult.FAILED, SweepResult.REFUSED):
             return _blocked("DestinationRefusedDeletion", f"{self._problems.last_error}. Fix the registry, {_OR_KEEP}")
         if result is SweepResult.ASKING_SOURCES:
-            return _blocked(
-                "CheckingLastCopies", f"keepLastCopy asks the sources, one image in each check window. Wait, {_OR_KEEP}"
-            )
+            return _blocked("CheckingLastCopies", f"keepLastCopy is asking the sources. Wait, {_OR_KEEP}")
         if result is SweepResult.BLOCKED:
             invalid = self._sharers(CleanupMode.UNKNOWN)
             return _blocked(_OTHER_MIRROR, f"{invalid} shares a repository and does not work. Fix it, {_OR_KEEP}")

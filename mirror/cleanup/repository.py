@@ -128,10 +128,13 @@ class SharedRepository:
         record.unused_since = None
         self._changed(tag)
 
-    def add_anchor(self, mirror: str, tag: str, origin: str, now: Timestamp) -> None:
-        """Records that a mirror has anchored what a tag has left."""
-        self._tags.setdefault(tag, _TagRecord(owner=mirror)).add_origin(mirror, origin)
-        self._restart_clocks([tag], now)
+    def add_anchor(self, left: str, anchor: str, origin: str, now: Timestamp) -> None:
+        """Records the anchor of what a tag has left. It belongs to the same mirrors as that tag."""
+        moved = self._tags.get(left) or _TagRecord()
+        record = self._tags.setdefault(anchor, _TagRecord(owner=moved.owner))
+        for mirror in moved.origins:
+            record.add_origin(mirror, origin)
+        self._restart_clocks([anchor], now)
 
     def set_digests(self, mirror: str, origin: Reference, digests: frozenset[str], now: Timestamp) -> None:
         """Takes in the digests of an origin that only an anchor can keep for its pods."""
@@ -216,6 +219,7 @@ class SharedRepository:
         runs = self.pod_runs if purge else self.runs
         pins = {*(origin.digest for _, origin in wants), *(run.digest for run in runs), *self._ended_pins}
         unused_since = {tag: record.unused_since for tag, record in self._tags.items() if record.unused_since}
+        purging = [mirror for mirror, settings in mirrors.items() if settings.mode is CleanupMode.PURGE]
         in_use = self._anchors_in_use()
         anchors = (each for each in self._records.anchors_in(self._name) if each.anchor_of)
         superseded = {_tag_of(each) for each in anchors if not each.is_wanted_for_an_origin} - in_use
@@ -227,7 +231,7 @@ class SharedRepository:
             listed=listing.tags,
             contents=listing.contents,
             wanted=frozenset(tag for tag, _ in wants),
-            running=frozenset(run.tag for run in runs).union(() if purge else in_use),
+            running=frozenset(run.tag for run in runs).union(self._anchors_in_use(purging) if purge else in_use),
             pinned=frozenset(pins - {""}),
             unused_for={tag: now - since.monotonic for tag, since in unused_since.items()},
             owners={tag: record.owner for tag, record in self._tags.items() if record.owner},
@@ -328,9 +332,10 @@ class SharedRepository:
     def _tags_named_by(self, runs: Collection[Run]) -> set[str]:
         return {run.tag for run in runs} | {anchor_tag(run.digest, self._cluster_id) for run in runs if run.digest}
 
-    def _anchors_in_use(self) -> set[str]:
+    def _anchors_in_use(self, ignored_mirrors: Collection[str] = ()) -> set[str]:
         """The anchors whose content a pod runs, from any source. One that has not been read yet may be such."""
-        digests = {digest for _, _, each in self._digests for digest in each} | {run.reported for run in self.runs}
+        digests = {digest for mirror, _, each in self._digests if mirror not in ignored_mirrors for digest in each}
+        digests |= {run.reported for run in self.runs}
         digests.discard("")
         anchors = self._records.anchors_in(self._name) if digests else ()
         return {

@@ -28,8 +28,10 @@ def digest_to_ask_about(image: MirroredImage, mirror: Mirror) -> PodDigest | Non
     if not image.is_stored or digest_to_follow(image, mirror):
         return None
     # An answer that has a digest passed over grows old too: the origin's tag may go back to it.
-    passed_over = [] if mirror.spec.drift_policy == "Sync" else newer_than_copy(image)
-    return lacking(image) or next(iter(passed_over), None)
+    # With Sync, the checks for drift keep watch on that.
+    is_watched = mirror.spec.drift_policy == "Sync"
+    passed_over = (each for each in newer_than_copy(image) if not (is_watched and each.answer))
+    return lacking(image) or next(passed_over, None)
 
 
 class _Asked(NamedTuple):

@@ -205,7 +205,7 @@ class MirroredImages:
             return
         for image in self.in_repository(record.copy.rpartition(":")[0]):
             stored = image.name.stored
-            if record.anchor_of == stored.tag:
+            if stored.tag in record.anchor_of:
                 self._change(image.origin, anchors=self.records.anchors_of(stored))
             elif new and new.copy == copy_key(stored) and _differs(new, image):
                 self.request_lookup(image.origin)

@@ -95,8 +95,15 @@ class MirrorRecords:
         now = self._clock.now()
         origin = f"{image.origin.repository}@{content.source_digest}"
         problem = Failure(ref=origin, reason="Incomplete", message=fault, since=now.stamp) if fault else None
-        self.tag_found(anchor, origin=origin, content=content, problem=problem, anchor_of=image.name.stored.tag)
-        self._recorded.use(anchor).add_anchor(self._recorded.mirror_key, anchor.tag, origin, now)
+        left = image.name.stored
+        shared, known = self.get(left), self.get(anchor)
+        # The content was as much the copy of the other mirrors of the tag.
+        for entry in shared.mirrors if shared else ():
+            if not (known and known.entries_of(entry.mirror)):
+                self.store.set_entry(copy_key(anchor), MirrorEntry(mirror=entry.mirror, verdict=NOT_CHECKED))
+        tags = tuple(sorted({left.tag, *(known.anchor_of if known else ())}))
+        self.tag_found(anchor, origin=origin, content=content, problem=problem, anchor_of=tags)
+        self._recorded.use(anchor).add_anchor(left.tag, anchor.tag, origin, now)
 
     def tag_is_gone(self, record: CopyRecord) -> None:
         self.store.remove_entries(record.copy, lambda each: each.mirror == self._name)
@@ -129,8 +136,6 @@ def _what_is_stored(image: KnownImage) -> tuple[CopyContent | None, Failure | No
 
 def _logins_of(image: KnownImage, record: CopyRecord | None) -> dict[str, Any]:
     """The fields that say how the origin can be read once the image's pods have gone."""
-    if record and record.needs_login is False:
-        return {}
     known = record.pull_secrets if record else ()
     # The first is the one that has read it.
     names = dict.fromkeys((*known[:1], *pull_secrets_in(image.usage.uses), *known))

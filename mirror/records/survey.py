@@ -44,7 +44,7 @@ class TagSurvey:
         async def look_up(tag: str) -> None:
             stored = replace(repository, tag=tag)
             record = self._records.get(stored)
-            if record is None or (self._is_ours(record) and (is_new_scan or record.content is None)):
+            if record is None or (self._is_to_check(record) and (is_new_scan or record.content is None)):
                 await self._look_up(stored, destination, checked)
 
         await for_each(sorted(tags), look_up, at_once=min(TAGS_AT_ONCE, len(tags)))
@@ -55,6 +55,10 @@ class TagSurvey:
 
     def has_records_in(self, repository: Reference) -> bool:
         return bool(self._records.in_repository(repository))
+
+    def _is_to_check(self, record: CopyRecord) -> bool:
+        """An orphan or an anchor concerns every mirror of its repository, whichever found it first."""
+        return self._is_ours(record) or not record.is_wanted_for_an_origin
 
     def _is_ours(self, record: CopyRecord) -> bool:
         return bool(record.entries_of(self._name)) and not self._records.is_tracked(record)
@@ -71,7 +75,7 @@ class TagSurvey:
             log.debug("could not look a tag up", image=str(stored), error=str(error))
             found = content = None
         now_known = self._records.get(stored)
-        if now_known and not self._is_ours(now_known):
+        if now_known and not self._is_to_check(now_known):
             return  # A pod has come meanwhile.
         if found is None:
             problem = self._problem(stored, CheckReason.UNREACHABLE, f"{stored} is listed, and cannot be read")

@@ -241,3 +241,75 @@ async def test_a_first_copy_prefers_an_alternative_that_has_what_runs(sim, publi
     publish(APP)
     await sim.run(mirror(), alternative("a.io", "b.io"), runs(ran), seconds=40)
     assert destination.tags[PATH] == {TAG: ran.digest}
+
+
+async def moved_by_a(sim, publish, cleanup_of_a, cleanup_of_b):
+    """Two mirrors share a tag. One moves it while a pod runs the old digest, which the origin drops."""
+    old = publish(APP)
+    mirrors = mirror("a", driftPolicy="Sync", cleanup=cleanup_of_a), mirror("b", cleanup=cleanup_of_b)
+    await sim.run(*mirrors, runs(old), seconds=30)
+    drop(sim, old)
+    sim.apply(runs(publish(APP), "new", minute=1))
+    await sleep(100)
+    return old
+
+
+async def test_an_anchor_outlives_the_mirror_that_wrote_it_and_then_goes(sim, publish, destination):
+    old = await moved_by_a(sim, publish, {"onDelete": "Delete"}, KEEP)
+    sim.api.delete("imagemirrors", "a")
+    await sleep(200)
+    assert anchor(old) in destination.tags[PATH]
+    sim.delete_pod()
+    await sleep(100)
+    assert list(destination.tags[PATH]) == [TAG]
+
+
+async def test_a_shared_tags_anchor_waits_for_the_longer_retention(sim, publish, destination):
+    old = await moved_by_a(sim, publish, {"retention": "10s"}, {"enabled": False})
+    sim.delete_pod()
+    await sleep(200)
+    assert anchor(old) in destination.tags[PATH]
+    assert [each["totals"]["images"] for each in (await sim.kuik_images())["mirrors"]] == [2, 2]
+
+
+async def test_an_anchor_stands_for_each_tag_that_has_left_it(sim, publish):
+    old = publish(APP, "a.io/app:stable")
+    await sim.run(mirror(driftPolicy="Sync"), running(pod(APP, "a.io/app:stable"), old.digest), seconds=40)
+    publish(APP, "a.io/app:stable")
+    await sleep(100)
+    assert sim.record(f"a.io/app@{old.digest}")["anchorOf"] == [TAG, "stable_test-1"]
+
+
+async def test_an_image_that_has_turned_private_is_checked_with_its_last_pods_secret(sim, publish, destination):
+    publish(APP)
+    await sim.run(mirror(cleanup=KEEP), pod(APP))
+    sim.registries["a.io"].login = basic("s3cret")
+    sim.apply(pull_secret("own", {"a.io": "s3cret"}, "default"), pod(APP, secrets=["own"]))
+    await sleep(10)
+    sim.delete_pod()
+    await sleep(200)
+    assert destination.all_tags() == set()
+
+
+async def test_a_rollback_under_sync_does_not_wait_for_its_turn_among_the_drift_checks(
+    sim, publish, publish_apps, destination
+):
+    old = publish(APP)
+    await sim.run(mirror(driftPolicy="Sync"), runs(old), pod(*publish_apps(20), name="many"), seconds=150)
+    sim.apply(runs(publish(APP), minute=1))
+    await sleep(400)
+    sim.apply(runs(publish(APP, built=old), minute=9))
+    await sleep(30)
+    assert destination.tags[PATH][TAG] == old.digest or not sim.record(APP)["protected"]
+
+
+@pytest.mark.parametrize("tag", ["has moved on", "is deleted"])
+async def test_a_copy_comes_back_from_a_digest_that_only_a_cache_had(sim, publish, destination, tag):
+    cached, current = publish(APP), publish(APP)
+    await sim.run(mirror(driftPolicy="FollowPods"), runs(current))
+    publish(APP) if tag == "has moved on" else sim.registries["a.io"].tags.clear()
+    sim.apply(runs(cached, "cached", minute=9))
+    await sleep(100)
+    sim.delete_pod("cached")
+    await sleep(100)
+    assert (destination.tags[PATH][TAG], sim.record(APP)["protected"]) == (current.digest, True)

@@ -120,7 +120,7 @@ async def test_an_edit_is_undone(sim, publish):
 NONSENSE = "not / a:valid@thing"
 ODD_RECORDS = [
     {"copy": NONSENSE},
-    {"origin": NONSENSE, "anchorOf": NONSENSE, "owner": NONSENSE, "pullSecrets": [NONSENSE, "", "a/../b"]},
+    {"origin": NONSENSE, "anchorOf": [NONSENSE], "owner": NONSENSE, "pullSecrets": [NONSENSE, "", "a/../b"]},
     {"content": dict.fromkeys(("digest", "upstreamDigest", "parts"), NONSENSE) | {"size": -1}},
     {"content": dict.fromkeys(("children", "platforms", "trimmedTo", "unserved", "damaged"), (NONSENSE,))},
     {"mirrors": []},

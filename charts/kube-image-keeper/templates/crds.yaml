@@ -1932,8 +1932,10 @@ spec:
             description: Something may have been pushed to its repository.
             type: boolean
           anchorOf:
-            description: 'For an anchor: the tag that pointed at this content before it moved.'
-            type: string
+            description: 'For an anchor: the tags that have left this content.'
+            type: array
+            items:
+              type: string
           owner:
             description: The mirror that made the copy, while no other has wanted it.
             type: string

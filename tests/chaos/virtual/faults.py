@@ -89,17 +89,17 @@ async def _moves_a_tag_before_its_copy(world, registry):
 
 
 @contextlib.asynccontextmanager
-async def _withdraws_an_image(world, registry):
-    """Its tag or its content goes for good, and so do its pods."""
-    origin = await world.add_image(split(_an_image_of(world, registry))[0])
+async def _withdraws_images(world, registry):
+    """One's tag and another's content go for good, and so do their pods."""
+    host = split(_an_image_of(world, registry))[0]
+    nameless, replaced = await world.add_image(host), await world.add_image(host)
     yield
-    _, path, tag = split(origin)
-    if world.dice.random() < 0.5:
-        del registry.tags[path][tag]
-    else:
-        world.publish(origin)
-        world.drop_old_versions(origin)
-    world.drop_image(origin)
+    _, path, tag = split(nameless)
+    del registry.tags[path][tag]
+    world.publish(replaced)
+    world.drop_old_versions(replaced)
+    world.drop_image(nameless)
+    world.drop_image(replaced)
 
 
 @contextlib.asynccontextmanager
@@ -225,7 +225,7 @@ OF_AN_ORIGIN = {f"origin {name}": fault for name, fault in _OF_A_REGISTRY.items(
     "origin deletes a tag": _deletes_a_tag,
     "origin moves a tag": _moves_a_tag,
     "origin moves a tag before its copy": _moves_a_tag_before_its_copy,
-    "origin withdraws an image": _withdraws_an_image,
+    "origin withdraws two images": _withdraws_images,
     "origin loses a blob": _origin_loses_a_blob,
     "nodes spend the quota": _nodes_spend_the_quota,
 }
