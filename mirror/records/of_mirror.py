@@ -67,7 +67,7 @@ class MirrorRecords:
         self._tracked.discard(origin)
         if (record := self.get(image.name.stored)) is None:
             return
-        if record.content or (record.push_started and image.state is CopyState.UNKNOWN):
+        if record.content or record.push_started:
             self.judge_again(record)
         else:
             self.store.remove_entries(record.copy, lambda each: (each.mirror, each.origin) == (self._name, origin))

@@ -46,7 +46,7 @@ MISCOUNTS = Break(
     "if verdict.reason or image.anchors:",
 )
 SAYS_UNPROTECTED = Break(
-    "kuik/copies/verdict.py", "    if image.fails_pull:", "    if image.fails_pull or image.anchors:"
+    "kuik/copies/verdict.py", "    if image.fails_pull:", "    if image.fails_pull or copy.trimmed_to:"
 )
 RACE = "kuik/routing/probing/race.py"
 TAKES_THE_LAST = Break(RACE, "min(available)[1] if available else None", "len(verdicts) - 1")

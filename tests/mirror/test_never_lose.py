@@ -313,3 +313,13 @@ async def test_a_copy_comes_back_from_a_digest_that_only_a_cache_had(sim, publis
     sim.delete_pod("cached")
     await sleep(100)
     assert (destination.tags[PATH][TAG], sim.record(APP)["protected"]) == (current.digest, True)
+
+
+async def test_a_copy_that_ends_after_its_retention_keeps_its_origin_and_goes(sim, publish, destination):
+    publish(APP, built=images.multi_arch())
+    destination.delay = lambda path: 25 * ("/uploads/" in path)
+    await sim.run(mirror(cleanup=KEEP, destination={"layout": "Flat"}), pod(APP), seconds=12)
+    sim.delete_pod()
+    await sleep(600)
+    assert destination.count("PUT", TAG) >= 1
+    assert (destination.all_tags(), sim.records()) == (set(), {})
