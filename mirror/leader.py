@@ -36,6 +36,7 @@ from mirror.imagemonitor.controller import MonitorController
 from mirror.invalid import InvalidController
 from mirror.lease import LeaderApi
 from mirror.nodes import NodePlatforms
+from mirror.old_defaults import DefaultsMigration
 from mirror.pacing.checks import Checker
 from mirror.pacing.memory import ManifestMemory
 from mirror.pacing.quotas import Quotas
@@ -89,6 +90,8 @@ class Leader:
             LOOP_ERRORS.labels(loop)
         rescuer = Rescuer(dependencies, services.api, services.events, self._tasks)
         stuck_pods = StuckPods(dependencies.pods.items)
+        migration = DefaultsMigration(self._resources, services.api, services.events)
+        self._tasks.keep_running("resources", migration.run)
         self._tasks.keep_running("status", stuck_pods.run)
         self._tasks.keep_running("records", services.record_writer.run)
         self._tasks.keep_running("events", services.events.run)
@@ -99,6 +102,7 @@ class Leader:
             (dependencies.pods.listeners, stuck_pods.pod_changed),
             (dependencies.config.listeners, rescuer.wake),
             (self._resources.listeners, self._resource_changed),
+            (self._resources.listeners, migration.resource_changed),
             (dependencies.config.listeners, self._config_changed),
             (dependencies.secret_versions.listeners, self._settings_changed),
             (dependencies.access.order.clouds.listeners, self._settings_changed),

@@ -25,6 +25,10 @@ class LeaderApi:
     async def patch(self, path: str, body: object, content_type: str) -> bytes:
         return await self.write("PATCH", path, body, content_type)
 
+    async def try_patch(self, path: str, body: object, content_type: str) -> bytes:
+        """Returns what a patch would make of an object, and stores nothing."""
+        return await self._api.request("PATCH", path, body, query={"dryRun": "All"}, content_type=content_type)
+
     async def write(self, method: str, path: str, body: object = None, content_type: str = JSON) -> bytes:
         if not self._has_lease():
             raise ApiError(0, f"{method} {path}: {_IN_DOUBT}")

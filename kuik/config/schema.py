@@ -293,9 +293,7 @@ class ProxySettings(Validated, frozen=True, kw_only=True):
 class Rescue(Validated, frozen=True, kw_only=True):
     """The `rescue` section: whether a container that cannot pull gets another image in place."""
 
-    enabled: Annotated[bool, Meta(description="Give an existing pod another image when it cannot pull its own.")] = (
-        False
-    )
+    enabled: Annotated[bool, Meta(description="Give an existing pod another image when it cannot pull its own.")] = True
 
 
 class Config(Validated, frozen=True, kw_only=True, dict=True):

@@ -32,7 +32,7 @@ def follows_tag(image: KnownImage, mirror: Mirror) -> bool:
 
     One that only adds a missing child does not, as its source may be behind the origin.
     """
-    return mirror.spec.drift_policy == "Sync" and (image.drift is not None or not image.can_be_completed)
+    return mirror.drift_policy == "Sync" and (image.drift is not None or not image.can_be_completed)
 
 
 def wanted_content(image: KnownImage, mirror: Mirror) -> WantedContent:

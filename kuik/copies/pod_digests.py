@@ -48,7 +48,7 @@ def _is_remembered(
         # A container that starts later with an older digest is a rollback.
         last = start_times.of(image.origin, ended.digest).last
         return all(start_times.of(image.origin, each.digest).last < last for each in running)
-    is_to_be_copied = image.copy is None or (mirror is not None and mirror.spec.drift_policy == "FollowPods")
+    is_to_be_copied = image.copy is None or (mirror is not None and mirror.drift_policy == "FollowPods")
     return is_to_be_copied or not running
 
 
@@ -117,7 +117,7 @@ def with_lack(image: ImageT, mirror: Mirror, now: Timestamp) -> ImageT:
     """Brings `lack` in line with the other facts."""
     if image.copy is None:
         return image
-    digest = lacking_digest(image, image.copy, follows_tag=mirror.spec.drift_policy == "Sync")
+    digest = lacking_digest(image, image.copy, follows_tag=mirror.drift_policy == "Sync")
     if digest == (image.lack.digest if image.lack else ""):
         return image
     return replace(image, lack=Lack(digest, now) if digest else None)
@@ -143,7 +143,7 @@ def _with_changed(image: ImageT, digest: str, **fields: Any) -> ImageT:
 def digest_to_follow(image: KnownImage, mirror: Mirror) -> str:
     """The digest that `FollowPods` moves the copy to, once the origin has confirmed it or unless it objects."""
     wanted = lacking(image)
-    if wanted is None or image.copy is None or mirror.spec.drift_policy != "FollowPods" or wanted.is_unfit:
+    if wanted is None or image.copy is None or mirror.drift_policy != "FollowPods" or wanted.is_unfit:
         return ""
     is_possible = wanted.answer is None or (wanted.answer.has_digest and not is_behind(image.copy, wanted))
     return wanted.digest if is_possible and is_believed(wanted) else ""

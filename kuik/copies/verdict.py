@@ -60,7 +60,7 @@ def _without_copy(image: KnownImage, mirror: Mirror, is_tag_gone: bool) -> CopyV
     if is_tag_gone:
         return CopyVerdict(reason=Unprotected.NOT_COPIED, cause=Cause.NO_SOURCE, message="the origin has deleted it")
     newest = next(filter(is_believed, image.pod_digests), None)
-    if newest and newest.answer and not newest.answer.has_digest and mirror.spec.drift_policy != "Sync":
+    if newest and newest.answer and not newest.answer.has_digest and mirror.drift_policy != "Sync":
         return CopyVerdict(reason=Unprotected.NOT_COPIED, cause=Cause.NO_SOURCE, message=_dropped(newest))
     return NOT_COPIED
 
@@ -91,7 +91,7 @@ def _by_platforms(image: KnownImage, copy: CopyContent, nodes: tuple[Platform, .
 def _outdated(copy: CopyContent, newest: PodDigest, mirror: Mirror) -> CopyVerdict:
     message = f"the newest pods run {newest.digest}"
     if newest.answer is None:
-        is_certain = newest.pulled_from is PulledFrom.ORIGIN and mirror.spec.drift_policy != "Sync"
+        is_certain = newest.pulled_from is PulledFrom.ORIGIN and mirror.drift_policy != "Sync"
         if not is_certain:
             return CopyVerdict(reason=Unprotected.UNVERIFIED, message=f"{message}, which the origin has yet to confirm")
     elif not newest.answer.has_digest:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 import msgspec.inspect as types
 import yaml
 
@@ -12,6 +11,9 @@ from kuik.resources.kinds import ALTERNATIVE, GROUP, KINDS, MIRROR, MONITOR, VER
 Schema = dict[str, Any]
 # Deleting a CRD deletes every resource of its kind.
 _NEVER_PRUNED = {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false,Delete=false"}
+# The API server writes a default into each object, where a later release can no longer change it. That is right only
+# for what names stored copies.
+_STORED_DEFAULTS = ("layout",)
 
 
 def _column(name: str, path: str, value_type: str = "string") -> Schema:
@@ -23,7 +25,7 @@ def _condition(name: str, condition: str) -> Schema:
 
 
 def _columns(kind: Kind) -> list[Schema]:
-    policy = _column("Policy", ".spec.rewritePolicy")
+    policy = _column("Policy", ".status.rewritePolicy")
     ready = _condition("Ready", "Ready")
     columns = {
         ALTERNATIVE: [
@@ -66,18 +68,18 @@ def _present(**values: Any) -> Schema:
     return {key: value for key, value in values.items() if value not in (None, [])}
 
 
-def schema_of(shape: types.Type, *, defaults: bool) -> Schema:
+def schema_of(shape: types.Type, *, in_spec: bool) -> Schema:
     """Builds the structural schema of a type. Everything is inlined, as CRDs allow no `$ref`."""
     match shape:
         case types.Metadata():
-            return (shape.extra_json_schema or {}) | schema_of(shape.type, defaults=defaults)
+            return (shape.extra_json_schema or {}) | schema_of(shape.type, in_spec=in_spec)
         case types.UnionType():
             (only,) = (each for each in shape.types if not isinstance(each, types.NoneType))
-            return schema_of(only, defaults=defaults)
+            return schema_of(only, in_spec=in_spec)
         case types.StructType():
             return _present(
                 type="object",
-                properties={field.encode_name: _field(field, defaults) for field in shape.fields},
+                properties={field.encode_name: _field(field, in_spec) for field in shape.fields},
                 required=[field.encode_name for field in shape.fields if field.required],
                 **{
                     "x-kubernetes-validations": [
@@ -86,9 +88,9 @@ def schema_of(shape: types.Type, *, defaults: bool) -> Schema:
                 },
             )
         case types.DictType():
-            return {"type": "object", "additionalProperties": schema_of(shape.value_type, defaults=defaults)}
+            return {"type": "object", "additionalProperties": schema_of(shape.value_type, in_spec=in_spec)}
         case types.VarTupleType():
-            items = schema_of(shape.item_type, defaults=defaults)
+            items = schema_of(shape.item_type, in_spec=in_spec)
             return _present(type="array", items=items, minItems=shape.min_length, maxItems=shape.max_length)
         case types.StrType():
             return _present(
@@ -103,17 +105,19 @@ def schema_of(shape: types.Type, *, defaults: bool) -> Schema:
     raise TypeError(f"no schema for {shape}")
 
 
-def _field(field: types.Field, defaults: bool) -> Schema:
-    schema = schema_of(field.type, defaults=defaults)
-    default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-    if defaults and isinstance(default, str | bool | msgspec.Struct):
-        schema["default"] = msgspec.to_builtins(default)
+def _field(field: types.Field, in_spec: bool) -> Schema:
+    schema = schema_of(field.type, in_spec=in_spec)
+    default = field.default
+    if field.encode_name in _STORED_DEFAULTS:
+        schema["default"] = default
+    elif in_spec and isinstance(default, str | bool):
+        schema["description"] += f" By default {str(default).lower() if isinstance(default, bool) else default}."
     return schema
 
 
 def definition(kind: Kind) -> Schema:
-    spec = {"description": "What kuik should do."} | schema_of(types.type_info(kind.spec), defaults=True)
-    status = {"description": "What the reconciler sees."} | schema_of(types.type_info(kind.status), defaults=False)
+    spec = {"description": "What kuik should do."} | schema_of(types.type_info(kind.spec), in_spec=True)
+    status = {"description": "What the reconciler sees."} | schema_of(types.type_info(kind.status), in_spec=False)
     spec_is_required = "required" in spec
     root = _present(
         description=kind.description,
@@ -128,7 +132,7 @@ def definition(kind: Kind) -> Schema:
 def _record_definition() -> Schema:
     """The CRD of ImageCopy. It is in no category, or `kubectl get kuik` would list thousands."""
     description = {"description": "kuik's record of one copy. Only kuik writes it."}
-    root = description | schema_of(types.type_info(CopyRecord), defaults=False)
+    root = description | schema_of(types.type_info(CopyRecord), in_spec=False)
     return _definition(_names(RECORD_KIND, RECORD_PLURAL), root, _RECORD_COLUMNS)
 
 

@@ -19,6 +19,7 @@ from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.auth import Auth
 from kuik.resources.earlier import EarlierMirror
 from kuik.resources.kinds import Kind
+from kuik.resources.old_defaults import clear, old_defaults_in
 from kuik.resources.selectors import Selector
 from kuik.resources.specs import (
     AlternativeEntry,
@@ -36,12 +37,14 @@ MIN_RETENTION = 10.0
 
 
 PREFLIGHT = "kuik.enix.io/preflight"
+PRUNE = "kuik.enix.io/prune"
 
 
 class Annotations(msgspec.Struct, frozen=True):
     """The annotations that kuik reads on its own resources."""
 
     preflight: str = msgspec.field(default="", name=PREFLIGHT)
+    prune: str = msgspec.field(default="", name=PRUNE)
 
 
 class Metadata(msgspec.Struct, frozen=True, rename="camel"):
@@ -118,7 +121,9 @@ class Mirror(Policy):
         """The path without the default port. Mirrors with the same key write to the same repositories."""
         self.deleting = metadata.deletion_timestamp is not None
         self.retention = max(Duration.parse(spec.cleanup.retention), MIN_RETENTION)
-        self.watches_drift = spec.drift_policy in ("Warn", "Sync")
+        # The pods of an `Always` mirror run its copy, so they would never move it.
+        self.drift_policy = spec.drift_policy or ("Sync" if spec.rewrite_policy == "Always" else "FollowPods")
+        self.watches_drift = self.drift_policy in ("Warn", "Sync")
         self.manage_auth = spec.destination.manage.auth if spec.destination.manage else None
         self.pull_auth = spec.destination.pull.auth if spec.destination.pull else None
         self.attaches_to_all_pods = bool(spec.destination.pull and spec.destination.pull.attach_to_all_pods)
@@ -228,6 +233,8 @@ class Resource:
     policy: Policy | None
     """The parsed spec, or None when it cannot be used; `problem` then says why."""
     problem: str = ""
+    old_defaults: tuple[str, ...] = ()
+    """The stored fields that `policy` goes without, since they only hold an earlier CRD's default."""
 
     @property
     def key(self) -> str:
@@ -245,7 +252,8 @@ class Resource:
     def spec_version(self) -> Hashable:
         """A value that changes when the policy does. Of the status, only the nodes' platforms are part of that."""
         platforms = self.policy.node_platforms if isinstance(self.policy, Mirror) else None
-        return self.metadata.uid, self.metadata.generation, self.metadata.deletion_timestamp is not None, platforms
+        is_deleted = self.metadata.deletion_timestamp is not None
+        return self.metadata.uid, self.metadata.generation, is_deleted, platforms, self.old_defaults
 
 
 class _Stored(msgspec.Struct):
@@ -268,10 +276,13 @@ def policy_of(kind: Kind, metadata: Metadata, spec: SelectingSpec) -> Policy:
 def read_resource(kind: Kind, body: bytes | msgspec.Raw) -> Resource:
     stored = msgspec.json.decode(body, type=_Stored)
     status = read_status(stored.status, kind.status)
+    # Every process goes by today's defaults at once, before the reconciler has stored that.
+    old_defaults = old_defaults_in(kind, stored.spec, body)
+    clear(stored.spec, old_defaults)
     try:
         policy = policy_of(kind, stored.metadata, msgspec.convert(stored.spec or {}, kind.spec))
     except (msgspec.ValidationError, ValueError) as error:
         return Resource(kind, stored.metadata, status, None, printable(str(error)))
     if isinstance(policy, Mirror) and isinstance(status, MirrorStatus):
         policy = policy.with_node_platforms(platforms_in(status.node_platforms) or None)
-    return Resource(kind, stored.metadata, status, policy)
+    return Resource(kind, stored.metadata, status, policy, old_defaults=old_defaults)

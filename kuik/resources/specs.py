@@ -25,6 +25,7 @@ _A_GROUP = f"{_A_HOST}, then any lower-case path segments, without scheme, tag o
 _A_REPOSITORY = f"{_A_HOST}, then at least one lower-case path segment, without scheme, tag or digest"
 _A_DURATION = "a duration in h, m or s, such as 168h"
 MAX_COPY_FROM = 8
+DriftPolicy = Literal["Ignore", "Warn", "Sync", "FollowPods"]
 
 
 class SelectingSpec(Validated, frozen=True, kw_only=True):
@@ -42,7 +43,7 @@ class TrackingSpec(SelectingSpec, frozen=True, kw_only=True):
     track_workloads: Annotated[
         bool,
         Meta(description="Also include the images of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs."),
-    ] = False
+    ] = True
     images: Annotated[
         tuple[
             Annotated[
@@ -106,8 +107,12 @@ class PullAccess(Access, frozen=True, kw_only=True):
     """The credential with which nodes read a destination, and which pods get it."""
 
     attach_to_all_pods: Annotated[
-        bool, Meta(description="Add the pull Secret to every selected pod, so that rescue can move existing pods.")
-    ] = False
+        bool | None,
+        Meta(
+            description="Name the pull Secret in every selected pod, for rescue. Unset, a namespace gets the login "
+            "only when a pod there needs it. With true, every selected namespace has it ahead."
+        ),
+    ] = None
 
     # It does not imply injection, or turning it off would take the login from pods that run a copy.
     RULES = (
@@ -178,7 +183,7 @@ class Cleanup(Validated, frozen=True, kw_only=True):
     ] = False
     keep_last_copy: Annotated[
         bool, Meta(description="Never delete a copy unless another source still has the image.")
-    ] = False
+    ] = True
     on_delete: Annotated[
         Literal["Keep", "Delete"], Meta(description="What happens to this cluster's tags when the mirror is deleted.")
     ] = "Keep"
@@ -202,7 +207,7 @@ class Platforms(Validated, frozen=True, kw_only=True):
 
     RULES = (
         Rule(
-            "self.mode != 'List' || (has(self.list) && size(self.list) > 0)",
+            "!has(self.mode) || self.mode != 'List' || (has(self.list) && size(self.list) > 0)",
             "mode List needs a list of platforms",
             lambda self: self.mode != "List" or bool(self.list),
         ),
@@ -227,9 +232,19 @@ class MirrorSpec(TrackingSpec, frozen=True, kw_only=True):
     ] = ()
     cleanup: Annotated[Cleanup, Meta(description="When copies are deleted.")] = msgspec.field(default_factory=Cleanup)
     drift_policy: Annotated[
-        Literal["Ignore", "Warn", "Sync", "FollowPods"],
-        Meta(description="When a tag moves: Ignore it, Warn, Sync the copy, or copy what pods run (FollowPods)."),
-    ] = "Ignore"
+        DriftPolicy | None,
+        Meta(
+            description="When a tag moves: Ignore it, Warn, Sync the copy, or copy what pods run (FollowPods). "
+            "By default FollowPods, or Sync with rewritePolicy Always."
+        ),
+    ] = None
+    private_images: Annotated[
+        Literal["Restrict", "Share"],
+        Meta(
+            description="Copy a private image only if that lets nobody new read it (Restrict), or always, since all "
+            "readers of the mirror are one team (Share)."
+        ),
+    ] = "Restrict"
     copy_referrers: Annotated[bool, Meta(description="Also copy signatures, attestations and SBOMs.")] = False
     platforms: Annotated[
         Platforms | None, Meta(description="Which platforms of a multi-platform image are copied.")

@@ -252,6 +252,7 @@ class Status(Sparse, frozen=True, kw_only=True):
 class RoutingStatus(Status, frozen=True, kw_only=True):
     """The status of an ImageAlternative, and the routing part of an ImageMirror's."""
 
+    rewrite_policy: Annotated[str, Meta(description="The rewritePolicy in force, which may be the default.")] = ""
     pods: Annotated[PodCounts | None, Meta(description="The live pods that it applies to.")] = None
     containers: Annotated[
         ContainerCounts | None, Meta(description="The containers of those pods, counted by what routing did.")

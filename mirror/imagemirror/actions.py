@@ -79,7 +79,7 @@ def needed_copy(image: KnownImage, mirror: Mirror) -> Action:
     copy = image.stored_copy
     if copy is None or copy.damaged or image.can_be_completed or _lacks_platforms(image, mirror):
         return Action.COPY
-    if image.drift and mirror.spec.drift_policy == "Sync":
+    if image.drift and mirror.drift_policy == "Sync":
         return Action.COPY
     if digest_to_follow(image, mirror):
         return Action.COPY

@@ -29,7 +29,7 @@ def digest_to_ask_about(image: MirroredImage, mirror: Mirror) -> PodDigest | Non
         return None
     # An answer that has a digest passed over grows old too: the origin's tag may go back to it.
     # With Sync, the checks for drift keep watch on that.
-    is_watched = mirror.spec.drift_policy == "Sync"
+    is_watched = mirror.drift_policy == "Sync"
     passed_over = (each for each in newer_than_copy(image) if not (is_watched and each.answer))
     return lacking(image) or next(passed_over, None)
 

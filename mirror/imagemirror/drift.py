@@ -71,7 +71,7 @@ class DriftWatch:
         log.info(
             "a copied tag has moved upstream", digest=verdict.digest, **log_fields(image.origin, self._reporter.key)
         )
-        if self._images.mirror.spec.drift_policy == "Warn":
+        if self._images.mirror.drift_policy == "Warn":
             note = f"{name} now points at {verdict.digest}, and its copy at {image.copy.digest}"
             self._reporter.emit("CopyOutOfDate", note, warning=True)
 

@@ -11,8 +11,8 @@ from kuik.cluster.api import JSON_PATCH, ApiError
 from kuik.cluster.informer import is_older
 from kuik.resources.capacity import capacity_problems, fit_status, problem_lists
 from kuik.resources.conditions import READY, Problem, derive_conditions
-from kuik.resources.model import Resource, read_resource
-from kuik.resources.status import Condition, Status
+from kuik.resources.model import Alternative, Mirror, Resource, read_resource
+from kuik.resources.status import Condition, RoutingStatus, Status
 from kuik.runtime.backoff import doubling
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
@@ -83,6 +83,8 @@ class StatusWriter:
     async def _write(self) -> None:
         report = await self._report()
         status = fit_status(report.status)
+        if isinstance(policy := self.stored.policy, Alternative | Mirror) and isinstance(status, RoutingStatus):
+            status = replace(status, rewrite_policy=policy.spec.rewrite_policy)
         before = self._published
         problems = report.problems + capacity_problems(status)
         now = self._clock.now().stamp

@@ -124,7 +124,7 @@ def test_cert_manager_and_the_hosts_network():
     )
     assert (pod["volumes"][1]["secret"]["secretName"], pod["hostNetwork"]) == (certificate["spec"]["secretName"], True)
     assert {"--webhook-cert-path=/etc/kuik-tls", "--webhook-port=10250"} <= set(pod["containers"][0]["args"])
-    assert "mutatingwebhookconfigurations" not in str(render("ClusterRole", **values))
+    assert "mutatingwebhookconfigurations" not in {name for name, _ in rights_of("webhook", **values)}
 
 
 @pytest.mark.parametrize(
@@ -206,10 +206,9 @@ def rights_of(process, **values):
 
 
 def test_the_optional_parts_bring_their_rights_only_when_they_are_on():
-    on = {"config": {"rescue": {"enabled": True}}, "rbac": {"trackWorkloads": True}, "proxy": {"enabled": True}}
-    gained = {
-        name for name, _ in rights_of("reconciler", **on) - rights_of("reconciler", rbac={"trackWorkloads": False})
-    }
+    on = {"proxy": {"enabled": True}}
+    off = {"config": {"rescue": {"enabled": False}}, "rbac": {"trackWorkloads": False}}
+    gained = {name for name, _ in rights_of("reconciler") - rights_of("reconciler", **off)}
     assert gained == {
         "pods",
         "mutatingwebhookconfigurations",

@@ -1,4 +1,7 @@
-"""Cleanup on a virtual clock: passes come every 60 s, and the retention is 100 s. Each invariant gets an attack."""
+"""Cleanup on a virtual clock: passes come every 60 s, and the retention is 100 s. Each invariant gets an attack.
+
+`keepLastCopy` is off, so that it saves no tag that another invariant must. It has tests of its own.
+"""
 
 import json
 import time
@@ -31,7 +34,7 @@ NOBODY = {"podSelector": selector(nobody="here")}
 
 
 def cleaning(name="prod", cleanup=None, **spec):
-    return mirror(name, cleanup={"retention": "100s"} | (cleanup or {}), **spec)
+    return mirror(name, cleanup={"retention": "100s", "keepLastCopy": False} | (cleanup or {}), **spec)
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ async def test_delete_by_digest_spares_any_tag_that_a_live_pod_runs(sim, publish
 @pytest.mark.parametrize("deletes_tags", [True, False])
 async def test_a_pod_that_comes_just_after_a_deletion_gets_the_only_copy_back(sim, publish, destination, deletes_tags):
     built, destination.deletes_tags = publish(APP), deletes_tags
-    await sim.run(mirror(cleanup=SHORT), pod(APP))
+    await sim.run(mirror(cleanup=SHORT | {"keepLastCopy": False}), pod(APP))
     sim.delete_pod()
     sim.registries["a.io"].fault = lambda *_: "down"
     await sleep(110)

@@ -36,7 +36,7 @@ def blobs_fail(status):
 
 async def test_a_copy_that_lost_a_layer_is_tried_last_and_repaired_by_its_digest(sim, publish, destination):
     built = publish(APP, built=images.multi_arch())
-    await sim.run(mirror(rewritePolicy="Always"), pod(APP))
+    await sim.run(mirror(rewritePolicy="Always", driftPolicy="FollowPods"), pod(APP))
     assert await sim.image_for(APP) == COPY
     lost, _ = destination.blobs[PATH].popitem()
     publish(APP)

@@ -142,7 +142,7 @@ async def test_some_pods_are_left_alone(sim, publish, case):
         }.get(case),
     )
     if case == "off":
-        sim.configure(PACE)
+        sim.configure(PACE + "rescue: {enabled: false}")
     if case == "kept from the webhook":
         hook = {"name": "pods.kuik.enix.io", "clientConfig": {}, "objectSelector": selector(kuik="yes")}
         sim.api.put("mutatingwebhookconfigurations", {"metadata": {"name": "kuik"}, "webhooks": [hook]})

@@ -72,7 +72,7 @@ async def test_one_platform_of_an_index_stands_for_the_index(sim, publish, desti
 
 async def test_a_copy_that_pods_have_left_behind_is_outdated_also_after_a_restart(sim, publish, destination):
     old = publish(APP)
-    await sim.run(mirror(), runs(old))
+    await sim.run(mirror(driftPolicy="Ignore"), runs(old))
     new = publish(APP)
     sim.apply(runs(new, "newer", minute=1))
     await sleep(15)

@@ -14,7 +14,7 @@ HOUR = 3600
 
 
 def team_mirror(name, **cleanup):
-    return mirror(name, podSelector=selector(team=name), cleanup=cleanup)
+    return mirror(name, podSelector=selector(team=name), cleanup={"keepLastCopy": False} | cleanup)
 
 
 def team_pod(team, tag, name=None):

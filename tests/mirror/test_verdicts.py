@@ -57,7 +57,7 @@ async def test_only_nodes_have_a_digest_that_the_origin_has_dropped(sim, publish
 
 
 async def test_a_digest_that_the_origin_drops_later_is_noticed(sim, publish):
-    await sim.run(mirror(), runs(publish(APP)))
+    await sim.run(mirror(driftPolicy="Ignore"), runs(publish(APP)))
     new = publish(APP)
     sim.apply(runs(new, minute=1))
     await sleep(30)

@@ -108,7 +108,7 @@ class MemoryApi:
             raise ApiError(409, "conflict")
         if namespace:
             body["metadata"]["namespace"] = namespace
-        return json.dumps(self.put(plural, body)).encode()
+        return json.dumps(body if "dryRun" in (query or {}) else self.put(plural, body)).encode()
 
     def _page(self, plural, namespace, query):
         start, items = int(query.get("continue", 0)), self.list(plural, namespace)

@@ -78,6 +78,8 @@ class Simulation:
     def apply(self, *items):
         for item in items:
             plural = item["kind"].lower().replace("copy", "copie") + "s"
+            if "spec" in item and item["kind"].startswith("Image"):
+                item = _as_applied(item)
             old = self.api.get(plural, item["metadata"]["name"], item["metadata"].get("namespace")) or {}
             self.api.put(plural, {"status": old["status"]} | item if "status" in old else item)
 
@@ -216,6 +218,12 @@ class Simulation:
 
     async def image_for(self, image, **more):
         return (await self.admit(objects.pod(image, **more)))["spec"]["containers"][0]["image"]
+
+
+def _as_applied(item):
+    """A resource with the annotation by which `kubectl apply` notes what the user wrote."""
+    applied = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps({"spec": item["spec"]})}
+    return item | {"metadata": item["metadata"] | {"annotations": applied | item["metadata"].get("annotations", {})}}
 
 
 async def _cancel(tasks):

@@ -28,7 +28,7 @@ spec:
     additionalPrinterColumns:
     - name: Policy
       type: string
-      jsonPath: .spec.rewritePolicy
+      jsonPath: .status.rewritePolicy
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -127,12 +127,12 @@ spec:
                         message: In and NotIn need values; Exists and DoesNotExist take none
                     maxItems: 100
               rewritePolicy:
-                description: Try the other entries after the pod's own image (OnFailure) or before it (Always).
+                description: Try the other entries after the pod's own image (OnFailure) or before it (Always). By default
+                  OnFailure.
                 type: string
                 enum:
                 - Always
                 - OnFailure
-                default: OnFailure
               alternatives:
                 description: Places that hold the same images, in order of preference.
                 type: array
@@ -148,13 +148,11 @@ spec:
                       type: string
                       maxLength: 255
                     insecure:
-                      description: Use plain HTTP for this registry.
+                      description: Use plain HTTP for this registry. By default false.
                       type: boolean
-                      default: false
                     unavailable:
-                      description: This place is gone. Its images use the other entries.
+                      description: This place is gone. Its images use the other entries. By default false.
                       type: boolean
-                      default: false
                     auth:
                       description: The credential for pulling from it.
                       type: object
@@ -257,6 +255,9 @@ spec:
                 type: object
                 additionalProperties:
                   type: integer
+              rewritePolicy:
+                description: The rewritePolicy in force, which may be the default.
+                type: string
               pods:
                 description: The live pods that it applies to.
                 type: object
@@ -432,7 +433,7 @@ spec:
       jsonPath: .spec.destination.path
     - name: Policy
       type: string
-      jsonPath: .spec.rewritePolicy
+      jsonPath: .status.rewritePolicy
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -540,9 +541,9 @@ spec:
                         message: In and NotIn need values; Exists and DoesNotExist take none
                     maxItems: 100
               trackWorkloads:
-                description: Also include the images of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs.
+                description: Also include the images of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs. By default
+                  true.
                 type: boolean
-                default: false
               images:
                 description: Images to include even when no pod uses them.
                 type: array
@@ -552,13 +553,13 @@ spec:
                   pattern: ^(?:(?:(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*(?:\.[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*)+|\[[a-fA-F0-9:]+\]|localhost)(?::[0-9]+)?|[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*:[0-9]+)/)?[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*(?::[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,127})?(?:@(?:sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}))?$
                 maxItems: 1000
               rewritePolicy:
-                description: Try the copy after the pod's own image (OnFailure), before it (Always), or never (None).
+                description: Try the copy after the pod's own image (OnFailure), before it (Always), or never (None). By default
+                  OnFailure.
                 type: string
                 enum:
                 - Always
                 - None
                 - OnFailure
-                default: OnFailure
               excludeImages:
                 description: Images that are neither copied nor routed, as globs such as nvcr.io/**.
                 type: array
@@ -583,9 +584,8 @@ spec:
                     - Nested
                     default: Nested
                   insecure:
-                    description: Use plain HTTP for this registry.
+                    description: Use plain HTTP for this registry. By default false.
                     type: boolean
-                    default: false
                   manage:
                     description: The login that pushes, lists and deletes. Pods never get it.
                     type: object
@@ -693,9 +693,9 @@ spec:
                         - rule: has(self.secretRef) != has(self.provider)
                           message: set exactly one of secretRef and provider
                       attachToAllPods:
-                        description: Add the pull Secret to every selected pod, so that rescue can move existing pods.
+                        description: Name the pull Secret in every selected pod, for rescue. Unset, a namespace gets the login
+                          only when a pod there needs it. With true, every selected namespace has it ahead.
                         type: boolean
-                        default: false
                     x-kubernetes-validations:
                     - rule: '!has(self.attachToAllPods) || !self.attachToAllPods || (has(self.auth) && (has(self.auth.injectPullSecret)
                         ? self.auth.injectPullSecret : has(self.auth.secretRef)))'
@@ -735,9 +735,8 @@ spec:
                       type: string
                       maxLength: 56
                     insecure:
-                      description: Use plain HTTP for this registry.
+                      description: Use plain HTTP for this registry. By default false.
                       type: boolean
-                      default: false
                     auth:
                       description: The credential for pulling from it.
                       type: object
@@ -803,64 +802,59 @@ spec:
                 type: object
                 properties:
                   enabled:
-                    description: Delete this cluster's copies once nothing uses them.
+                    description: Delete this cluster's copies once nothing uses them. By default true.
                     type: boolean
-                    default: true
                   retention:
-                    description: How long an image stays after its last pod.
+                    description: How long an image stays after its last pod. By default 168h.
                     type: string
                     maxLength: 64
-                    default: 168h
                   deleteByDigest:
-                    description: Delete the manifest with every tag on it. Unsafe on a shared destination.
+                    description: Delete the manifest with every tag on it. Unsafe on a shared destination. By default false.
                     type: boolean
-                    default: false
                   keepLastCopy:
-                    description: Never delete a copy unless another source still has the image.
+                    description: Never delete a copy unless another source still has the image. By default true.
                     type: boolean
-                    default: false
                   onDelete:
-                    description: What happens to this cluster's tags when the mirror is deleted.
+                    description: What happens to this cluster's tags when the mirror is deleted. By default Keep.
                     type: string
                     enum:
                     - Delete
                     - Keep
-                    default: Keep
                 x-kubernetes-validations:
                 - rule: "!has(self.retention) || self.retention.matches(r'^(?:0|(?:(?:[0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(?:ns|us|\xB5\
                     s|ms|s|m|h))+)$')"
                   message: retention must be a duration in h, m or s, such as 168h
-                default:
-                  enabled: true
-                  retention: 168h
-                  deleteByDigest: false
-                  keepLastCopy: false
-                  onDelete: Keep
               driftPolicy:
-                description: 'When a tag moves: Ignore it, Warn, Sync the copy, or copy what pods run (FollowPods).'
+                description: 'When a tag moves: Ignore it, Warn, Sync the copy, or copy what pods run (FollowPods). By default
+                  FollowPods, or Sync with rewritePolicy Always.'
                 type: string
                 enum:
                 - FollowPods
                 - Ignore
                 - Sync
                 - Warn
-                default: Ignore
+              privateImages:
+                description: Copy a private image only if that lets nobody new read it (Restrict), or always, since all readers
+                  of the mirror are one team (Share). By default Restrict.
+                type: string
+                enum:
+                - Restrict
+                - Share
               copyReferrers:
-                description: Also copy signatures, attestations and SBOMs.
+                description: Also copy signatures, attestations and SBOMs. By default false.
                 type: boolean
-                default: false
               platforms:
                 description: Which platforms of a multi-platform image are copied.
                 type: object
                 properties:
                   mode:
-                    description: Copy All platforms, only those in the List, or those of the nodes and the list (Auto).
+                    description: Copy All platforms, only those in the List, or those of the nodes and the list (Auto). By
+                      default All.
                     type: string
                     enum:
                     - All
                     - Auto
                     - List
-                    default: All
                   list:
                     description: Platforms, such as linux/amd64 or linux/arm/v7.
                     type: array
@@ -870,7 +864,7 @@ spec:
                       pattern: ^[a-z0-9]+/[a-z0-9]+(?:/[a-z0-9.]+)?$
                     maxItems: 32
                 x-kubernetes-validations:
-                - rule: self.mode != 'List' || (has(self.list) && size(self.list) > 0)
+                - rule: '!has(self.mode) || self.mode != ''List'' || (has(self.list) && size(self.list) > 0)'
                   message: mode List needs a list of platforms
             required:
             - destination
@@ -911,6 +905,9 @@ spec:
                 type: object
                 additionalProperties:
                   type: integer
+              rewritePolicy:
+                description: The rewritePolicy in force, which may be the default.
+                type: string
               pods:
                 description: The live pods that it applies to.
                 type: object
@@ -1448,9 +1445,9 @@ spec:
                         message: In and NotIn need values; Exists and DoesNotExist take none
                     maxItems: 100
               trackWorkloads:
-                description: Also include the images of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs.
+                description: Also include the images of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs. By default
+                  true.
                 type: boolean
-                default: false
               images:
                 description: Images to include even when no pod uses them.
                 type: array
@@ -1460,14 +1457,12 @@ spec:
                   pattern: ^(?:(?:(?:[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*(?:\.[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*)+|\[[a-fA-F0-9:]+\]|localhost)(?::[0-9]+)?|[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*:[0-9]+)/)?[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*(?:/[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*)*(?::[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,127})?(?:@(?:sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}))?$
                 maxItems: 1000
               unusedImageRetention:
-                description: How long an image is still checked after its last pod.
+                description: How long an image is still checked after its last pod. By default 168h.
                 type: string
                 maxLength: 64
-                default: 168h
               monitorAlternatives:
-                description: Also check what ImageAlternatives would offer these containers.
+                description: Also check what ImageAlternatives would offer these containers. By default false.
                 type: boolean
-                default: false
             x-kubernetes-validations:
             - rule: "!has(self.unusedImageRetention) || self.unusedImageRetention.matches(r'^(?:0|(?:(?:[0-9]+(?:\\.[0-9]*)?|\\\
                 .[0-9]+)(?:ns|us|\xB5s|ms|s|m|h))+)$')"

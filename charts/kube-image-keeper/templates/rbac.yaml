@@ -55,10 +55,11 @@ rules:
 {{- end }}
 {{- if eq $name "reconciler" }}
 - apiGroups: [kuik.enix.io]
-  resources: [imagealternatives/status, imagemirrors/status, imagemonitors/status, imagemirrors]
+  resources: [imagealternatives/status, imagemirrors/status, imagemonitors/status]
   verbs: [patch]
+- {apiGroups: [kuik.enix.io], resources: [imagealternatives, imagemirrors, imagemonitors], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-{{- if (($.Values.config).rescue).enabled }}
+{{- if ne (toString (($.Values.config).rescue).enabled) "false" }}
 - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
 {{- end }}

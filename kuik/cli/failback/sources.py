@@ -99,7 +99,7 @@ class SourceCheck:
             return None
         running = self._candidate(use, use.image)
         policy = self._snapshot.catalog.policies.get(running.by)
-        if not digest and isinstance(policy, Mirror) and policy.spec.drift_policy == "Sync":
+        if not digest and isinstance(policy, Mirror) and policy.drift_policy == "Sync":
             return Obstacle(HoldReason.UNKNOWN, f"The kubelet reports no digest for {use.image}, whose tag can move")
         try:
             manifest = await self._read(running, digest or use.image.identifier)

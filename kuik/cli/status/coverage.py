@@ -80,7 +80,7 @@ class CoverageCheck:
         if self._snapshot.identity.is_foreign:
             return gaps.copy_fails(candidate, "ReadOnly")
         if verdict.reason == Unprotected.OUTDATED:
-            return gaps.outdated(candidate, verdict.message, mirror.spec.drift_policy)
+            return gaps.outdated(candidate, verdict.message, mirror.drift_policy)
         is_wanted = (
             (mirror.key, pull.origin) in self._usage.named_by_pods
             or mirror.tracks_workloads

@@ -104,28 +104,15 @@ def test_both_refuse_and_name_the_rule(shared_lab, item, message):
     )
 
 
-def test_the_api_server_applies_the_defaults(shared_lab):
-    assert dry_run(shared_lab, mirror())["spec"] == {
-        "rewritePolicy": "OnFailure",
-        "driftPolicy": "Ignore",
-        "trackWorkloads": False,
-        "copyReferrers": False,
-        "destination": {"path": "mirror.test/m", "layout": "Nested", "insecure": False},
-        "cleanup": {
-            "enabled": True,
-            "retention": "168h",
-            "deleteByDigest": False,
-            "onDelete": "Keep",
-            "keepLastCopy": False,
-        },
+def test_the_api_server_stores_no_default_but_the_layouts(shared_lab):
+    written = mirror(cleanup={}, platforms={}, copyFrom=[{"path": "a.io"}], destination={"pull": auth("r")})
+    assert dry_run(shared_lab, written)["spec"] == written["spec"] | {
+        "destination": {"path": "mirror.test/m", "layout": "Nested", "pull": auth("r")},
+        "copyFrom": [{"path": "a.io", "layout": "Nested"}],
     }
     without_spec = {key: value for key, value in monitor().items() if key != "spec"}
-    assert dry_run(shared_lab, without_spec)["spec"] == {
-        "unusedImageRetention": "168h",
-        "monitorAlternatives": False,
-        "trackWorkloads": False,
-    }
-    assert dry_run(shared_lab, alternative("a.io"))["spec"]["rewritePolicy"] == "OnFailure"
+    assert dry_run(shared_lab, without_spec)["spec"] == {}
+    assert dry_run(shared_lab, alternative("a.io"))["spec"] == alternative("a.io")["spec"]
 
 
 def test_a_destination_path_is_immutable(lab):

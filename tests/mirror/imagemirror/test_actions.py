@@ -136,7 +136,7 @@ def cases(table):
         "until the origin's tag confirms that": (lacking(SERVED, PulledFrom.DOUBTFUL), FOLLOW, Action.COPY),
         "a damaged copy is repaired": (DAMAGED, {}, Action.COPY),
         "nor without a lack": ({}, FOLLOW, Action.NOTHING),
-        "Ignore does not follow the pods": (lacking(), {}, Action.NOTHING),
+        "Ignore does not follow the pods": (lacking(), {"driftPolicy": "Ignore"}, Action.NOTHING),
         "signatures follow a copy": (UNSIGNED, SIGNED, Action.COPY_REFERRERS),
         "signatures are opt-in": (UNSIGNED, {}, Action.NOTHING),
         "a moved tag goes before its old signatures": (UNSIGNED | DRIFTED, SYNC | SIGNED, Action.COPY),
@@ -229,7 +229,11 @@ def test_nothing_is_copied_until_the_nodes_are_known():
         "a move takes that or nothing": (lacking(), FOLLOW, WantedContent("", (RUNNING,), is_exact=True)),
         "a repair goes before a move": (LOST | lacking(), FOLLOW, WantedContent(COPIED, (RUNNING,))),
         "Warn keeps the copy": (LOST, WARN, WantedContent(COPIED)),
-        "what a node can pull stays": (DAMAGED | lacking(), {}, WantedContent(COPIED, is_exact=True)),
+        "what a node can pull stays": (
+            DAMAGED | lacking(),
+            {"driftPolicy": "Ignore"},
+            WantedContent(COPIED, is_exact=True),
+        ),
     }
 )
 def test_wanted_content(image, spec, expected):
