@@ -5,7 +5,6 @@ kind: ImageMirror
 metadata:
   name: routed
 spec:
-  driftPolicy: FollowPods
   podSelector:
     matchExpressions:
     - {key: app.kubernetes.io/managed-by, operator: NotIn, values: [strict-operator]}

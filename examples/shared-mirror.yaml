@@ -14,6 +14,5 @@ spec:
     pull:
       auth:
         secretRef: {name: fleet-reader}
-  driftPolicy: FollowPods
   cleanup:
     deleteByDigest: false  # True would take the other clusters' tags too.

@@ -12,7 +12,6 @@ spec:
     pull:
       auth:
         secretRef: {name: mirror-reader}
-  driftPolicy: FollowPods
   cleanup:
     retention: 720h
 ---

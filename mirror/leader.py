@@ -45,6 +45,7 @@ from mirror.pacing.spacing import RequestSpacing
 from mirror.pacing.windows import Pacer
 from mirror.records.store import RecordStore
 from mirror.records.writer import RecordWriter
+from mirror.reporting.other_content import OtherContentWarnings
 from mirror.reporting.pod_events import announce
 from mirror.reporting.stuck_pods import StuckPods
 from mirror.rescue.rescuer import Rescuer
@@ -90,6 +91,9 @@ class Leader:
             LOOP_ERRORS.labels(loop)
         rescuer = Rescuer(dependencies, services.api, services.events, self._tasks)
         stuck_pods = StuckPods(dependencies.pods.items)
+        other_content = OtherContentWarnings(
+            services.inventory.scope_of, services.records, services.start_times, services.events
+        )
         migration = DefaultsMigration(self._resources, services.api, services.events)
         self._tasks.keep_running("resources", migration.run)
         self._tasks.keep_running("status", stuck_pods.run)
@@ -100,6 +104,7 @@ class Leader:
         listeners = listening(
             (dependencies.pods.listeners, rescuer.pod_changed),
             (dependencies.pods.listeners, stuck_pods.pod_changed),
+            (dependencies.pods.listeners, other_content.pod_changed),
             (dependencies.config.listeners, rescuer.wake),
             (self._resources.listeners, self._resource_changed),
             (self._resources.listeners, migration.resource_changed),

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from kuik.images.platforms import ATTESTATION, Platform, platforms_in, pulled_on
+from kuik.images.reference import short_digest
 from kuik.registry.manifests import Descriptor, Manifest
 from kuik.registry.trimming import TrimRecord, UnservedChild, format_child, is_assembled, parse_child, trim_of
 from kuik.resources.copies import CopyContent
 
-# Enough to tell apart the blobs of one registry, at a fifth of the size.
-_PART_NAME_LENGTH = 12
 _MAX_PLATFORMS = 64
 
 
@@ -38,7 +37,7 @@ def content_of(
         damaged=tuple(format_child(child.digest, child.platform) for child in damaged),
         may_lack_platforms=is_assembled(manifest),
         size=sum(sizes.values()),
-        parts=" ".join(f"{part_name(digest)}:{size}" for digest, size in sorted(sizes.items())),
+        parts=" ".join(f"{short_digest(digest)}:{size}" for digest, size in sorted(sizes.items())),
     )
 
 
@@ -46,10 +45,6 @@ def platform_names(platforms: Iterable[Platform | None]) -> tuple[str, ...]:
     """The distinct platforms that a node could have, as text."""
     named = platforms_in(str(each) for each in platforms if each and each != ATTESTATION)
     return tuple(sorted(set(map(str, named))))[:_MAX_PLATFORMS]
-
-
-def part_name(digest: str) -> str:
-    return digest.partition(":")[2][:_PART_NAME_LENGTH]
 
 
 def trim_in(content: CopyContent | None) -> TrimRecord | None:

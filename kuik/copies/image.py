@@ -10,9 +10,10 @@ from kuik.images.naming import CopyName
 from kuik.images.reference import Reference
 from kuik.inventory.retention import Usage
 from kuik.inventory.running import PulledFrom
+from kuik.inventory.users import ImageUser
 from kuik.registry.manifests import Descriptor
 from kuik.registry.standing import OriginView, Standing
-from kuik.resources.copies import CopyContent, CopyFailure, OriginAnswer
+from kuik.resources.copies import CopyContent, CopyFailure, OriginAnswer, Sharing
 from kuik.resources.earlier import EarlierMirror
 from kuik.resources.status import Drift, Failure
 from kuik.runtime.timestamp import Timestamp
@@ -74,6 +75,16 @@ class EarlierCopy(NamedTuple):
         return self.standing in (Standing.WANTED, Standing.UNCONFIRMED)
 
 
+class Privacy(NamedTuple):
+    """Who may read an image."""
+
+    needs_login: bool | None = None
+    """Its source refuses it without a login. None until the source has said."""
+    readers: frozenset[str] = frozenset()
+    """The namespaces that are known to be able to read it at its source. Kept when the source is down."""
+    sharing: Sharing | None = None
+
+
 class KnownImage(msgspec.Struct, frozen=True):
     """The facts from which an image's verdict follows, and what to copy from where."""
 
@@ -93,6 +104,8 @@ class KnownImage(msgspec.Struct, frozen=True):
     """What the tag pointed at before it moved, as far as the destination keeps that whole."""
     pod_digests: tuple[PodDigest, ...] = ()
     """Newest first."""
+    has_run: bool = False
+    """Some pod has reported a digest for it, now or earlier."""
     lack: Lack | None = None
     drift: Drift | None = None
     can_be_completed: bool = False
@@ -100,6 +113,9 @@ class KnownImage(msgspec.Struct, frozen=True):
     earlier: tuple[EarlierCopy, ...] | None = None
     """What the earlier mirrors had when it last lacked a copy. None until they are asked."""
     failure: CopyFailure | None = None
+    privacy: Privacy = Privacy()
+    users: tuple[ImageUser, ...] = ()
+    """Only filled in where it matters, since thousands of namespaces may use one image."""
 
     @property
     def is_stored(self) -> bool:
@@ -113,6 +129,10 @@ class KnownImage(msgspec.Struct, frozen=True):
     def last_digest(self) -> str:
         """What its tag last pointed at. Empty if it is not known to have been copied."""
         return self.copy.digest if self.copy else ""
+
+    @property
+    def is_only_for_readers(self) -> bool:
+        return self.privacy.sharing is not None and self.privacy.sharing.only_for_readers
 
     def pod_digest(self, digest: str) -> PodDigest | None:
         return next((each for each in self.pod_digests if each.digest == digest), None)

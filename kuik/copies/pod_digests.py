@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kuik.copies.image import ImageT, KnownImage, Lack, PodDigest
-from kuik.inventory.running import PulledFrom, StartTimes
+from kuik.inventory.running import PulledFrom, Starts, StartTimes
 from kuik.resources.copies import CopyContent, OriginAnswer
 from kuik.resources.model import Mirror
 from kuik.runtime.timestamp import Timestamp
@@ -21,6 +21,8 @@ def with_pod_digests(image: ImageT, start_times: StartTimes, mirror: Mirror | No
     digests = {each.digest: each._replace(is_running=False) for each in image.pod_digests}
     for digest, source in (each for use in image.usage.live_uses for each in use.digests):
         first = start_times.of(image.origin, digest).first
+        if image.lack and image.copy and image.copy.has(digest) and source is not PulledFrom.ORIGIN:
+            first = Starts().first  # A pod that kuik has sent to outdated content does not make that the newest.
         known = digests.get(digest) or PodDigest(digest, source, first)
         digests[digest] = known._replace(
             pulled_from=max(source, known.pulled_from), first_start=min(first, known.first_start), is_running=True
@@ -32,7 +34,7 @@ def with_pod_digests(image: ImageT, start_times: StartTimes, mirror: Mirror | No
         for each in ordered
         if each.is_running or (each is newest and _is_remembered(image, each, ordered, start_times, mirror))
     ]
-    return replace(image, pod_digests=tuple(kept))
+    return replace(image, pod_digests=tuple(kept), has_run=image.has_run or newest is not None)
 
 
 def _is_remembered(

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from kuik.copies.choice import earlier_copies_of_use, refused_copies
-from kuik.copies.image import CopyState, ImageT, KnownImage, Lack, PodDigest
+from kuik.copies.image import CopyState, ImageT, KnownImage, Lack, PodDigest, Privacy
 from kuik.copies.pod_digests import newer_than_copy
+from kuik.copies.running_content import running_content
 from kuik.copies.verdict import Surroundings, judge
 from kuik.documents.text import format_size
 from kuik.documents.timestamps import format_time, parse_time
@@ -34,6 +35,8 @@ def entry_of(image: KnownImage, mirror: Mirror, verdict: CopyVerdict) -> MirrorE
         verdict=verdict,
         pod_digests=tuple(map(_recorded, newer_than_copy(image)[:MAX_POD_DIGESTS])),
         outdated_since=image.lack.since.stamp if image.lack else "",
+        running=running_content(image, mirror),
+        sharing=image.privacy.sharing,
         drift=image.drift,
         failure=image.failure,
         earlier_copies=tuple(str(each.route.reference) for each in earlier_copies_of_use(image) if each.digest),
@@ -70,13 +73,15 @@ def with_record(image: ImageT, record: CopyRecord, mirror: Mirror, now: Timestam
         copy=record.content,
         problem=record.problem and replace(record.problem, ref=str(image.origin)),
         suspect_blobs=frozenset(record.corrupt_blobs),
+        privacy=Privacy(record.needs_login, frozenset(record.readers), entry.sharing if entry else None),
     )
     if entry is None:
         return image
     digests = tuple(_restored(each, place) for place, each in enumerate(entry.pod_digests) if is_digest(each.digest))
     is_outdated = digests and entry.outdated_since
     lack = Lack(digests[0].digest, now.back_to(entry.outdated_since)) if is_outdated else None
-    return replace(image, pod_digests=digests, lack=lack, drift=entry.drift, failure=entry.failure)
+    has_run = entry.running is not None and entry.running.is_required
+    return replace(image, pod_digests=digests, has_run=has_run, lack=lack, drift=entry.drift, failure=entry.failure)
 
 
 def _state_in(record: CopyRecord, entry: MirrorEntry | None) -> CopyState:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from kuik.copies.content import lacks_a_runnable_child, missing_platforms, trim_in
 from kuik.copies.image import CopyState, KnownImage, PodDigest
 from kuik.copies.pod_digests import is_behind, is_believed, lacking
+from kuik.copies.privacy import unserved_namespaces
+from kuik.documents.text import some_of
 from kuik.images.platforms import Platform
 from kuik.inventory.running import PulledFrom
 from kuik.registry.trimming import describe_unserved
@@ -27,6 +29,8 @@ class Surroundings(NamedTuple):
     """The platforms of the nodes. None if they cannot be listed."""
     destination_problem: str = ""
     """The reason for which nodes cannot pull from the destination, if there is one."""
+    audience: str = ""
+    """The `audience_of` its grants."""
 
 
 def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = False) -> CopyVerdict:
@@ -45,6 +49,9 @@ def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = 
     if surroundings.destination_problem:
         message = f"nodes cannot pull from the destination: {surroundings.destination_problem}"
         return CopyVerdict(reason=Unprotected.DESTINATION_DOWN, message=message)
+    if namespaces := unserved_namespaces(image):
+        message = f"it is private, and is not offered to {some_of(namespaces)}, which may not be allowed to read it"
+        return CopyVerdict(reason=Unprotected.PRIVATE, cause=Cause.ONLY_FOR_READERS, message=message)
     return PROTECTED
 
 
@@ -54,7 +61,8 @@ def _without_copy(image: KnownImage, mirror: Mirror, is_tag_gone: bool) -> CopyV
     if image.problem:
         return CopyVerdict(reason=Unprotected.BROKEN, cause=cause, message=image.problem.message)
     if failure:
-        return CopyVerdict(reason=Unprotected.COPY_FAILED, cause=cause, message=failure.message)
+        reason = Unprotected.PRIVATE if failure.reason == Unprotected.PRIVATE else Unprotected.COPY_FAILED
+        return CopyVerdict(reason=reason, cause=cause, message=failure.message)
     if image.state is CopyState.UNKNOWN:
         return NOT_CHECKED
     if is_tag_gone:

@@ -19,9 +19,11 @@ from kuik.copies.choice import (
 from kuik.copies.content import runnable_digests
 from kuik.copies.image import EarlierCopy, ImageT, KnownImage
 from kuik.copies.pod_digests import digest_to_follow, with_answer, with_unfit
+from kuik.copies.privacy import with_privacy
 from kuik.copies.verdict import Surroundings
 from kuik.copying.choosing import ManifestChoice
 from kuik.copying.earlier_mirrors import EarlierSources, is_last_of_what_runs, may_be_cut_down, suits_nodes
+from kuik.copying.privacy import PrivacyCheck, PrivateImage
 from kuik.copying.questions import ask_about_digest, try_asking_about_digest
 from kuik.copying.reader import SourceReader
 from kuik.credentials.route import Route
@@ -56,12 +58,29 @@ class SourceOpener(NamedTuple):
     earlier: EarlierSources
     note: Callable[[Change], KnownImage | None]
     """Keeps what the attempt learns, and returns the image as it is then."""
+    privacy: PrivacyCheck
     waiting: Sequence[Route] = ()
     """The sources that were not read, since their quota is low."""
     is_first_round: bool = True
 
     async def open(self, image: KnownImage, route: Route) -> ChosenImage | None:
-        """Returns None when what was learnt changes the image's need or the order of its sources."""
+        """Returns None when what was learnt changes the image's need or the order of its sources.
+
+        Raises PrivateImage for an image that the mirror must not have.
+        """
+        if (chosen := await self._choose(image, route)) is None:
+            return None
+        try:
+            privacy = await self.privacy.before_copy(image, route, chosen.source)
+        except PrivateImage as error:
+            # That another source needs a login says nothing about the origin, or about a copy that exists.
+            if route.reference == first_route(image).reference:
+                self.note(partial(with_privacy, privacy=error.privacy))
+            raise
+        self.note(partial(with_privacy, privacy=privacy))
+        return chosen
+
+    async def _choose(self, image: KnownImage, route: Route) -> ChosenImage | None:
         mirror = self.surroundings.mirror
         if not image.is_stored and (earlier := earlier_copy_at(image, route)):
             return await self._open_earlier(image, earlier)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 from kuik.copying.reader import SourceReader
 from kuik.credentials.route import Route
@@ -99,13 +99,18 @@ async def ask_for_copy(
     return SourceAnswer.HAS_IT
 
 
-async def needs_login(reader: SourceReader, route: Route, digest: str, timeout: float) -> bool | None:
-    """Whether a source refuses a stranger an image that it has just served to a login. None if it could not tell."""
+async def lets_in(question: Awaitable[object], timeout: float) -> bool:
+    """Whether a registry answers a question, or refuses it. Raises RegistryError if its answer is neither.
+
+    Some registries hide from strangers what they have, so "not found" is a refusal.
+    """
     try:
         async with asyncio.timeout(timeout):
-            await reader.open_without_login(route).head_manifest(digest)
+            await question
     except TimeoutError:
-        return None
+        raise NoAnswer("no answer in time", transient=True) from None
     except RegistryError as error:
-        return True if error.reason in (CheckReason.UNAUTHORIZED, CheckReason.NOT_FOUND) else None
-    return False
+        if error.reason not in (CheckReason.UNAUTHORIZED, CheckReason.NOT_FOUND):
+            raise
+        return False
+    return True

@@ -6,7 +6,7 @@ from typing import TypeVar
 from kuik.credentials.access import ReadTop, RegistryAccess
 from kuik.credentials.route import Route
 from kuik.images.reference import Reference
-from kuik.registry.auth.credential import ANONYMOUS
+from kuik.registry.auth.credential import Credential
 from kuik.registry.copying import SourceImage
 from kuik.registry.http.messages import Hooks
 from kuik.registry.repository import Repository
@@ -26,8 +26,10 @@ class SourceReader:
     async def open_repository(self, route: Route) -> Repository:
         return await self._access.source_repository(route, self._hooks(route.reference))
 
-    def open_without_login(self, route: Route) -> Repository:
-        return self._access.repository(route.reference, route.insecure, [ANONYMOUS], None, self._hooks(route.reference))
+    def open_as(self, route: Route, credential: Credential) -> Repository:
+        return self._access.repository(
+            route.reference, route.insecure, [credential], None, self._hooks(route.reference)
+        )
 
     async def ask(self, route: Route, question: Callable[[Repository], Awaitable[T]]) -> T:
         return await self._access.ask_source(route, question, self._hooks(route.reference))

@@ -134,3 +134,8 @@ def capitalised_host(text: str) -> str:
     """Returns an image's host as it is written if that has a capital letter, and otherwise an empty string."""
     first, slash, _ = text.partition("/")
     return first if slash and first != first.lower() else ""
+
+
+def short_digest(digest: str) -> str:
+    """The start of a digest, which is enough to tell apart what one registry has, at a fifth of the size."""
+    return digest.partition(":")[2][:12]

@@ -13,6 +13,7 @@ from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
 from kuik.inventory.index import Fact, UsageIndex
 from kuik.inventory.live_pods import LivePod, read_live_pod, with_origins
+from kuik.inventory.users import with_users
 from kuik.resources.namespaces import Namespace
 from kuik.resources.pods import UNFINISHED
 from kuik.routing.catalog import Catalog, Scope
@@ -57,7 +58,7 @@ class Inventory:
         self._on_pod = on_pod
         self._pods = pods
         self._namespaces = namespaces
-        self._facts_of: FactsOf = lambda scope, pod: facts_of(scope, with_origins(scope, pod))
+        self._facts_of: FactsOf = lambda scope, pod: with_users(facts_of(scope, with_origins(scope, pod)), scope, pod)
         self._counted: dict[str, dict[str, Scope]] = {}
         """The scope in which each pod was counted, by namespace and pod, so that the same facts can be removed."""
         self._stale: set[str] = set(pods.items)
@@ -128,7 +129,7 @@ class Inventory:
             if not counted:
                 del self._counted[namespace]
             return before, ()
-        counted[key] = self._scope_of(new)
+        counted[key] = self.scope_of(new)
         self._on_pod(counted[key], with_origins(counted[key], new))
         return before, self._facts_of(counted[key], new)
 
@@ -153,7 +154,7 @@ class Inventory:
 
     async def _replace_in_steps(self, key: str, old: LivePod | None, new: LivePod | None, slices: Slices) -> None:
         old_scope = self._counted.get(key.partition("/")[0], {}).get(key)
-        for scope, pod in ((old_scope, old), (new and self._scope_of(new), new)):
+        for scope, pod in ((old_scope, old), (new and self.scope_of(new), new)):
             if scope and pod:
                 await self._fill_caches(scope, pod, slices)
         before, after = self._switch(key, old, new)
@@ -177,7 +178,7 @@ class Inventory:
             self._facts_of(scope, replace(pod, workload=replace(pod.workload, containers=(container,))))
             await slices.pause_if_due()
 
-    def _scope_of(self, pod: LivePod) -> Scope:
+    def scope_of(self, pod: LivePod) -> Scope:
         namespace = self._namespaces.items.get(pod.namespace)
         if namespace is None and self.catalog.reads_namespace_labels:
             # The watch has not delivered its namespace yet. Empty labels would wrongly match a NotIn selector.

@@ -85,6 +85,7 @@ class StartTimes:
 
     def __init__(self) -> None:
         self._starts: LRUCache[tuple[Reference, str], Starts] = LRUCache(MAX_DIGESTS)
+        self._newest_from_origin: LRUCache[Reference, str] = LRUCache(MAX_DIGESTS)
         self._sequence = itertools.count()
 
     def note(self, scope: Scope, pod: LivePod) -> None:
@@ -95,6 +96,16 @@ class StartTimes:
                 start = pod.started_at(index), next(self._sequence)
                 known = self._starts.get((container.origin, digest), Starts(start, start))
                 self._starts[container.origin, digest] = Starts(min(known.first, start), max(known.last, start))
+                if container.image == container.origin and not container.is_digest_doubtful:
+                    self._note_from_origin(container.origin, digest)
+
+    def _note_from_origin(self, origin: Reference, digest: str) -> None:
+        if self.of(origin, digest).first >= self.of(origin, self.newest_from_origin(origin)).first:
+            self._newest_from_origin[origin] = digest
+
+    def newest_from_origin(self, origin: Reference) -> str:
+        """The digest that was last new among those which nodes have pulled from an origin itself. Empty if none."""
+        return self._newest_from_origin.get(origin, "")
 
     def of(self, origin: Reference, digest: str) -> Starts:
         return self._starts.get((origin, digest), Starts())

@@ -6,6 +6,7 @@ Nothing is written before what it points to, so a tag never leads to an incomple
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -43,11 +44,19 @@ class Progress:
         pass
 
 
+class _StoredBlob(NamedTuple):
+    """A repository of the destination that has a blob."""
+
+    path: str
+    private_to: str = ""
+    """For a blob of a private image: the host that has served it."""
+
+
 class Copier:
     """Copies images to one destination. It remembers which repository there has a blob, to mount it from there."""
 
     def __init__(self) -> None:
-        self._mount_sources: LRUCache[str, str] = LRUCache(50_000)
+        self._mount_sources: LRUCache[str, _StoredBlob] = LRUCache(50_000)
         self._placed: LRUCache[tuple[str, str], bool] = LRUCache(10_000)
         """The repository and the digest of each blob that was put in place lately."""
         self._transfers: KeyedLocks[str] = KeyedLocks()
@@ -57,7 +66,7 @@ class Copier:
         self._copies = 0
 
     def remember(self, destination: Repository, tree: ManifestTree) -> None:
-        """Notes that a repository has an image, so that its blobs can be mounted from there."""
+        """Notes that a repository has a public image, so that its blobs can be mounted from there."""
         for manifest in tree.manifests.values():
             self._remember(destination, manifest)
 
@@ -85,7 +94,8 @@ class Copier:
             """Reads a manifest at the destination if it is there, which spares the source's quota."""
             if found := await with_retries(lambda: destination.find_manifest(digest)):
                 stored.add(digest)
-                self._remember(destination, found)
+                if source.credential.is_anonymous:
+                    self._remember(destination, found)
                 return found
             return at_hand.get(digest) or await with_retries(lambda: source.find_manifest(digest))
 
@@ -117,7 +127,21 @@ class Copier:
                 await with_retries(lambda: destination.put_manifest(tag, top))
 
     def _remember(self, destination: Repository, manifest: Manifest) -> None:
-        self._mount_sources.update((blob.digest, destination.path) for blob in manifest.blobs)
+        stored = _StoredBlob(destination.path)
+        self._mount_sources.update((blob.digest, stored) for blob in manifest.blobs)
+
+    async def _mountable(self, source: Repository, blob: Descriptor) -> str | None:
+        """The repository from which a blob may be mounted for a source.
+
+        A manifest can list any digest, and a registry can say that it has any blob. So another image's private blob
+        is mounted only for the registry that has served it, and only if that has it in this repository too.
+        """
+        stored = self._mount_sources.get(blob.digest)
+        if stored is None or stored.private_to not in ("", source.host):
+            return None
+        if stored.private_to and not await with_retries(lambda: source.has_blob(blob.digest, blob.size)):
+            return None
+        return stored.path
 
     async def _copy_blobs(
         self,
@@ -129,10 +153,11 @@ class Copier:
     ) -> None:
         progress.planned(blobs)
         same_registry = source.path if source.host == destination.host else None
+        private_to = "" if source.credential.is_anonymous else source.host
         chunk_buffers = asyncio.Semaphore(1 if self._copies else BLOBS_AT_ONCE)
 
         async def place(blob: Descriptor) -> None:
-            mount_source = self._mount_sources.get(blob.digest, same_registry)
+            mount_source = await self._mountable(source, blob) or same_registry
             if mount_source == destination.path or (destination.path, blob.digest) in self._placed:
                 mount_source = None
             transfer = BlobTransfer(source, destination, blob, partial(progress.reached, blob), chunk_buffers)
@@ -140,7 +165,7 @@ class Copier:
                 await transfer.replace()
             # A mount source that works is kept, so that one token covers the mounts of an image's shared layers.
             elif not await transfer.run(mount_source):
-                self._mount_sources[blob.digest] = destination.path
+                self._mount_sources[blob.digest] = _StoredBlob(destination.path, private_to)
             self._placed[destination.path, blob.digest] = True
             progress.reached(blob, blob.size)
 

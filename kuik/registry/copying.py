@@ -49,6 +49,8 @@ class CopyTarget(NamedTuple):
     tag: str
     depth: Depth = Depth.BLOBS
     """How far a look-up follows an image."""
+    is_public: bool = False
+    """Any other image may have the blobs that a look-up finds here mounted."""
 
     async def find_copy(
         self,
@@ -84,7 +86,8 @@ class CopyTarget(NamedTuple):
         if corrupt := frozenset([blob.digest for blob in blobs if not await is_intact(self.repository, blob)]):
             fault = f"{self.repository.name} has other bytes for the blob {min(corrupt)}"
             return FoundCopy(manifest, fault, tree.manifests, children_with(manifest, tree, corrupt), corrupt)
-        self.copier.remember(self.repository, tree)
+        if self.is_public:
+            self.copier.remember(self.repository, tree)
         return FoundCopy(manifest, manifests=tree.manifests)
 
     async def copy_image(

@@ -35,6 +35,7 @@ class Unprotected(StrEnum):
     OUTDATED = "Outdated"
     UNVERIFIED = "Unverified"
     DESTINATION_DOWN = "DestinationDown"
+    PRIVATE = "Private"
 
 
 class Cause(StrEnum):
@@ -46,6 +47,8 @@ class Cause(StrEnum):
     OLD_PODS = "OldPods"
     """The copy has what the origin's tag points at, and the pods run something older."""
     NODES_UNKNOWN = "NodesUnknown"
+    ONLY_FOR_READERS = "OnlyForReaders"
+    """The copy is whole, and some of the namespaces that use it are not known to be allowed to read it."""
     CANNOT_ASK = "CannotAsk"
     """A command could not read the copy from the user's machine."""
 
@@ -117,13 +120,31 @@ class CopyVerdict(Sparse, frozen=True, kw_only=True):
     """Whether a cold node could pull from a mirror what the newest pods run. It could if there is no reason."""
 
     reason: Annotated[str, _described("Why the image is not protected. Absent if it is.")] = ""
-    cause: Annotated[str, _described("NoSource, PlatformMissing, OldPods or NodesUnknown, if one applies.")] = ""
+    cause: Annotated[str, _described("What is behind the reason, where that has a remedy of its own.")] = ""
     message: Message = ""
     missing_platforms: Annotated[tuple[str, ...], _described("Platforms of nodes that could not pull it.")] = ()
 
     @property
     def is_protected(self) -> bool:
         return not self.reason
+
+
+class RunningContent(Sparse, frozen=True, kw_only=True):
+    """What an image's pods run, as far as routing needs to know in order not to give a new pod other content."""
+
+    newest: Annotated[tuple[str, ...], _described("What the newest pods run, if the copy lacks it.")] = ()
+    tolerated: Annotated[
+        tuple[str, ...], _described("Other digests that live pods run, or that the origin's tag has moved on to.")
+    ] = ()
+    is_required: Annotated[bool, _described("A source with any other content is not offered at all.")] = False
+
+
+class Sharing(Sparse, frozen=True, kw_only=True):
+    """Whether a mirror may offer its copy of a private image to every namespace that it selects."""
+
+    audience: Annotated[str, _described("A hash of who got the mirror's logins when that was checked.")] = ""
+    objection: Annotated[str, _described("Who can read the copy, and could not read its source.")] = ""
+    only_for_readers: Annotated[bool, _described("It is offered only to the record's readers.")] = False
 
 
 class MirrorEntry(Sparse, frozen=True, kw_only=True):
@@ -134,6 +155,8 @@ class MirrorEntry(Sparse, frozen=True, kw_only=True):
     verdict: Annotated[CopyVerdict, _described("Whether this mirror protects the image.")]
     pod_digests: Annotated[tuple[RecordedDigest, ...], _described("Newer digests that pods ran, newest first.")] = ()
     outdated_since: Since = ""
+    running: Annotated[RunningContent | None, _described("What its pods run, for routing.")] = None
+    sharing: Annotated[Sharing | None, _described("Set for a private image, unless the mirror says Share.")] = None
     drift: Annotated[Drift | None, _described("Set if the tag has moved upstream.")] = None
     failure: Annotated[CopyFailure | None, _described("Set while copying fails.")] = None
     earlier_copies: Annotated[
@@ -160,6 +183,7 @@ class CopyRecord(Sparse, frozen=True, kw_only=True):
     pull_secrets: Annotated[tuple[str, ...], _described("Pull Secrets that read the origin, as NAMESPACE/NAME.")] = ()
     fallback_selectors: Annotated[tuple[str, ...], _described("The selectors of fallbackAuth that its pods met.")] = ()
     needs_login: Annotated[bool | None, _described("The source refused it without a login. Absent if unknown.")] = None
+    readers: Annotated[tuple[str, ...], _described("For a private image: the namespaces that may read it.")] = ()
     unused_since: Annotated[str, _described("When its last use ended.", is_time=True)] = ""
     delete_after: Annotated[str, _described("When its retention ends.", is_time=True)] = ""
     source_answer: Annotated[str, _described("With keepLastCopy, once due: HasIt, LacksIt or CouldNotTell.")] = ""

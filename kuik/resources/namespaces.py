@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+"""The label in which the API server keeps a namespace's name."""
+
 
 class Namespace(NamedTuple):
     """What kuik keeps of a namespace: its labels, its UID and whether it is being deleted."""

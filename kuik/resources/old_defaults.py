@@ -64,7 +64,7 @@ class _Manager(msgspec.Struct):
         return self.owns(*keys) and not sends_whole_objects and not self.owns(*keys[:-1], ".")
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
+class _Authorship(msgspec.Struct, rename="camel"):
     """The metadata that tells who wrote a field."""
 
     annotations: dict[str, str] = {}
@@ -74,7 +74,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
 class _Object(msgspec.Struct):
     """A resource, decoded only for its metadata."""
 
-    metadata: _Metadata
+    metadata: _Authorship
 
 
 def old_defaults_in(kind: Kind, spec: Any, body: bytes | msgspec.Raw) -> tuple[str, ...]:

@@ -43,6 +43,8 @@ class Candidate(msgspec.Struct, frozen=True, cache_hash=True, kw_only=True):
     """For the original: its entry is marked `unavailable`."""
     needs_proof: bool = False
     """For a mirror's source: its ImageAlternative does not apply to every pod that could get the copy."""
+    compared_with: tuple["Candidate", ...] = ()
+    """For an alternative: the mirrors' copies of the same image, whose records say what its pods run."""
 
 
 class Offer(NamedTuple):
@@ -70,6 +72,9 @@ def offer_for(scope: Scope, image: Reference, mirrors_last: bool, unfit: frozens
     ]
     if not alternatives and not copies:
         return None
+    # The first alternative of an origin that is gone takes its place, and like an origin it may move a tag.
+    first = 1 if original.gone else 0
+    alternatives[first:] = [replace(each, compared_with=tuple(copies)) for each in alternatives[first:]]
     offering = {copy.by for copy in copies}
     earlier = (
         candidate

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kuik.config.schema import Config
 from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import Candidate, Offer
+from kuik.routing.content import ContentMatch, why_withheld
 from kuik.routing.reports import KnownFailures
 
 
@@ -15,6 +16,7 @@ class Demotion(StrEnum):
 
     HOST = "the config demotes its host"
     DUE = "it is due for deletion"
+    OTHER_CONTENT = "it differs from what the newest pods run"
     REPORTED = "a status reports it as failing"
     PULL_FAILS = "a status reports that a pull of it fails"
     NO_PULL_SECRET = "the namespace lacks its injected pull Secret"
@@ -34,35 +36,41 @@ class Circumstances(NamedTuple):
     """The original has answered since a monitor reported it."""
 
 
-def is_offered(candidate: Candidate, offer: Offer, failures: KnownFailures) -> bool:
-    """Whether a pod may get a candidate at all. A probe could not see that a copy lacks its node's platform."""
-    if candidate.moves_to:
-        return not failures.is_withdrawn(candidate)
-    return not any(map(offer.platforms.admits, failures.missing_platforms(candidate)))
+def is_offered(candidate: Candidate, offer: Offer, failures: KnownFailures, namespace: str) -> bool:
+    """Whether a pod may get a candidate at all."""
+    is_withdrawn = bool(candidate.moves_to) and failures.is_withdrawn(candidate)
+    return not is_withdrawn and not why_not_offered(candidate, offer, failures, namespace)
 
 
-def why_not_offered(candidate: Candidate, offer: Offer, failures: KnownFailures) -> str:
-    """Says why a pod does not get a mirror's copy. Empty if it may, and for any other candidate."""
-    if not candidate.stored_tag or is_offered(candidate, offer, failures):
+def why_not_offered(candidate: Candidate, offer: Offer, failures: KnownFailures, namespace: str) -> str:
+    """Says why a pod does not get a mirror's copy, for reasons that no probe could see. Empty if it may."""
+    if not candidate.stored_tag:
         return ""
-    missing = ", ".join(map(str, failures.missing_platforms(candidate)))
-    return f"not offered: it lacks {missing}, which the pod's node may have"
+    if not failures.may_read(candidate, namespace):
+        return "not offered: the image is private, and this namespace is not known to be allowed to read it"
+    if any(map(offer.platforms.admits, missing := failures.missing_platforms(candidate))):
+        return f"not offered: it lacks {', '.join(map(str, missing))}, which the pod's node may have"
+    expected = failures.expected_content(candidate)
+    return why_withheld(expected) if expected and expected.match_of_copy() is ContentMatch.DOWNGRADE else ""
 
 
 def order_of(offer: Offer, circumstances: Circumstances) -> dict[Candidate, Demotion | None]:
     """Returns the candidates that a pod may get, in order, each with the reason why it is demoted, if it is."""
     lacking = circumstances.lacking_secret
-    candidates = [each for each in offer.candidates if is_offered(each, offer, circumstances.failures)]
+    namespace = circumstances.pod.namespace
+    candidates = [each for each in offer.candidates if is_offered(each, offer, circumstances.failures, namespace)]
     if lacking:
         candidates = _behind_origin(candidates, lacking)
     reasons = {each: _demotion(each, circumstances) for each in candidates}
-    ordered = sorted(candidates, key=lambda each: reasons[each] is not None)
+    ordered = sorted(candidates, key=lambda each: (reasons[each] is Demotion.OTHER_CONTENT, reasons[each] is not None))
     return {each: reasons[each] or (Demotion.NO_PULL_SECRET if each in lacking else None) for each in ordered}
 
 
 def _demotion(candidate: Candidate, circumstances: Circumstances) -> Demotion | None:
     config = circumstances.config
     failures = circumstances.failures
+    if (expected := failures.expected_content(candidate)) and expected.match_of_copy():
+        return Demotion.OTHER_CONTENT
     if config.host(candidate.reference.host).demote:
         return Demotion.HOST
     if failures.is_due_for_deletion(candidate, circumstances.now):

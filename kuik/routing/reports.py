@@ -1,20 +1,18 @@
 """What the reconciler has reported of candidates, in the records and the statuses, indexed for admissions."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
-
-import msgspec
 
 from kuik.documents.timestamps import parse_time
-from kuik.images.platforms import Platform, platforms_in
+from kuik.images.platforms import Platform
 from kuik.registry.errors import CheckReason
 from kuik.resources.conditions import DESTINATION_UNREACHABLE, READY
-from kuik.resources.copies import CopyRecord, Unprotected
-from kuik.resources.kinds import MIRROR
+from kuik.resources.copies import RunningContent
 from kuik.resources.model import PULL_SECRET_PREFIX, Resource
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import MirrorStatus, MonitorStatus, RoutingStatus
 from kuik.routing.candidates import Candidate, Offer
+from kuik.routing.content import ExpectedContent
+from kuik.routing.hints import CopyHints, MirrorHints
 
 # A pod admitted now must still find the copy when the kubelet pulls it.
 DELETION_MARGIN = 60.0
@@ -22,46 +20,8 @@ DELETION_MARGIN = 60.0
 _ReportKey = tuple[str, str]
 
 
-class MirrorHints(NamedTuple):
-    """What routing must know of one mirror's verdict on a copy."""
-
-    mirror: str
-    """As a candidate's `by` names it."""
-    is_failing: bool
-    missing_platforms: tuple[Platform, ...]
-    earlier_copies: tuple[str, ...]
-    refused_copies: tuple[str, ...]
-
-
-class CopyHints(msgspec.Struct, frozen=True, gc=False):
-    """The little that routing keeps of a record."""
-
-    copy: str
-    is_stored: bool
-    delete_at: float | None
-    mirrors: tuple[MirrorHints, ...]
-    """Only those that have something to say."""
-
-
-def hints_of(record: CopyRecord) -> CopyHints:
-    mirrors = (
-        MirrorHints(
-            f"{MIRROR.name}/{entry.mirror}",
-            entry.verdict.reason in (Unprotected.BROKEN, Unprotected.COPY_FAILED)
-            and not entry.verdict.missing_platforms,
-            platforms_in(entry.verdict.missing_platforms),
-            entry.earlier_copies,
-            tuple(each.ref for each in entry.refused_copies),
-        )
-        for entry in record.mirrors
-    )
-    content = record.content
-    is_stored = content is not None and (record.problem is None or bool(content.damaged))
-    delete_at = parse_time(record.delete_after) if record.delete_after else None
-    return CopyHints(record.copy, is_stored, delete_at, tuple(each for each in mirrors if any(each[1:])))
-
-
-_NO_HINTS = MirrorHints("", False, (), (), ())
+_NO_HINTS = MirrorHints("")
+_ONLY_THE_COPY_IS_KNOWN = RunningContent()
 
 
 class KnownFailures:
@@ -74,6 +34,8 @@ class KnownFailures:
         self._by_resource: dict[str, list[_ReportKey]] = {}
         self._reports: dict[_ReportKey, dict[str, float]] = {}
         self._copies: dict[str, CopyHints] = {}
+        self._with_readers: dict[str, dict[str, CopyHints]] = {}
+        """By repository and tag, the copies that some mirror offers only to their readers."""
         for resource in resources:
             self.update(resource.key, resource)
 
@@ -90,14 +52,21 @@ class KnownFailures:
     def update_copy(self, old: CopyHints | None, new: CopyHints | None) -> None:
         if old:
             self._copies.pop(old.copy, None)
+            private = self._with_readers.get(_repository_of(old.copy), {})
+            if private.pop(old.copy, None) and not private:
+                del self._with_readers[_repository_of(old.copy)]
         if new:
             self._copies[new.copy] = new
+            if new.readers is not None:
+                self._with_readers.setdefault(_repository_of(new.copy), {})[new.copy] = new
 
     def mentions(self, offer: Offer) -> bool:
         """Whether anything is reported that could change an offer. Usually nothing is, which this finds out fast."""
         for each in offer.candidates:
             hints = self._copies.get(each.stored_tag)
-            if each.moves_to or (hints and (hints.mirrors or hints.delete_at)):
+            if each.moves_to or (self._with_readers and _repository_of(each.stored_tag) in self._with_readers):
+                return True
+            if hints and (hints.delete_at or any(mirror.may_change_order for mirror in hints.mirrors)):
                 return True
         return bool(self._reports)
 
@@ -125,6 +94,24 @@ class KnownFailures:
         """The platforms of nodes that could not pull a mirror's copy."""
         return self._hints(candidate).missing_platforms if candidate.stored_tag else ()
 
+    def may_read(self, candidate: Candidate, namespace: str) -> bool:
+        """Whether a namespace may be offered a copy. Its repository counts, as a digest reaches any tag's image."""
+        private = self._with_readers.get(_repository_of(candidate.stored_tag), {})
+        limited = [
+            hints.readers or ()
+            for hints in private.values()
+            if any(each.is_only_for_readers and each.mirror == candidate.by for each in hints.mirrors)
+        ]
+        return not limited or any(namespace in readers for readers in limited)
+
+    def expected_content(self, copy: Candidate) -> ExpectedContent | None:
+        """What the newest pods run, if a mirror's record says so."""
+        hints = self._copies.get(copy.stored_tag)
+        if hints is None or copy.reference.digest:
+            return None
+        expected = ExpectedContent(hints, self._hints(copy).running or _ONLY_THE_COPY_IS_KNOWN)
+        return expected if expected.newest else None
+
     def is_withdrawn(self, candidate: Candidate) -> bool:
         """Whether an earlier mirror's image has been copied, or is known to be another origin's."""
         hints = self._copies.get(candidate.moves_to)
@@ -144,6 +131,10 @@ class KnownFailures:
     def _hints(self, candidate: Candidate) -> MirrorHints:
         hints = self._copies.get(candidate.stored_tag or candidate.moves_to)
         return next((each for each in hints.mirrors if each.mirror == candidate.by), _NO_HINTS) if hints else _NO_HINTS
+
+
+def _repository_of(copy_key: str) -> str:
+    return copy_key.rpartition(":")[0]
 
 
 def _reports_of(resource: Resource) -> Iterator[tuple[_ReportKey, float]]:

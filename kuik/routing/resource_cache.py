@@ -14,7 +14,8 @@ from kuik.resources.model import Resource, read_resource
 from kuik.resources.namespaces import read_namespace
 from kuik.resources.selectors import Selector
 from kuik.routing.catalog import Catalog
-from kuik.routing.reports import CopyHints, KnownFailures, hints_of
+from kuik.routing.hints import CopyHints, hints_of
+from kuik.routing.reports import KnownFailures
 
 T = TypeVar("T")
 NAMESPACES = "/api/v1/namespaces"

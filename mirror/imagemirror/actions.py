@@ -1,8 +1,11 @@
 """Decides what an image needs next, and how to get it. These functions are given the time and do no I/O."""
 
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from functools import cached_property
 
+from kuik.config.schema import Config
+from kuik.copies.audience import Grant, audience_of
 from kuik.copies.choice import routes_for, source_of
 from kuik.copies.content import trim_in
 from kuik.copies.image import CopyState, KnownImage
@@ -29,7 +32,8 @@ class Action(Enum):
     NOTHING = auto()
 
 
-class EffectiveSpec(NamedTuple):
+@dataclass(frozen=True)
+class EffectiveSpec:
     """A mirror's spec, as it applies in this cluster."""
 
     mirror: Mirror
@@ -40,10 +44,12 @@ class EffectiveSpec(NamedTuple):
     """The platforms of the nodes, in any mode. None while they are not known."""
     destination_problem: str = ""
     """The reason for which nodes cannot pull from the destination, if there is one."""
+    config: Config = field(default_factory=Config)
+    grants: tuple[Grant, ...] = ()
 
-    @property
+    @cached_property
     def surroundings(self) -> Surroundings:
-        return Surroundings(self.mirror, self.nodes, self.destination_problem)
+        return Surroundings(self.mirror, self.nodes, self.destination_problem, audience_of(self.grants))
 
     @property
     def may_write(self) -> bool:
@@ -83,7 +89,7 @@ def needed_copy(image: KnownImage, mirror: Mirror) -> Action:
         return Action.COPY
     if digest_to_follow(image, mirror):
         return Action.COPY
-    if image.state is CopyState.LACKS_REFERRERS and mirror.spec.copy_referrers:
+    if image.state is CopyState.LACKS_REFERRERS and mirror.spec.copy_referrers and not image.is_only_for_readers:
         return Action.COPY_REFERRERS
     return Action.NOTHING
 

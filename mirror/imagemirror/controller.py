@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Collection, Iterable
 from functools import partial
 
+from kuik.copies.audience import Grant, grants_for, only_namespace
 from kuik.copies.deletion import settings_of, sources_to_ask
 from kuik.copies.records import recorded_uses
 from kuik.copying.earlier_mirrors import EarlierSources
@@ -12,6 +13,7 @@ from kuik.credentials.route import Route
 from kuik.images.reference import Reference, parse_reference
 from kuik.inventory.facts import CLUSTER, IMAGES, RUNS, use_without_pod
 from kuik.inventory.routes import copy_routes
+from kuik.inventory.users import USERS, ImageUser
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.status import MirrorStatus
 from kuik.runtime.tasks import listening
@@ -35,6 +37,7 @@ from mirror.imagemirror.health import DestinationHealth
 from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason
 from mirror.imagemirror.partial import PartialCopies
+from mirror.imagemirror.privacy import PrivacyWatch
 from mirror.imagemirror.reconcile import ImageReconciler
 from mirror.imagemirror.referrers import ReferrerWatch
 from mirror.imagemirror.scanner import Scanner
@@ -68,7 +71,7 @@ class MirrorController(Controller):
         spec = self._effective_spec("")
         records = MirrorRecords(services.records, recorded, spec.surroundings, clock)
         images = self._images = MirroredImages(
-            spec, identity.id, recorded, records, services.start_times, clock, self._changes.add
+            spec, identity.id, recorded, records, services.start_times, self._users_of, clock, self._changes.add
         )
         lease_check = LeaseCheck(services.has_lease)
         destination = self._destination = MirrorDestination(
@@ -128,7 +131,8 @@ class MirrorController(Controller):
         self._referrers = ReferrerWatch(images, destination, services.sources, pacer, self.tasks)
         self._digests = DigestChecks(images, services.sources, pacer, services.config, clock, self.tasks)
         self._partial = PartialCopies(images, services.sources, pacer, services.config, clock, self.tasks)
-        watches = (self._drift.follow, self._referrers.follow, self._digests.follow, self._partial.follow)
+        self._privacy = PrivacyWatch(images, destination, services.sources, pacer, clock, self.tasks)
+        watches = [each.follow for each in (self._drift, self._referrers, self._digests, self._partial, self._privacy)]
         self._reconciler = ImageReconciler(
             images, self._changes, self._verifier, self._copies, watches, clock, reporter
         )
@@ -175,8 +179,24 @@ class MirrorController(Controller):
         awaits_nodes = self._mirror.follows_nodes and nodes.is_pending
         mirror = self._mirror if awaits_nodes else self._mirror.with_node_platforms(nodes.platforms)
         return EffectiveSpec(
-            mirror, not self.services.identity.is_foreign, awaits_nodes, nodes.platforms, destination_problem
+            mirror,
+            not self.services.identity.is_foreign,
+            awaits_nodes,
+            nodes.platforms,
+            destination_problem,
+            self.services.config.current,
+            self._grants(),
         )
+
+    def _grants(self) -> tuple[Grant, ...]:
+        return grants_for(self._mirror, self.services.inventory.catalog, self.services.config.current)
+
+    def _users_of(self, origin: Reference) -> tuple[ImageUser, ...]:
+        """The namespaces that use an image. Without a pod, that is the mirror's one namespace, if it has one."""
+        users = self.services.usage.details(self.resource.key, USERS, origin)
+        if users or not (namespace := only_namespace(self._mirror)):
+            return users
+        return (ImageUser(namespace, self.services.access.order.selectors_met_by(self._mirror)),)
 
     def start(self) -> None:
         super().start()
@@ -189,12 +209,14 @@ class MirrorController(Controller):
             self._referrers.clear,
             self._digests.clear,
             self._partial.queue.clear,
+            self._privacy.queue.clear,
             self._last_copies.clear,
         ):
             self.on_halt.callback(undo)
         listener = MirrorListener(self.reporter.status_changed, self._images.record_deletion)
         services.repositories.join(key, settings_of(self._mirror), listener)
         self.on_halt.enter_context(services.usage.subscription(key, IMAGES, self._uses_changed))
+        self.on_halt.enter_context(services.usage.subscription(key, USERS, self._users_changed))
         self.on_halt.enter_context(services.usage.subscription(CLUSTER, RUNS, self._runs_changed))
         restore_images(
             self._images,
@@ -240,11 +262,22 @@ class MirrorController(Controller):
         for origin in origins:
             self._images.request_lookup(origin)
 
+    def catalog_changed(self) -> None:
+        super().catalog_changed()
+        self._follow_readers()
+
+    def _follow_readers(self) -> None:
+        """Takes in a change of the config or of another resource, since either may hand out a login."""
+        spec = self._images.spec
+        if spec.config is not self.services.config.current or spec.grants != self._grants():
+            self._judge_again()
+
     def nodes_changed(self) -> None:
         self._judge_again()
 
     def settings_changed(self) -> None:
         super().settings_changed()
+        self._follow_readers()
         self._images.forget_waits()
         self._scanner.reschedule()
         self._health.settings_changed()
@@ -317,6 +350,10 @@ class MirrorController(Controller):
         if came_or_went:
             uses = self.services.usage.details(self.resource.key, IMAGES, origin)
             self._images.set_uses(origin, uses, self.services.clock.now())
+
+    def _users_changed(self, origin: Reference, came_or_went: bool) -> None:
+        if came_or_went:
+            self._images.users_changed(origin)
 
     def _runs_changed(self, repository: str, came_or_went: bool) -> None:
         """Has a copy looked up when a pod is pinned to another digest of its tag, which then needs an anchor."""

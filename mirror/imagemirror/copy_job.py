@@ -7,18 +7,15 @@ from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
 from kuik.copies.image import CopyState
 from kuik.copies.pod_digests import digest_to_follow, with_unfit
-from kuik.copies.records import pull_secrets_in
 from kuik.copying.earlier_mirrors import EarlierSources
 from kuik.copying.opening import ChosenImage, SourceOpener
-from kuik.copying.questions import needs_login
 from kuik.credentials.route import Route
 from kuik.documents.durations import format_duration
 from kuik.images.reference import Reference
-from kuik.registry.copying import CopyTarget, FoundCopy, SourceImage
+from kuik.registry.copying import CopyTarget, FoundCopy
 from kuik.registry.errors import Postponed, RegistryError, Side, copy_reason, most_informative
 from kuik.registry.manifests import Manifest
 from kuik.registry.retries import with_retries
-from kuik.registry.trimming import is_assembled
 from kuik.resources.copies import CopyContent
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
@@ -114,7 +111,7 @@ class CopyJobs:
         if image and (chosen := await self._opener(image, reader).open(image, route)):
             await self._destination.prepare_push(image)
             copy = await self._copy_image(image, route, chosen, target, found)
-            await self._note_login(image, route, chosen.source, reader)
+            self._images.records.source_was_read(image, chosen.source.repository.credential.secret_name)
         if copy and not route.needs_proof and (image := self._image_that_needs(origin, Action.COPY_REFERRERS)):
             await self._destination.prepare_push(image)
             repository = chosen.source.repository if chosen else await reader.open_repository(route)
@@ -131,6 +128,7 @@ class CopyJobs:
             reader,
             self._earlier,
             partial(self._images.update, image.origin),
+            self._destination.privacy_check(image, reader),
             waiting=[each.route for each in image.attempts.waits],
             is_first_round=not image.attempts.failed_rounds,
         )
@@ -154,19 +152,6 @@ class CopyJobs:
             self._images.update(image.origin, partial(with_unfit, digest=followed))
         await self._anchor_pins(image, target, old, upstream)  # For the pods that came during the copy.
         return copy
-
-    async def _note_login(self, image: MirroredImage, route: Route, source: SourceImage, reader: PacedReader) -> None:
-        """Records which pull Secret has read an image, and whether a login was needed."""
-        credential = source.repository.credential
-        is_needed: bool | None = False
-        if not credential.is_anonymous:
-            timeout = self._config.current.host(route.reference.host).check_timeout
-            served = source.manifest.children[0].digest if is_assembled(source.manifest) else source.manifest.digest
-            is_needed = await needs_login(reader, route, served, timeout)
-        is_of_a_pod = credential.secret_name in pull_secrets_in(image.usage.uses)
-        self._images.records.source_was_read(
-            image.name.stored, credential.secret_name if is_of_a_pod else "", is_needed
-        )
 
     async def _anchor_pins(self, image: MirroredImage, target: CopyTarget, old: Manifest | None, new: str) -> None:
         """Gives an anchor tag to each digest that pods are pinned to, and that the tag loses when it moves."""

@@ -2,6 +2,9 @@
 
 from functools import partial
 
+from kuik.copying.destination_access import DestinationAccess
+from kuik.copying.privacy import PrivacyCheck
+from kuik.copying.reader import SourceReader
 from kuik.copying.storing import TagWriter, describe
 from kuik.credentials.access import RegistryAccess
 from kuik.images.naming import copy_key
@@ -46,7 +49,13 @@ class MirrorDestination:
 
     async def target_of(self, image: MirroredImage, memory: RequestHook) -> CopyTarget:
         repository = await self.open_repository(image.name.stored, memory)
-        return CopyTarget(self._copier, repository, image.name.stored.tag)
+        return CopyTarget(self._copier, repository, image.name.stored.tag, is_public=image.privacy.needs_login is False)
+
+    def privacy_check(self, image: MirroredImage, reader: SourceReader) -> PrivacyCheck:
+        spec = self._images.spec
+        timeout = spec.config.host(spec.mirror.host).check_timeout
+        access = DestinationAccess(self._access, spec.mirror, self.cluster_id, self.open_repository, timeout)
+        return PrivacyCheck(access, spec.grants, self._images.users_of(image.origin), reader, spec.config)
 
     def shared(self, image: MirroredImage) -> SharedRepository:
         return self._recorded.use(image.name.stored)

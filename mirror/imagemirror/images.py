@@ -14,18 +14,19 @@ from msgspec.structs import replace
 from kuik.config.schema import HostSettings
 from kuik.copies import changes
 from kuik.copies.choice import refused_copies
-from kuik.copies.content import part_name
 from kuik.copies.deletion import Deletion
-from kuik.copies.image import CopyState, EarlierCopy
+from kuik.copies.image import CopyState, EarlierCopy, Privacy
 from kuik.copies.pod_digests import with_lack, with_pod_digests
-from kuik.copies.records import with_record
+from kuik.copies.privacy import shares_all, sharing_under, with_users
+from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
 from kuik.copying.opening import Change
 from kuik.images.naming import copy_key, repository_key
-from kuik.images.reference import Reference
+from kuik.images.reference import Reference, short_digest
 from kuik.inventory.facts import ImageUse
 from kuik.inventory.retention import Usage
 from kuik.inventory.running import StartTimes
+from kuik.inventory.users import ImageUser
 from kuik.registry.copying import FoundCopy
 from kuik.registry.errors import RegistryError
 from kuik.registry.standing import Standing
@@ -54,6 +55,7 @@ class MirroredImages:
         recorded: RecordedRepositories,
         records: MirrorRecords,
         start_times: StartTimes,
+        users_of: Callable[[Reference], tuple[ImageUser, ...]],
         clock: Clock,
         on_change: Callable[[Reference], None],
     ) -> None:
@@ -65,6 +67,7 @@ class MirroredImages:
         self.records = records
         self._recorded = recorded
         self._start_times = start_times
+        self.users_of = users_of
         self._clock = clock
         self._on_change = on_change
         self._images: dict[Reference, MirroredImage] = {}
@@ -94,10 +97,16 @@ class MirroredImages:
 
     def set_spec(self, spec: EffectiveSpec) -> None:
         has_other_earlier_mirrors = spec.mirror.earlier_mirrors != self.mirror.earlier_mirrors
+        has_other_readers = (spec.grants, shares_all(spec.mirror)) != (self.spec.grants, shares_all(self.mirror))
         self.spec = spec
         self.records.set_surroundings(spec.surroundings)
         for image in self:
-            self._store_or_drop(_without_earlier(image) if has_other_earlier_mirrors else image)
+            changed = _to_be_tried_again(image) if has_other_readers else image
+            self._store_or_drop(_without_earlier(changed) if has_other_earlier_mirrors else changed)
+
+    def users_changed(self, origin: Reference) -> None:
+        if (image := self._images.get(origin)) and image.privacy.needs_login:
+            self._store(image)
 
     def set_uses(self, origin: Reference, live_uses: tuple[ImageUse, ...], now: Timestamp) -> None:
         """Takes in the pods that use an origin now."""
@@ -207,10 +216,17 @@ class MirroredImages:
             stored = image.name.stored
             if stored.tag in record.anchor_of:
                 self._change(image.origin, anchors=self.records.anchors_of(stored))
-            elif new and new.copy == copy_key(stored) and _differs(new, image):
-                self.request_lookup(image.origin)
+            elif new and new.copy == copy_key(stored):
+                self._take_privacy(image, new)
+                if _differs(new, image):
+                    self.request_lookup(image.origin)
         if new:
             self.records.judge_again(new)
+
+    def _take_privacy(self, image: MirroredImage, record: CopyRecord) -> None:
+        privacy = Privacy(record.needs_login, frozenset(record.readers), image.privacy.sharing)
+        if privacy != image.privacy:
+            self._change(image.origin, privacy=privacy if privacy.needs_login else Privacy(privacy.needs_login))
 
     def set_earlier(self, origin: Reference, copies: tuple[EarlierCopy, ...]) -> None:
         """Records what the earlier mirrors have. An image that has just turned up there ends a copy's backoff."""
@@ -236,7 +252,7 @@ class MirroredImages:
     def suspect(self, images: Iterable[MirroredImage], digests: Collection[str]) -> None:
         """Has some blobs hashed in each copy that has them."""
         for image in images:
-            if own := {each for each in digests if image.copy and f"{part_name(each)}:" in image.copy.parts}:
+            if own := {each for each in digests if image.copy and f"{short_digest(each)}:" in image.copy.parts}:
                 self._change(image.origin, suspect_blobs=image.suspect_blobs | own)
                 self.request_lookup(image.origin)
 
@@ -298,8 +314,21 @@ class MirroredImages:
 
     def _with_usage(self, image: MirroredImage, usage: Usage) -> MirroredImage:
         changed = with_pod_digests(replace(image, usage=usage), self._start_times, self.mirror)
+        if image.privacy.needs_login and set(pull_secrets_in(usage.uses)) - set(pull_secrets_in(image.usage.uses)):
+            changed = _to_be_tried_again(changed)
         has_other_digests = [each.digest for each in changed.pod_digests] != [each.digest for each in image.pod_digests]
         return _to_be_judged_again(changed) if image.earlier and not image.is_stored and has_other_digests else changed
+
+    def _with_sharing(self, image: MirroredImage) -> MirroredImage:
+        """The image with who may read it now. A refused copy is tried again once there is a new reader."""
+        privacy = image.privacy
+        if not privacy.needs_login:
+            return image
+        image = with_users(image, self.users_of(image.origin), self.spec.config)
+        sharing = sharing_under(privacy.sharing, True, self.mirror, self.spec.surroundings.audience)
+        if image.privacy.readers != privacy.readers:
+            image = _to_be_tried_again(image)
+        return replace(image, privacy=image.privacy._replace(sharing=sharing))
 
     def _change(self, origin: Reference, **fields: Any) -> None:
         if image := self._images.get(origin):
@@ -316,7 +345,8 @@ class MirroredImages:
 
     def _store(self, image: MirroredImage) -> None:
         old = self._images.get(image.origin)
-        image = self._images[image.origin] = _tidied(with_lack(image, self.mirror, self._clock.now()), self.mirror)
+        image = self._with_sharing(with_lack(image, self.mirror, self._clock.now()))
+        image = self._images[image.origin] = _tidied(image, self.mirror)
         verdict = self.verdict_of(image)
         self.counts.set(image.origin, *counts_of(image, verdict, self.mirror))
         is_short = image.problem or verdict.reason == Unprotected.BROKEN or (image.copy and image.copy.unserved)
@@ -358,7 +388,13 @@ def _differs(record: CopyRecord, image: MirroredImage) -> bool:
 
 
 def _stored_facts(record: CopyRecord | None) -> object:
-    return record and (record.content, record.problem, record.anchor_of)
+    return record and (record.content, record.problem, record.anchor_of, record.needs_login, record.readers)
+
+
+def _to_be_tried_again(image: MirroredImage) -> MirroredImage:
+    """The image without its backoff, if its copy was refused for being private."""
+    is_refused = image.failure is not None and image.failure.reason == Unprotected.PRIVATE
+    return replace(image, attempts=Attempts()) if is_refused else image
 
 
 def _without_earlier(image: MirroredImage) -> MirroredImage:

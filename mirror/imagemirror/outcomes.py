@@ -4,8 +4,9 @@ from collections.abc import Callable
 from enum import StrEnum
 
 from kuik.config.live import LiveConfig
+from kuik.copying.privacy import reason_of
 from kuik.images.reference import Reference
-from kuik.registry.errors import RegistryError, Side, copy_reason
+from kuik.registry.errors import RegistryError, Side
 from kuik.resources.copies import CopyFailure
 from kuik.routing.probing.destination import push_problem_in
 from kuik.runtime.clock import Clock
@@ -71,7 +72,7 @@ class CopyOutcomes:
         """Puts a failure in the image's record, and announces it if its reason is new."""
         origin = image.origin
         known = image.failure
-        reason = copy_reason(error)
+        reason = reason_of(error)
         at_destination = error.side is Side.DESTINATION
         failure = CopyFailure(
             reason=reason,

@@ -8,6 +8,7 @@ from kuik.config.live import LiveConfig
 from kuik.copies.choice import refused_copies
 from kuik.copies.content import children_in
 from kuik.copies.image import CopyState
+from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.order import CredentialOrder
 from kuik.images.cluster_id import CONFIG_MAP, ClusterIdentity
 from kuik.images.naming import fingerprint
@@ -243,6 +244,10 @@ class MirrorReport:
         elif outdated := len(self._outdated()):
             message = f"Copies that lack what their newest pods run: {outdated}. driftPolicy: FollowPods moves them"
             problems.append(Problem("DestinationOutOfSync", "OutdatedImages", message))
+        if exposed := self._images.records.exposed():
+            message = f"Copies of private images that more can read than their origins: {len(exposed)}, such as "
+            message += f"{exposed[0][0]}, as {exposed[0][1]}. {DECISION}"
+            problems.append(Problem(PRIVATE_IMAGES_EXPOSED, "DecisionNeeded", message))
         if self._identity.is_foreign:
             message = (
                 f"The ConfigMap {CONFIG_MAP} was made in another cluster, so no tag is written or deleted. If that "

@@ -3,10 +3,12 @@
 from typing import Any
 
 from kuik.copies.image import CopyState, KnownImage
+from kuik.copies.privacy import sharing_under
 from kuik.copies.records import MAX_PULL_SECRETS, anchors_of, entry_of, judged_without_pod, pull_secrets_in
 from kuik.copies.verdict import NOT_CHECKED, Surroundings
 from kuik.images.naming import copy_key, repository_key
 from kuik.images.reference import Reference, parse_reference
+from kuik.registry.errors import CheckReason
 from kuik.resources.copies import CopyContent, CopyRecord, CopyVerdict, MirrorEntry
 from kuik.resources.status import Failure
 from kuik.runtime.clock import Clock
@@ -55,6 +57,8 @@ class MirrorRecords:
         if record is None or (old and _what_is_stored(old) != _what_is_stored(new)):
             content, problem, corrupt = _what_is_stored(new)
             fields = {"content": content, "problem": problem, "corrupt_blobs": corrupt}
+        if record is None or (record.needs_login, frozenset(record.readers)) != new.privacy[:2]:
+            fields |= {"needs_login": new.privacy.needs_login, "readers": tuple(sorted(new.privacy.readers))}
         is_first_content = new.copy is not None and (record is None or record.content is None)
         has_become_unused = old is not None and old.usage.is_live and not new.usage.is_live
         if is_first_content or has_become_unused:
@@ -75,10 +79,12 @@ class MirrorRecords:
     def push_starts(self, image: KnownImage, verdict: CopyVerdict) -> None:
         self._set_entry(image.name.stored, entry_of(image, self._surroundings.mirror, verdict), push_started=True)
 
-    def source_was_read(self, stored: Reference, pull_secret: str, needs_login: bool | None) -> None:
-        if record := self.get(stored):
-            names = tuple(dict.fromkeys(filter(None, (pull_secret, *record.pull_secrets))))[:MAX_PULL_SECRETS]
-            self.store.change(record.copy, pull_secrets=names, needs_login=needs_login)
+    def source_was_read(self, image: KnownImage, secret: str) -> None:
+        """Records the Secret that has read an image, if it is a pod's."""
+        record = self.get(image.name.stored)
+        if record and secret in pull_secrets_in(image.usage.uses):
+            names = tuple(dict.fromkeys((secret, *record.pull_secrets)))[:MAX_PULL_SECRETS]
+            self.store.change(record.copy, pull_secrets=names)
 
     def tag_found(self, stored: Reference, **fields: Any) -> None:
         """Records what is known of a tag that no image stands for. One without a record becomes an orphan."""
@@ -120,7 +126,23 @@ class MirrorRecords:
                 verdict = judged_without_pod(
                     parse_reference(record.copy), record, self._surroundings, self._clock.now()
                 )
-                self.store.set_entry(record.copy, MirrorEntry(mirror=self._name, origin=entry.origin, verdict=verdict))
+                sharing = sharing_under(
+                    entry.sharing, record.needs_login, self._surroundings.mirror, self._surroundings.audience
+                )
+                self.store.set_entry(
+                    record.copy, MirrorEntry(mirror=self._name, origin=entry.origin, verdict=verdict, sharing=sharing)
+                )
+
+    def exposed(self) -> list[tuple[str, str]]:
+        """The origin of each copy that more can read than its source, with who those are."""
+        records = (self.store.get(key) for key in self.store.with_objection)
+        return sorted(
+            (entry.origin, entry.sharing.objection)
+            for record in records
+            if record and record.content and not (record.problem and record.problem.reason == CheckReason.NOT_FOUND)
+            for entry in record.entries_of(self._name)
+            if entry.sharing and entry.sharing.objection
+        )
 
     def _set_entry(self, stored: Reference, entry: MirrorEntry, **fields: Any) -> None:
         record = self.get(stored)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kuik.copies.privacy import is_exposed
 from kuik.copies.records import summarised
 from kuik.images.naming import is_anchor_tag
 from kuik.resources.copies import CopyRecord, MirrorEntry
@@ -18,6 +19,8 @@ class RecordStore:
     def __init__(self) -> None:
         self.listeners: list[OnChange] = []
         """Each gets a record as it was and as it is."""
+        self.with_objection: set[str] = set()
+        """The records of private images that some mirror must not have."""
         self._records: dict[str, CopyRecord] = {}
         self._by_repository: dict[str, list[str]] = {}
 
@@ -85,5 +88,9 @@ class RecordStore:
             self._records[key] = new
             if old is None:
                 self._by_repository.setdefault(repository, []).append(key)
+        if new and any(is_exposed(each.sharing) for each in new.mirrors):
+            self.with_objection.add(key)
+        else:
+            self.with_objection.discard(key)
         for listener in tuple(self.listeners):
             listener(old, new)

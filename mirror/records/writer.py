@@ -17,7 +17,7 @@ from kuik.images.naming import record_name
 from kuik.resources.conditions import READY, Problem
 from kuik.resources.copies import RECORD_KIND, RECORDS_OUT_OF_DATE, RECORDS_PATH, CopyRecord, read_record
 from kuik.resources.kinds import API_VERSION
-from kuik.routing.reports import hints_of
+from kuik.routing.hints import hints_of
 from kuik.routing.resource_cache import ResourceCache
 from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger

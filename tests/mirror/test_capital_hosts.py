@@ -4,7 +4,7 @@ from asyncio import sleep
 
 import pytest
 
-from tests.support.objects import auth, basic, failing_to_pull, mirror, pod, pull_secret
+from tests.support.objects import auth, basic, failing_to_pull, mirror, pod, pull_secret, sharing_mirror
 from tests.support.simulation import PACE
 
 pytestmark = pytest.mark.looptime
@@ -30,7 +30,7 @@ async def test_the_origin_is_available_only_with_a_login_of_the_same_spelling(si
 
 
 async def test_the_reconciler_copies_with_the_pods_login(sim):
-    await sim.run(mirror(), pod(WRITTEN, secrets=["same"]))
+    await sim.run(sharing_mirror(), pod(WRITTEN, secrets=["same"]))
     assert sim.copied() == 1
 
 
@@ -49,5 +49,5 @@ async def test_kuiks_own_secrets_match_in_any_case(sim, destination):
     destination.login = basic("w")
     sim.apply(pull_secret("writer", {"Mirror.Test": "w"}))
     logins = {"manage": auth("writer"), "pull": auth("writer")}
-    await sim.run(mirror(destination=logins), pod(WRITTEN, secrets=["same"]))
+    await sim.run(sharing_mirror(destination=logins), pod(WRITTEN, secrets=["same"]))
     assert sim.copied() == 1

@@ -19,6 +19,7 @@ from tests.support.objects import (
     sample,
     secret,
     selector,
+    sharing_mirror,
 )
 from tests.support.simulation import PACE
 
@@ -136,7 +137,7 @@ async def test_reads_the_alternatives_after_the_origin_on_their_own_windows(sim,
         "b.io",
         {"repositoryGroup": "c.io"} | auth("s"),
     )
-    await sim.run(mirror(), alternative(*entries), pull_secret("s", {"c.io": "s3cret"}), pod(APP), seconds=35)
+    await sim.run(sharing_mirror(), alternative(*entries), pull_secret("s", {"c.io": "s3cret"}), pod(APP), seconds=35)
     assert [round(sim.registries[host].calls[0].time - sim.started) for host in ("a.io", "b.io", "c.io")] == [
         10,
         20,

@@ -22,6 +22,7 @@ from tests.support.objects import (
     running,
     sample,
     selector,
+    sharing_mirror,
 )
 from tests.support.simulation import ADAPTIVE
 
@@ -285,7 +286,7 @@ async def test_pods_are_sent_there_only_with_a_login_that_they_get(sim, publish,
     publish(IN_V2)
     sim.registries["old.test"].login = basic("s3cret")
     entry = V2 | auth("old", injectPullSecret=is_injected)
-    sim.apply(pull_secret("old", {"old.test": "s3cret"}), mirror(copyFrom=[entry]))
+    sim.apply(pull_secret("old", {"old.test": "s3cret"}), sharing_mirror(copyFrom=[entry]))
     admitted = await sim.admit(pod(APP))
     assert admitted["spec"]["containers"][0]["image"] == (IN_V2 if is_injected else APP)
     await sim.start_syncer()

@@ -8,7 +8,7 @@ import pytest
 from kuik.credentials.keyring import MAX_LOGINS
 from mirror.pacing import memory
 from tests.support import images
-from tests.support.objects import basic, mirror, pod, pull_secret
+from tests.support.objects import basic, mirror, pod, pull_secret, sharing_mirror
 from tests.support.simulation import ADAPTIVE, PACE
 
 pytestmark = pytest.mark.looptime
@@ -99,7 +99,9 @@ async def test_a_secret_with_3000_logins_gets_16_tries_and_crowds_out_no_other(s
     publish(f"a.io/{path}:1")
     hosts = ["a.io", *(f"{'*' * stars}.io" for stars in range(1, 15))]
     logins = {f"{host}/{path[:length]}": f"{host}{length}" for host in hosts for length in range(200)}
-    await sim.run(mirror(), pull_secret("many", logins, "default"), pod(f"a.io/{path}:1", secrets=["many"]), seconds=19)
+    await sim.run(
+        sharing_mirror(), pull_secret("many", logins, "default"), pod(f"a.io/{path}:1", secrets=["many"]), seconds=19
+    )
     assert MAX_LOGINS <= source.count("GET") <= MAX_LOGINS + 2
     sim.apply(pull_secret("one", {"a.io": "right"}, "zoo"), pod(f"a.io/{path}:1", namespace="zoo", secrets=["one"]))
     await sleep(20)

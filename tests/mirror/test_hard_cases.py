@@ -17,6 +17,7 @@ from tests.support.objects import (
     pull_secret,
     rewritten_pod,
     selector,
+    sharing_mirror,
 )
 from tests.support.simulation import PACE
 
@@ -195,7 +196,7 @@ async def test_a_source_whose_secret_is_absent_is_not_taken_to_lack_the_image(si
     publish(APP)
     sim.registries["a.io"].login = basic("s3cret")
     sim.registries["a.io"].hides_from_strangers = True
-    await sim.run(mirror(), pod(APP), seconds=3)
+    await sim.run(sharing_mirror(), pod(APP), seconds=3)
     sim.delete_pod()
     await sleep(15)
     assert [each["reason"] for each in sim.status()["failedImageCopies"]] == ["Unauthorized"]
@@ -229,7 +230,7 @@ async def test_a_short_job_whose_pull_secret_is_absent_for_a_while_is_still_copi
     publish(APP)
     sim.registries["a.io"].login = basic("s3cret")
     sim.registries["a.io"].hides_from_strangers = True
-    await sim.run(mirror(), pod(APP, secrets=["s"]), seconds=3)
+    await sim.run(sharing_mirror(), pod(APP, secrets=["s"]), seconds=3)
     sim.delete_pod()
     await sleep(12)
     sim.apply(pull_secret("s", {"a.io": "s3cret"}, "default"))

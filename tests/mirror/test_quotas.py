@@ -8,7 +8,17 @@ import pytest
 
 from tests.support import images
 from tests.support.limits import PullQuota, RequestRate
-from tests.support.objects import alternative, basic, failing_to_pull, mirror, monitor, pod, pull_secret, sample
+from tests.support.objects import (
+    alternative,
+    basic,
+    failing_to_pull,
+    mirror,
+    monitor,
+    pod,
+    pull_secret,
+    sample,
+    sharing_mirror,
+)
 from tests.support.simulation import ADAPTIVE
 
 pytestmark = pytest.mark.looptime
@@ -126,7 +136,9 @@ async def test_each_login_has_a_budget_of_its_own(sim, publish_apps):
     source.login = {basic("one"), basic("two")}
     quota = limited(sim, PullQuota(10))
     secrets = [pull_secret(name, {"a.io": name}, "default") for name in ("one", "two")]
-    await sim.run(mirror(), *secrets, pod(*publish_apps(1, build=EIGHT_PLATFORMS), secrets=["one", "two"]), seconds=30)
+    await sim.run(
+        sharing_mirror(), *secrets, pod(*publish_apps(1, build=EIGHT_PLATFORMS), secrets=["one", "two"]), seconds=30
+    )
     assert sim.copied() == 1
     assert [quota.remaining(basic(name)) for name in ("one", "two")] == [5, 6]
 
@@ -149,7 +161,7 @@ async def test_a_spent_quota_is_not_retried_and_pauses_only_its_login(sim, publi
     apps = publish_apps(8)
     sim.namespace("other")
     await sim.run(
-        mirror(),
+        sharing_mirror(),
         pull_secret("login", {"a.io": "spent"}, "default"),
         pull_secret("login", {"a.io": "fine"}, "other"),
         pod(*apps[:4], secrets=["login"]),
@@ -180,7 +192,7 @@ async def test_a_kept_manifest_is_not_given_to_a_login_that_cannot_read_it(sim, 
     pinned = f"a.io/private@{built.digest}"
     for name in "ab":
         sim.namespace(name, team=name)
-        sim.apply(mirror(name, f"mirror.test/{name}", namespaceSelector={"matchLabels": {"team": name}}))
+        sim.apply(sharing_mirror(name, f"mirror.test/{name}", namespaceSelector={"matchLabels": {"team": name}}))
     await sim.run(pull_secret("login", {"a.io": "right"}, "a"), pod(pinned, namespace="a", secrets=["login"]))
     sim.apply(pod(pinned, namespace="b"))
     await sleep(15)
@@ -235,7 +247,7 @@ async def test_two_logins_of_one_user_keep_to_the_reserve_together(sim, publish_
     apps = publish_apps(4, build=EIGHT_PLATFORMS)
     for name, own in (("one", apps[:2]), ("two", apps[2:])):
         sim.apply(pull_secret(name, {"a.io": name}, "default"), pod(*own, name=name, secrets=[name]))
-    await sim.run(mirror(), seconds=30)
+    await sim.run(sharing_mirror(), seconds=30)
     assert lowest(quota) == 20
 
 
@@ -253,7 +265,10 @@ async def test_a_new_login_ends_the_wait_for_a_paused_one(sim, publish_apps):
     sim.registries["a.io"].login = {basic("spent"), basic("fine")}
     limited(sim, lambda _, __, login: ({"Retry-After": "3600"}, login == basic("spent")))
     await sim.run(
-        mirror(), pull_secret("s", {"a.io": "spent"}, "default"), pod(*publish_apps(8), secrets=["s"]), seconds=60
+        sharing_mirror(),
+        pull_secret("s", {"a.io": "spent"}, "default"),
+        pod(*publish_apps(8), secrets=["s"]),
+        seconds=60,
     )
     sim.apply(pull_secret("s", {"a.io": "fine"}, "default"))
     await sleep(310)

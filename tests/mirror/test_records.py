@@ -5,7 +5,7 @@ from asyncio import sleep
 import pytest
 
 from tests.support import images
-from tests.support.objects import basic, conditions, mirror, pod, pull_secret, running, sample
+from tests.support.objects import basic, conditions, mirror, pod, pull_secret, running, sample, sharing_mirror
 from tests.support.simulation import ADAPTIVE, PACE
 
 pytestmark = pytest.mark.looptime
@@ -25,7 +25,7 @@ async def test_a_record_says_what_was_copied_and_how_it_was_read(sim, publish):
     built = publish(APP, built=images.attested("amd64", "arm64"))
     sim.registries["a.io"].login = basic("s3cret")
     secrets = pull_secret("right", {"a.io": "s3cret"}, "default"), pull_secret("other", {"b.io": "x"}, "default")
-    await sim.run(mirror(), *secrets, pod(APP, secrets=["other", "right"]))
+    await sim.run(sharing_mirror(), *secrets, pod(APP, secrets=["other", "right"]))
     record = sim.records()[COPY]
     parts = {key: part for each in built.everything() for key, part in (each.blobs | {each.digest: each.body}).items()}
     assert record["origin"] == APP
@@ -48,7 +48,7 @@ async def test_a_login_that_was_sent_is_not_taken_for_needed(sim, publish):
 async def test_pods_scans_and_restarts_write_no_record(sim, publish):
     built = publish(APP)
     sim.namespace("other")
-    await sim.run(mirror(), pod(APP))
+    await sim.run(mirror(), running(pod(APP), built.digest))
     before = writes(sim)
     for number in range(5):
         sim.apply(running(pod(APP, name=f"p{number}", namespace="other", secrets=[f"s{number}"]), built.digest))

@@ -6,7 +6,17 @@ import pytest
 
 from tests.support import images
 from tests.support.limits import PullQuota
-from tests.support.objects import alternative, basic, mirror, monitor, pod, pull_secret, running, selector
+from tests.support.objects import (
+    alternative,
+    basic,
+    mirror,
+    monitor,
+    pod,
+    pull_secret,
+    running,
+    selector,
+    sharing_mirror,
+)
 from tests.support.simulation import ADAPTIVE
 
 pytestmark = pytest.mark.looptime
@@ -99,7 +109,9 @@ def private(sim, publish):
     sim.registries["a.io"].login = basic("secret")
     sim.apply(pull_secret("login", {"a.io": "secret"}))
     for name in "ab":
-        own = mirror(name, f"mirror.test/{name}", namespaceSelector=selector(team=name), images=["a.io/listed:1"])
+        own = sharing_mirror(
+            name, f"mirror.test/{name}", namespaceSelector=selector(team=name), images=["a.io/listed:1"]
+        )
         sim.apply(own, pod(APP, namespace=name), monitor(name, namespaceSelector=selector(team=name)))
 
 

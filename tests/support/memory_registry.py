@@ -34,6 +34,8 @@ class MemoryRegistry:
         """Seconds that a request takes on top of the latency."""
         self.hides_from_strangers = False
         """Answer 404 to a request without a login, as if it had no such repository."""
+        self.allows = None
+        """In place of `login`: gets a method, a repository and the login, and says whether to let the request in."""
         self.tokens = {}
         self.fault = lambda method, path: None
         """May give a status, a status with headers, "down" or "hang"."""
@@ -75,6 +77,9 @@ class MemoryRegistry:
         repository = re.match(r"/v2/(.+)/(?:manifests|blobs|tags|referrers)/", url.path)
         if self.hides_from_strangers and repository and not authorization:
             return 404, {}, b'{"errors":[{"code":"NAME_UNKNOWN"}]}'
+        if self.allows:
+            is_allowed = self.allows(method, repository[1], authorization) if repository else bool(authorization)
+            return None if is_allowed else (401, {"WWW-Authenticate": 'Basic realm="x"'}, b"")
         if not self.wants_tokens:
             is_allowed = not self.login or authorization in (
                 self.login if isinstance(self.login, set) else [self.login]

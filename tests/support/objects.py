@@ -26,6 +26,11 @@ def mirror(name="prod", path="mirror.test/m", destination=None, **spec):
     return resource("ImageMirror", name, {"destination": {"path": path} | (destination or {})} | spec)
 
 
+def sharing_mirror(*arguments, **spec):
+    """A mirror that copies private images, for tests of the logins that read them."""
+    return mirror(*arguments, privateImages="Share", **spec)
+
+
 def alternative(*entries, name="alt", **spec):
     entries = [{"repositoryGroup": entry} if isinstance(entry, str) else entry for entry in entries]
     return resource("ImageAlternative", name, {"alternatives": entries} | spec)

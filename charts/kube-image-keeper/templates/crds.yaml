@@ -1736,7 +1736,7 @@ spec:
                       description: Why the image is not protected. Absent if it is.
                       type: string
                     cause:
-                      description: NoSource, PlatformMissing, OldPods or NodesUnknown, if one applies.
+                      description: What is behind the reason, where that has a remedy of its own.
                       type: string
                     message:
                       description: The cause, for people.
@@ -1781,6 +1781,36 @@ spec:
                   description: When this began.
                   format: date-time
                   type: string
+                running:
+                  description: What its pods run, for routing.
+                  type: object
+                  properties:
+                    newest:
+                      description: What the newest pods run, if the copy lacks it.
+                      type: array
+                      items:
+                        type: string
+                    tolerated:
+                      description: Other digests that live pods run, or that the origin's tag has moved on to.
+                      type: array
+                      items:
+                        type: string
+                    isRequired:
+                      description: A source with any other content is not offered at all.
+                      type: boolean
+                sharing:
+                  description: Set for a private image, unless the mirror says Share.
+                  type: object
+                  properties:
+                    audience:
+                      description: A hash of who got the mirror's logins when that was checked.
+                      type: string
+                    objection:
+                      description: Who can read the copy, and could not read its source.
+                      type: string
+                    onlyForReaders:
+                      description: It is offered only to the record's readers.
+                      type: boolean
                 drift:
                   description: Set if the tag has moved upstream.
                   type: object
@@ -1947,6 +1977,11 @@ spec:
           needsLogin:
             description: The source refused it without a login. Absent if unknown.
             type: boolean
+          readers:
+            description: 'For a private image: the namespaces that may read it.'
+            type: array
+            items:
+              type: string
           unusedSince:
             description: When its last use ended.
             format: date-time

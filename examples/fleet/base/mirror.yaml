@@ -3,7 +3,6 @@ kind: ImageMirror
 metadata:
   name: main
 spec:
-  driftPolicy: FollowPods
   destination:
     path: "harbor.{{ labels.region }}.corp.example/mirror"
     manage: {auth: {secretRef: {name: mirror-writer}}}

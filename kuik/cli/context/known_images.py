@@ -16,6 +16,7 @@ from kuik.inventory.facts import ImageUse, use_without_pod, uses_of
 from kuik.inventory.live_pods import LivePod, live_pod, with_origins
 from kuik.inventory.retention import Usage
 from kuik.inventory.running import PulledFrom, RunningDigest, StartTimes, running_digest
+from kuik.inventory.users import user_of
 from kuik.resources.model import Mirror
 from kuik.resources.pods import Pod, PullSecrets
 from kuik.routing.candidates import sources_for
@@ -58,7 +59,9 @@ class KnownImages:
         if not uses:
             use = use_without_pod(self._snapshot.catalog, mirror, origin)
             uses = recorded_uses(use, record) if record else (use,)
-        image = KnownImage(origin, name, Usage(uses), anchors=self._snapshot.records.anchors_of(name.stored))
+        users = tuple({user_of(scope, pod, origin) for scope, pod in pods if scope.includes(mirror)})
+        anchors = self._snapshot.records.anchors_of(name.stored)
+        image = KnownImage(origin, name, Usage(uses), anchors=anchors, users=users)
         if record:
             image = with_record(image, record, mirror, self._clock.now())
         return with_pod_digests(image, _start_times(pods), mirror)

@@ -36,7 +36,9 @@ class Ranking(NamedTuple):
 
 async def rank_and_probe(snapshot: ClusterSnapshot, offer: Offer, secrets: PullSecrets, *, probe: bool) -> Ranking:
     """Returns every candidate that a pod may get, in the webhook's order, and the one that it would pick."""
-    asked = [each for each in offer.candidates if probe and is_offered(each, offer, snapshot.failures)]
+    asked = [
+        each for each in offer.candidates if probe and is_offered(each, offer, snapshot.failures, secrets.namespace)
+    ]
     probes = dict(zip(asked, await run_together(snapshot.probe(each, secrets) for each in asked), strict=True))
     answers = any(verdict.is_available for candidate, (verdict, _) in probes.items() if not candidate.by)
     lacking = await snapshot.router.lacking_secret(offer, secrets)

@@ -27,14 +27,16 @@ from kuik.registry.pullable import CheckedBlobs, Depth, PullCheck
 from kuik.resources.auth import NAME_PATTERN
 from kuik.resources.copies import Unprotected
 from kuik.resources.model import Resource
+from kuik.resources.namespaces import NAMESPACE_NAME
 from kuik.resources.pods import STATIC_POD_ANNOTATION, Pod, PullSecrets, spellings_of
 from kuik.resources.templates import dig
 from kuik.routing.candidates import Candidate
 from kuik.routing.catalog import Catalog, Scope
+from kuik.routing.hints import hints_of
 from kuik.routing.probing.probe import Probe, Verdict, run_probe
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.records import read_records
-from kuik.routing.reports import KnownFailures, hints_of
+from kuik.routing.reports import KnownFailures
 from kuik.routing.router import Router
 
 PROBES_AT_ONCE = 16
@@ -142,7 +144,7 @@ class ClusterSnapshot:
     async def context_of(self, namespace: str, pod: Pod) -> PodContext:
         find = self.find if self.catalog.reads_namespace_labels else self._find_if_allowed
         written = dig(await find("Namespace", "", namespace), "metadata", "labels")
-        labels = {"kubernetes.io/metadata.name": namespace}
+        labels = {NAMESPACE_NAME: namespace}
         if isinstance(written, dict):
             labels |= {key: str(value) for key, value in written.items()}
         why_unseen = self.registration.webhook.why_not_called(labels, pod.labels) if self.registration else ""
@@ -231,7 +233,7 @@ class ClusterSnapshot:
         verdict, _ = await self.probe(candidate, secrets)
         if verdict.credential == NODES_OWN and verdict.last_resort:
             return Verdict(CheckReason.NOT_FOUND, f"{candidate.by} does not list {candidate.text} as copied")
-        if not verdict.is_available or (self.trusts_records and candidate.stored_tag):
+        if not verdict.is_available or verdict.has_other_content or (self.trusts_records and candidate.stored_tag):
             return verdict
         # The reconciler knows of faults that no check from here would see, such as a blob with other bytes.
         if candidate.stored_tag and (recorded := self._recorded(candidate)).reason is CheckReason.INCOMPLETE:

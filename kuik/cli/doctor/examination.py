@@ -81,6 +81,7 @@ async def _of_resources(snapshot: ClusterSnapshot, dry_run: DryRunOptions, repor
         if isinstance(mirror := resource.policy, Mirror):
             checks += await gather(f"destination {mirror.key}", resources.destination(snapshot, resource, mirror))
             checks += resources.copies(snapshot, mirror)
+            checks += resources.private_images(resource)
             checks += await gather(f"copyFrom {mirror.key}", earlier_mirrors(snapshot, resource, mirror))
             if conflict := shared_paths.conflict_of(mirror):
                 checks.append(check(f"cleanup {mirror.key}", "warning", conflict, SHARED_PATH_FIX))

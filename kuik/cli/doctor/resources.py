@@ -10,6 +10,7 @@ from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
 from kuik.cli.doctor.checks import Check, CheckState, check
 from kuik.cluster.api import ApiError
+from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.clouds.hosts import cloud_of
 from kuik.credentials.injection import injected_entries
 from kuik.images.reference import Reference
@@ -142,6 +143,15 @@ def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
         yield check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
     elif verdicts and snapshot.api:
         yield check(f"copies {mirror.key}", "ok", summary)
+
+
+def private_images(resource: Resource) -> Iterator[Check]:
+    """Asks for a decision about the copies that a mirror has, and would not make."""
+    for condition in resource.status.conditions:
+        if condition.type == PRIVATE_IMAGES_EXPOSED:
+            yield check(
+                f"private images {resource.key}", "failed", condition.message.removesuffix(f". {DECISION}"), DECISION
+            )
 
 
 def backlogs(snapshot: ClusterSnapshot) -> Iterator[Check]:

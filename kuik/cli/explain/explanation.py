@@ -14,7 +14,6 @@ from kuik.inventory.live_pods import ContainerUse, State
 from kuik.resources.model import Mirror
 from kuik.resources.pods import ImageSlot, Pod
 from kuik.resources.templates import pod_in
-from kuik.routing.candidates import Offer
 from kuik.routing.order import why_not_offered
 from kuik.routing.records import Rewrite
 
@@ -120,7 +119,7 @@ async def _explain(
     return Explanation(
         image=str(pull.origin),
         resources=[ResourceReason(name=name, applies=applies, reason=reason) for name, applies, reason in reasons],
-        candidates=[*(_report(snapshot, each) for each in ranked), *_not_offered(snapshot, pull.offer)],
+        candidates=[*(_report(snapshot, each) for each in ranked), *_not_offered(snapshot, pull)],
         picked=ranking.picked.candidate.text if ranking.picked else None,
         winner=ranking.winner.text if ranking.winner else None,
         not_routed=pull.why_unrouted or (None if pull.offer.offered_by else "no resource offers a candidate"),
@@ -130,9 +129,9 @@ async def _explain(
     )
 
 
-def _not_offered(snapshot: ClusterSnapshot, offer: Offer) -> Iterator[CandidateReport]:
-    for each in offer.candidates:
-        if why := why_not_offered(each, offer, snapshot.failures):
+def _not_offered(snapshot: ClusterSnapshot, pull: ImagePull) -> Iterator[CandidateReport]:
+    for each in pull.offer.candidates:
+        if why := why_not_offered(each, pull.offer, snapshot.failures, pull.secrets.namespace):
             yield CandidateReport(reference=each.text, by=each.by, verdict="NotProbed", demoted=why)
 
 

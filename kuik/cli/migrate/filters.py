@@ -13,9 +13,8 @@ from kuik.cli.migrate.formats import FilteredSpec, OldResource, V2Config
 from kuik.cli.migrate.labels import any_of, opposite, parse_selector
 from kuik.cli.migrate.regexes import globs_of, matches_every_image
 from kuik.documents.text import some_of
+from kuik.resources.namespaces import NAMESPACE_NAME
 from kuik.resources.selectors import Requirement, check_labels
-
-NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 class Selection(NamedTuple):

@@ -31,6 +31,7 @@ def convert_mirror(old: OldResource, spec: SetMirrorSpec, draft: Draft) -> None:
         new = {"rewritePolicy": "Always" if spec.priority < 0 else "OnFailure"} | shared
         new |= _places(old, entry, selection, draft, is_always=spec.priority < 0)
         new["cleanup"] = _cleanup(old, entry.cleanup or spec.cleanup, draft)
+        new |= sharing_of(old.key, draft)
         draft.add(old, MIRROR, new, str(number).zfill(len(str(len(entries)))) if len(entries) > 1 else "")
     if spec.filter == OldFilter() and spec.image_filter == TextFilter():
         draft.note(old.key, "It has no filter. Some releases of v2 then copy nothing, and the new mirror copies all.")
@@ -111,6 +112,16 @@ def _places(old: OldResource, entry: OldMirror, selection: Selection, draft: Dra
         source["auth"] = auth_of(old_writer)["auth"] | {"injectPullSecret": False}
         draft.note(old.key, f"No pod gets the login of {entry.location}, so keep v2 until its images have moved.")
     return {"destination": destination_of(path, writer, reader, draft), "copyFrom": [source]}
+
+
+def sharing_of(subject: str, draft: Draft) -> Json:
+    """v1 and v2 copied private images for all who could read their registry, and the new mirror goes on doing so."""
+    draft.note(
+        subject,
+        "It copied private images for everyone who can read the mirror, so the new one has privateImages: Share. "
+        "Remove that if its readers are not all one team.",
+    )
+    return {"privateImages": "Share"}
 
 
 def destination_of(path: str, writer: str, reader: str, draft: Draft) -> Json:

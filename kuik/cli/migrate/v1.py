@@ -2,14 +2,15 @@
 
 from kuik.cli.layout import counted
 from kuik.cli.migrate.draft import Draft, Json
-from kuik.cli.migrate.filters import NAMESPACE_NAME, selectors_of
+from kuik.cli.migrate.filters import selectors_of
 from kuik.cli.migrate.formats import CachedImageSpec, OldRepositorySpec, OldResource, V1Values
-from kuik.cli.migrate.mirrors import destination_of
+from kuik.cli.migrate.mirrors import destination_of, sharing_of
 from kuik.documents.nodes import DocumentError
 from kuik.documents.text import some_of
 from kuik.images.hosts import is_service_name
 from kuik.images.reference import parse_reference
 from kuik.resources.kinds import MIRROR
+from kuik.resources.namespaces import NAMESPACE_NAME
 from kuik.resources.selectors import Requirement
 
 _SUBJECT = "v1"
@@ -43,7 +44,7 @@ def convert_v1(resources: list[OldResource], draft: Draft) -> None:
     spec["cleanup"] = {"enabled": True, "retention": f"{values.expiry_days * 24}h"}
     if values.architectures:
         spec["platforms"] = {"mode": "List", "list": [f"linux/{each}" for each in values.architectures]}
-    spec |= _drift(resources, draft)
+    spec |= _drift(resources, draft) | sharing_of(_SUBJECT, draft)
 
     retained = _retained(resources, draft)
     cache = OldResource(_SUBJECT, "", "cache", resources[0].spec)
@@ -78,6 +79,7 @@ def _drift(resources: list[OldResource], draft: Draft) -> Json:
     repositories = [(each.name, each.spec) for each in resources if isinstance(each.spec, OldRepositorySpec)]
     updated = [spec.name or name for name, spec in repositories if spec.update_interval]
     if not updated:
+        draft.note(_SUBJECT, "v1 kept the first content of a tag. The mirror follows it, unless driftPolicy is Ignore.")
         return {}
     text = f"updateInterval renewed only {some_of(updated)}. driftPolicy: Sync renews every tag that moves"
     draft.ask(_SUBJECT, f"{text}, at the pace of check.interval. Keep it, or use FollowPods.")
@@ -88,8 +90,8 @@ def _retained(resources: list[OldResource], draft: Draft) -> list[str]:
     images = [each.spec for each in resources if isinstance(each.spec, CachedImageSpec)]
     retained = sorted({str(parse_reference(each.source_image)) for each in images if each.retain})
     if others := sum(not each.retain for each in images):
-        text = f"Of {counted(others, 'CachedImage')} without retain, only those that pods use are moved."
-        draft.note(_SUBJECT, f"{text} Add any other that you need to spec.images, or set trackWorkloads.")
+        text = f"Of {counted(others, 'CachedImage')} without retain, only those that workloads use are moved."
+        draft.note(_SUBJECT, f"{text} Add any other that you need to spec.images.")
     if retained and any(getattr(each.spec, "pull_secret_names", ()) for each in resources):
         draft.note(_SUBJECT, "pullSecretNames is not converted. For a private image without a pod, see fallbackAuth.")
     return retained

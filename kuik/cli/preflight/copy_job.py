@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from kuik.cli.context.privacy import privacy_check
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.copies.changes import with_absent, with_copy, with_found
 from kuik.copies.choice import routes_for, source_of
@@ -51,8 +52,9 @@ class PreflightCopy:
             if not found.fault:
                 return False
         self.image = replace(self.image, earlier=await self._earlier.look_up(self.image, self._mirror, self._reader))
+        privacy = privacy_check(self._snapshot, self._mirror, self.image.users, self._reader)
         copy = await self._copy_image(
-            SourceOpener(surroundings, self._reader, self._earlier, self._note), target, found
+            SourceOpener(surroundings, self._reader, self._earlier, self._note, privacy), target, found
         )
         if self._mirror.spec.copy_referrers:
             await self._copy_referrers(target, copy)

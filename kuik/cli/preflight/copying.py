@@ -16,11 +16,14 @@ from kuik.cluster.api import Api
 from kuik.config.live import LiveConfig
 from kuik.copies.content import trim_in
 from kuik.copies.image import KnownImage
+from kuik.copies.privacy import WAYS_OUT
 from kuik.copies.records import with_record
 from kuik.copying.earlier_mirrors import EarlierSources
+from kuik.copying.privacy import PrivateImage
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.facts import ImageUse
 from kuik.inventory.retention import Usage
+from kuik.inventory.users import ImageUser
 from kuik.registry.copier import Copier
 from kuik.registry.errors import RegistryError, Side, copy_reason
 from kuik.registry.trimming import describe_unserved
@@ -51,15 +54,13 @@ async def copy_ahead(
     assert snapshot.api is not None
     if snapshot.identity.is_foreign:
         raise InvalidRequest("the cluster ID is another cluster's, so nothing may be written: see `kuik doctor`")
-    wanted: dict[Mirror, dict[Reference, list[ImageUse]]] = defaultdict(lambda: defaultdict(list))
+    wanted: dict[Mirror, dict[Reference, list[ImagePull]]] = defaultdict(lambda: defaultdict(list))
     for pull in pulls:
         for mirror in pull.scope.mirrors_of(pull.origin):
             if not mirror.deleting:
-                sources = sources_of_copy(pull.scope, mirror, pull.origin)
-                use = ImageUse(sources, pull.secrets, selectors_met=pull.scope.selectors_met)
-                wanted[mirror][pull.origin].append(use)
+                wanted[mirror][pull.origin].append(pull)
     step = counting(report, sum(map(len, wanted.values())))
-    jobs = [_MirrorCopyJob(snapshot, snapshot.api, mirror, uses, step) for mirror, uses in wanted.items()]
+    jobs = [_MirrorCopyJob(snapshot, snapshot.api, mirror, pulls, step) for mirror, pulls in wanted.items()]
     # The reservations must outlast the copies, however long those take.
     await run_together(job.reservation.reserve(time.time() + timeout + reserve_for) for job in jobs)
     with contextlib.suppress(TimeoutError):
@@ -78,24 +79,24 @@ class _MirrorCopyJob:
         snapshot: ClusterSnapshot,
         api: Api,
         mirror: Mirror,
-        uses: dict[Reference, list[ImageUse]],
+        pulls: dict[Reference, list[ImagePull]],
         step: Callable[[], None],
     ) -> None:
         self._snapshot = snapshot
         self._mirror = mirror
-        self._uses = uses
+        self._pulls = pulls
         self._step = step
-        self.reservation = MirrorReservation(api, mirror, uses)
+        self.reservation = MirrorReservation(api, mirror, pulls)
         self._copier = Copier()
         self._earlier = EarlierSources(LiveConfig(snapshot.config), snapshot.identity.id, self._recorded_images)
-        self._names = {origin: mirror.copy_name(origin, snapshot.identity.id) for origin in uses}
+        self._names = {origin: mirror.copy_name(origin, snapshot.identity.id) for origin in pulls}
         self.reports = {
             origin: CopyReport(image=str(origin), mirror=mirror.key, reference=str(name.in_pod), message=_OUT_OF_TIME)
             for origin, name in self._names.items()
         }
 
     async def run(self) -> None:
-        await for_each(self._uses, self._copy_and_report, at_once=COPIES_AT_ONCE)
+        await for_each(self._pulls, self._copy_and_report, at_once=COPIES_AT_ONCE)
 
     async def _copy_and_report(self, origin: Reference) -> None:
         report = self.reports[origin]
@@ -111,12 +112,20 @@ class _MirrorCopyJob:
             report.message = describe_unserved(trim.unserved) if trim and trim.unserved else ""
         except RegistryError as error:
             report.result = "missing" if copy_reason(error) == "SourceNotFound" else "failed"
-            report.message = str(error)
+            report.message = f"{error}. {WAYS_OUT}" if isinstance(error, PrivateImage) else str(error)
         self._step()
 
     def _image(self, origin: Reference, record: CopyRecord) -> KnownImage:
         """An image with what the reconciler knows of it, such as the digests that pods run."""
-        image = KnownImage(origin, self._names[origin], Usage(tuple(self._uses[origin])))
+        pulls = self._pulls[origin]
+        uses = tuple(
+            ImageUse(
+                sources_of_copy(each.scope, self._mirror, origin), each.secrets, selectors_met=each.scope.selectors_met
+            )
+            for each in pulls
+        )
+        users = tuple(ImageUser(each.secrets.namespace, each.scope.selectors_met) for each in pulls)
+        image = KnownImage(origin, self._names[origin], Usage(uses), users=users)
         return with_record(image, record, self._mirror, Clock().now())
 
     def _recorded_images(self) -> Iterator[KnownImage]:

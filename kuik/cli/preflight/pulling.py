@@ -125,7 +125,10 @@ class PullChecker:
         )
 
     def _not_offered(self, pull: ImagePull) -> list[SourceReport]:
-        reasons = {each: why_not_offered(each, pull.offer, self._snapshot.failures) for each in pull.offer.candidates}
+        reasons = {
+            each: why_not_offered(each, pull.offer, self._snapshot.failures, pull.secrets.namespace)
+            for each in pull.offer.candidates
+        }
         return [
             SourceReport(reference=each.text, by=each.by, result="incomplete", message=f"{each.text} is {why}")
             for each, why in reasons.items()
@@ -133,6 +136,10 @@ class PullChecker:
         ]
 
     async def _source(self, candidate: Candidate, secrets: PullSecrets) -> tuple[PullResult, str]:
+        if candidate.compared_with:
+            probed, _ = await self._snapshot.probe(candidate, secrets)
+            if probed.has_other_content and not probed.is_available:
+                return "missing", f"{candidate.text} is {probed.message}"
         verdict = await self._snapshot.check_pull(candidate, secrets, self._platforms)
         if verdict.is_available:
             return "pullable", ""

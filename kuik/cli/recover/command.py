@@ -112,7 +112,9 @@ def command(
         helpers = HelperPods(snapshot.api, settings, images_for, partial(say, errors=True))
         options = RecoveryOptions(image, digest, platform, timeout, namespace)
         with progress("Recovering", of_bytes=True) as report:
-            recovery = Recovery(snapshot, snapshot.api, survey.images, helpers, options, BytesCopied(report))
+            recovery = Recovery(
+                snapshot, snapshot.api, survey.images, helpers, options, BytesCopied(report), partial(say, errors=True)
+            )
             return await until_signal(recovery.run(survey.wanted), helpers.close)
 
     reports = run_on_snapshot(input_options, work)
@@ -157,6 +159,7 @@ def _print(reports: list[RecoveryReport]) -> None:
             "digest": report.digest,
             "only for": ", ".join(report.platforms),
             "nodes": some_of(report.nodes),
+            "readers": "; ".join(report.readers) if report.result == "recovered" else "",
             "why" if report.result in ("failed", "unknown") else "note": report.message,
         }
         for name, text in facts.items():

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ from kuik.cli.recover.decisions import (
 from kuik.cli.recover.gathering import gather_image
 from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.node_store import NodeStore
+from kuik.cli.recover.readers import readers_of_copy
 from kuik.cli.recover.rights import require_helper_rights
 from kuik.cli.recover.survey import WantedImage, read_nodes
 from kuik.cli.reports import JsonReport
@@ -64,6 +65,8 @@ class RecoveryReport(JsonReport):
     platforms: list[str] = []
     """Those of a trimmed index. Empty when the copy has all that the image had."""
     nodes: list[str] = []
+    readers: list[str] = []
+    """Who can read the copy, besides kuik."""
     message: str = "it was not recovered within --timeout"
 
 
@@ -98,7 +101,9 @@ class Recovery:
         helpers: HelperPods,
         options: RecoveryOptions,
         progress: Progress,
+        announce: Callable[[str], None],
     ) -> None:
+        self._announce = announce
         self._snapshot = snapshot
         self._api = api
         self._images = images
@@ -248,11 +253,13 @@ class Recovery:
         if found and self._is_complete(job, found):
             self._report_present(job, found.manifest)
             return
+        image = self._images.of_mirror(job.mirror, job.origin)
+        job.report.readers = await readers_of_copy(self._snapshot, job.mirror, image)
         store, copy = await self._read_from_nodes(job, found)
         if found and not found.fault and copy.digest == found.manifest.digest:
             self._report_present(job, copy)
             return
-        image = self._images.of_mirror(job.mirror, job.origin)
+        self._announce(f"{job.origin} will be readable by {'; '.join(job.report.readers)}")
         reservation = MirrorReservation(self._api, job.mirror, [job.origin])
         until = time.time() + self._options.timeout + HOLD
         await reservation.reserve(until)

@@ -53,7 +53,9 @@ class CoverageCheck:
         assert isinstance(mirror, Mirror)
         stored = mirror.copy_name(pull.origin, self._snapshot.identity.id).stored
         judged = await self._verdicts.of(mirror, stored, pull.origin, pull.secrets)
-        if judged.verdict.is_protected:
+        if not self._snapshot.failures.may_read(candidate, pull.secrets.namespace) and judged.content:
+            return gaps.not_a_reader(candidate, pull.secrets.namespace)
+        if judged.verdict.is_protected or judged.verdict.cause == Cause.ONLY_FOR_READERS:
             return gaps.COVERED
         is_on_a_node = pull.origin in self._usage.on_nodes
         if is_on_a_node and self._asks_origins:
@@ -75,6 +77,8 @@ class CoverageCheck:
         if verdict.cause == Cause.OLD_PODS:
             return gaps.old_pods(candidate, verdict)
         entry = entry_for(self._snapshot.records.by_copy.get(candidate.stored_tag), mirror.name, pull.offer.origin)
+        if entry and entry.failure and entry.failure.reason == Unprotected.PRIVATE:
+            return gaps.private(candidate, entry.failure.message)
         if entry and entry.failure:
             return gaps.copy_fails(candidate, entry.failure.reason)
         if self._snapshot.identity.is_foreign:
@@ -98,6 +102,8 @@ class CoverageCheck:
 
     async def _of_other(self, pull: ImagePull, candidate: Candidate) -> Assessment:
         verdict = await self._snapshot.pull_verdict(candidate, pull.secrets)
+        if verdict.has_other_content:
+            return gaps.outdated(candidate, verdict.message, None)
         if verdict.is_available:
             digest = await self._lacking_digest(pull, verdict)
             return gaps.outdated(candidate, f"the newest pods run {digest}", None) if digest else gaps.COVERED

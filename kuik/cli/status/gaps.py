@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from kuik.cli.status.pull_errors import summary_of
+from kuik.copies.privacy import WAYS_OUT
 from kuik.resources.copies import CopyVerdict
 from kuik.routing.candidates import Candidate
 from kuik.routing.probing.probe import Verdict
@@ -93,6 +94,20 @@ def copy_fails(candidate: Candidate, failure: str) -> Assessment:
     return Assessment(CoverageState.NONE, reason, "CopyFails", summary, command)
 
 
+def private(candidate: Candidate, message: str) -> Assessment:
+    summary = f"These are private, and a copy in {candidate.by} would let others read them. {WAYS_OUT}."
+    return Assessment(CoverageState.NONE, f"{candidate.by} does not copy it: {message}", "Private", summary)
+
+
+def not_a_reader(candidate: Candidate, namespace: str) -> Assessment:
+    reason = f"{candidate.by} does not offer its copy to {namespace}, which is not known to be allowed to read it"
+    summary = (
+        f"These are private, and {candidate.by} offers them only to namespaces that may read them. Give the pods a "
+        "pull Secret that reads the origin, or set privateImages: Share if all readers of the mirror are one team."
+    )
+    return Assessment(CoverageState.NONE, reason, "Private", summary)
+
+
 def gone(candidate: Candidate, verdict: CopyVerdict, *, is_on_a_node: bool) -> Assessment:
     reason = f"{candidate.by} cannot copy it: {verdict.message}"
     if is_on_a_node:
@@ -103,7 +118,7 @@ def gone(candidate: Candidate, verdict: CopyVerdict, *, is_on_a_node: bool) -> A
 
 
 def not_tracked(candidate: Candidate) -> Assessment:
-    reason = f"{candidate.by} copies only what runs: set trackWorkloads"
+    reason = f"{candidate.by} copies only what runs: it has trackWorkloads: false"
     summary = f"No pod runs these now, and {candidate.by} copies only what runs."
     return Assessment(CoverageState.NONE, reason, "NotTracked", summary, _patch(candidate, trackWorkloads=True))
 

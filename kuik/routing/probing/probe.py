@@ -41,6 +41,8 @@ class Verdict(NamedTuple):
     """After a pull check: every digest that a container which runs this image may report."""
     is_postponed: bool = False
     """kuik did not ask, to keep to a pause or a quota."""
+    has_other_content: bool = False
+    """It has not what the newest pods run, which makes it a last resort, or unavailable."""
 
     @property
     def is_available(self) -> bool:
@@ -60,6 +62,8 @@ class Probe(NamedTuple):
     timeout_per_credential: bool = False
     pull_check: PullCheck | None = None
     """Goes on where the HEAD ends. The timeout then applies to each answer, and no longer to the whole."""
+    reads_manifest: bool = False
+    """Reads the top manifest too, for the digests that it names."""
 
 
 class _TimeoutPerAnswer(RequestHook):
@@ -130,6 +134,9 @@ async def _examine(repository: Repository, probe: Probe) -> Verdict:
         raise RegistryError(f"HEAD {image}: no pull is left in the rate limit", reason=CheckReason.QUOTA_EXCEEDED)
     if probe.pull_check:
         top = await probe.pull_check.follow(repository, image.identifier, head)
+        return Verdict(digest=top.digest, digests=top.digests | {source_digest_of(top)})
+    if probe.reads_manifest:
+        top = await repository.get_manifest(image.identifier)
         return Verdict(digest=top.digest, digests=top.digests | {source_digest_of(top)})
     digest = image.digest or head.digest
     # Any server can answer 200. Only a registry's headers, or the manifest itself, show that this one is a registry.

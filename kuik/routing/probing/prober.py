@@ -3,6 +3,8 @@
 import asyncio
 from functools import partial
 
+from cachetools import LRUCache
+
 from kuik.config.live import LiveConfig
 from kuik.credentials.access import RegistryAccess
 from kuik.credentials.attempts import each_of
@@ -13,6 +15,7 @@ from kuik.registry.http.messages import Endpoint
 from kuik.registry.placeholder import placeholder_for
 from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import Candidate
+from kuik.routing.content import ContentMatch, ExpectedContent, why_withheld
 from kuik.routing.probing.limiter import ProbeLimiter
 from kuik.routing.probing.probe import Probe, Verdict, run_probe
 from kuik.routing.probing.silence import SilentHosts
@@ -43,6 +46,8 @@ class Prober:
         self._now = asyncio.get_running_loop().time
         self._verdicts: dict[_VerdictKey, tuple[float, Verdict]] = {}
         """Oldest first. All live equally long, so the oldest is the one to drop."""
+        self._contents: LRUCache[str, frozenset[str]] = LRUCache(1000)
+        """By the digest of an alternative that has seemed to differ, the digests that its manifest names."""
         self._running_probes: SingleFlight[_VerdictKey, Verdict] = SingleFlight("probe")
         self._limiter = ProbeLimiter()
         self._silent = SilentHosts(access.client.ping, lambda: config.current.webhook.availability_check.timeout)
@@ -96,13 +101,34 @@ class Prober:
                 return verdict
             self._running_probes.start(key, probe).add_done_callback(lambda _: release())
         # Others may join the probe, so it gets its whole time even if this caller gives up.
-        return self._for_nodes(candidate, await self._running_probes.share(key, probe))
+        return self._judged(candidate, await self._running_probes.share(key, probe))
 
     def _cached(self, candidate: Candidate, key: _VerdictKey) -> Verdict | None:
         entry = self._verdicts.get(key)
         if entry and self._now() - entry[0] < self._config.current.webhook.availability_check.active_check_cache.ttl:
-            return self._for_nodes(candidate, entry[1])
+            return self._judged(candidate, entry[1])
         return None
+
+    def _judged(self, candidate: Candidate, verdict: Verdict) -> Verdict:
+        """A probe's verdict, in the light of what the records say now."""
+        match, expected = self._compare(candidate, verdict)
+        if expected and match is ContentMatch.DOWNGRADE:
+            return verdict._replace(
+                reason=CheckReason.NOT_FOUND, message=why_withheld(expected), has_other_content=True
+            )
+        if match is ContentMatch.OTHER:
+            message = "a last resort: it differs from what the newest pods run"
+            return verdict._replace(last_resort=True, message=message, has_other_content=True)
+        return self._for_nodes(candidate, verdict)
+
+    def _compare(self, candidate: Candidate, verdict: Verdict) -> tuple[ContentMatch, ExpectedContent | None]:
+        """How an alternative's content relates to the pods'. Where mirrors disagree, the kindest answer counts."""
+        if not candidate.compared_with or not verdict.digest:
+            return ContentMatch.SAME, None
+        contents = self._contents.get(verdict.digest, ())
+        expectations = filter(None, map(self._failures.expected_content, candidate.compared_with))
+        matches = ((each.match_of(verdict.digest, contents), each) for each in expectations)
+        return min(matches, key=lambda each: each[0], default=(ContentMatch.SAME, None))
 
     def _for_nodes(self, candidate: Candidate, verdict: Verdict) -> Verdict:
         refused = verdict.reason is CheckReason.UNAUTHORIZED or verdict.last_resort
@@ -119,6 +145,11 @@ class Prober:
         placeholder = placeholder_for(self._cluster_id) if is_cluster_tag(image.tag, self._cluster_id) else None
         probe = Probe(image, candidate.insecure, self._config.current.webhook.availability_check.timeout, placeholder)
         verdict = await run_probe(self._access, probe, each_of(credentials))
+        if verdict.digest not in self._contents and self._compare(candidate, verdict)[0]:
+            # Pods may report one platform of an index, and an alternative may have a trimmed one.
+            read = await run_probe(self._access, probe._replace(reads_manifest=True), each_of(credentials))
+            if read.is_available:
+                self._contents[read.digest] = read.digests
         self._verdicts.pop(key, None)
         self._verdicts[key] = (self._now(), verdict)
         if len(self._verdicts) > MAX_VERDICTS:

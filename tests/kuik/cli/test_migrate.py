@@ -67,6 +67,7 @@ def test_a_plain_mirror_keeps_its_path_and_deletes_nothing():
         "destination": {"path": "old.test/mirror"},
         "copyFrom": [{"path": "old.test/mirror", "layout": "EnixV2"}],
         "cleanup": {"enabled": False},
+        "privateImages": "Share",
     }
 
 

@@ -1,5 +1,6 @@
 """What an image needs. Each case changes one thing about an image that is copied and needs nothing."""
 
+import dataclasses
 import math
 
 import pytest
@@ -217,7 +218,10 @@ def test_a_mirror_sweeps_while_it_may_write_and_has_cleanup(spec, sweeps):
 
 
 def test_nothing_is_copied_until_the_nodes_are_known():
-    assert next_action(replace(STORED, **NOT_COPIED), effective()._replace(awaits_nodes=True), NOW) is Action.NOTHING
+    assert (
+        next_action(replace(STORED, **NOT_COPIED), dataclasses.replace(effective(), awaits_nodes=True), NOW)
+        is Action.NOTHING
+    )
 
 
 @cases(

@@ -1,0 +1,70 @@
+"""Decides who may read a private image, and to whom its copy is offered. kuik never widens who can read one."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from kuik.config.schema import Config
+from kuik.copies.image import ImageT, KnownImage, Privacy
+from kuik.inventory.users import ImageUser
+from kuik.resources.copies import Sharing
+from kuik.resources.model import Mirror
+
+MAX_READERS = 2000
+WAYS_OUT = (
+    "Give its namespace a mirror of its own, with its own path and login; or set privateImages: Share if all "
+    "readers of the mirror are one team; or add the image to excludeImages"
+)
+PRIVATE_IMAGES_EXPOSED = "PrivateImagesExposed"
+"""The condition of a mirror that has a copy which it would not make."""
+DECISION = (
+    "kuik offers them only to namespaces that may read them, but others can still pull them by name. Set "
+    "privateImages: Share if all readers of the mirror are one team. Otherwise give each team a mirror of its own, "
+    "add the images to excludeImages here, and delete the copies with `kuik prune IMAGE --yes`"
+)
+
+
+def shares_all(mirror: Mirror) -> bool:
+    return mirror.spec.private_images == "Share"
+
+
+def picked_by_fallback_auth(users: Iterable[ImageUser], repository: str, config: Config) -> set[str]:
+    """The namespaces that a `fallbackAuth` entry for a repository selects. One without a selector is kuik's alone."""
+    entries = ((user.namespace, config.fallback_for(repository, user.selectors_met)) for user in users)
+    return {namespace for namespace, entry in entries if entry and entry.restriction}
+
+
+def with_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
+    more = sorted(set(namespaces) - privacy.readers)[: MAX_READERS - len(privacy.readers)]
+    return privacy._replace(readers=privacy.readers.union(more)) if more else privacy
+
+
+def with_users(image: ImageT, users: tuple[ImageUser, ...], config: Config) -> ImageT:
+    """A private image with the namespaces that use it, and as readers those that need no question to its source."""
+    readers = {user.namespace for user in users if user.has_run_from_origin}
+    readers |= picked_by_fallback_auth(users, image.origin.repository, config)
+    return replace(image, users=users, privacy=with_readers(image.privacy, readers))
+
+
+def with_privacy(image: ImageT, privacy: Privacy) -> ImageT:
+    """The image with what a check has found. Readers that were noted meanwhile stay."""
+    return replace(image, privacy=with_readers(privacy, image.privacy.readers) if privacy.needs_login else privacy)
+
+
+def sharing_under(sharing: Sharing | None, needs_login: bool | None, mirror: Mirror, audience: str) -> Sharing | None:
+    """How a copy is shared now. A check counts only while the same namespaces and nodes get the logins."""
+    if not needs_login or shares_all(mirror):
+        return None
+    sharing = sharing or Sharing()
+    return replace(sharing, only_for_readers=bool(sharing.objection) or sharing.audience != audience)
+
+
+def is_exposed(sharing: Sharing | None) -> bool:
+    """Whether a copy can be read by some who could not read its source."""
+    return sharing is not None and bool(sharing.objection)
+
+
+def unserved_namespaces(image: KnownImage) -> list[str]:
+    """The namespaces that use an image, and are not offered its copy."""
+    users = image.users if image.is_only_for_readers else ()
+    return sorted({user.namespace for user in users} - image.privacy.readers)

@@ -1,0 +1,213 @@
+"""Asks sources and destinations what `kuik.copies.privacy` needs to know: who can read an image, here and there."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kuik.config.schema import Config
+from kuik.copies.audience import Grant, audience_of
+from kuik.copies.choice import first_route
+from kuik.copies.image import KnownImage, Privacy
+from kuik.copies.privacy import picked_by_fallback_auth, shares_all, with_readers, with_users
+from kuik.copies.records import pull_secrets_in
+from kuik.copying.destination_access import DestinationAccess
+from kuik.copying.questions import lets_in
+from kuik.copying.reader import SourceReader
+from kuik.credentials.order import WithoutAuth
+from kuik.credentials.route import Route
+from kuik.images.paths import without_default_port
+from kuik.inventory.routes import copy_routes
+from kuik.inventory.users import ImageUser
+from kuik.registry.auth.credential import ANONYMOUS, Credential
+from kuik.registry.copying import SourceImage
+from kuik.registry.errors import CheckReason, RegistryError, Side, copy_reason
+from kuik.registry.repository import Repository
+from kuik.registry.trimming import is_assembled
+from kuik.resources.copies import CopyContent, Sharing, Unprotected
+
+_Question = Callable[[Repository], Awaitable[object]]
+
+
+class PrivateImage(RegistryError):
+    """A copy would let some read an image who cannot read it at its source."""
+
+    def __init__(self, source: Route, privacy: Privacy, objection: str) -> None:
+        super().__init__(f"{source.reference} is private, and {objection}", reason=CheckReason.UNAUTHORIZED)
+        self.privacy = privacy
+
+
+class _Source:
+    """One image at one source, which is asked at most once with each credential."""
+
+    def __init__(self, reader: SourceReader, route: Route, question: _Question, timeout: float) -> None:
+        self.route = route
+        self.answers: dict[str, bool] = {}
+        self._reader = reader
+        self._question = question
+        self._timeout = timeout
+
+    async def opens_for(self, credential: Credential) -> bool:
+        if credential.fingerprint not in self.answers:
+            answer = self._question(self._reader.open_as(self.route, credential))
+            self.answers[credential.fingerprint] = await lets_in(answer, self._timeout)
+        return self.answers[credential.fingerprint]
+
+    async def opens_for_any(self, credentials: Iterable[Credential]) -> bool:
+        """Whether one is known to open it. One tenant's spent quota must not hold up the check of the others."""
+        for credential in credentials:
+            with contextlib.suppress(RegistryError):
+                if await self.opens_for(credential):
+                    return True
+        return False
+
+
+class PrivacyCheck(NamedTuple):
+    """Checks one image against one mirror's readers."""
+
+    destination: DestinationAccess
+    grants: Sequence[Grant]
+    users: tuple[ImageUser, ...]
+    reader: SourceReader
+    config: Config
+
+    async def before_copy(self, image: KnownImage, route: Route, opened: SourceImage) -> Privacy:
+        """Raises PrivateImage if an image must not be copied from a source, and RegistryError until that is known."""
+        login = opened.repository.credential
+        if login.is_anonymous:
+            return Privacy(needs_login=False)
+        manifest = opened.manifest
+        digest = manifest.children[0].digest if is_assembled(manifest) else manifest.digest
+        source = self._asked(route, lambda repository: repository.head_manifest(digest))
+        source.answers[login.fingerprint] = True
+        doubt = None
+        try:
+            if await source.opens_for(ANONYMOUS):
+                return Privacy(needs_login=False)
+        except RegistryError as error:
+            doubt = error
+        if route.reference != first_route(image).reference and await self._is_public_at(first_route(image), digest):
+            return Privacy(needs_login=False)
+        if login.secret_name in pull_secrets_in(image.usage.uses):
+            image = replace(image, privacy=with_readers(image.privacy, [login.secret_name.partition("/")[0]]))
+        privacy = await self._as_private(image, source, only_granted=True)
+        if privacy.sharing is None or not privacy.sharing.objection:
+            return privacy if doubt is None else Privacy()
+        if doubt is None:
+            raise PrivateImage(route, privacy, privacy.sharing.objection)
+        doubt.message = f"the copy waits, since it is not known whether the image needs a login: {doubt.message}"
+        raise doubt.on(Side.SOURCE)
+
+    async def of_copy(self, image: KnownImage, copy: CopyContent) -> tuple[Privacy, bool]:
+        """Checks an image that is stored, and says whether its source has answered. Raises RegistryError.
+
+        Only an image that a login gets and a stranger does not is private: one that is deleted is refused to all.
+        """
+        route = first_route(image)
+        digest = copy.source_digest
+        try:
+            source = await self._source_that_answers(route, digest)
+            is_public = await source.opens_for(ANONYMOUS)
+        except RegistryError:
+            if not image.privacy.needs_login:
+                raise
+            return await self._as_private(image, None, only_granted=False), False
+        for other in () if is_public else copy_routes(image.usage.uses)[1:]:
+            is_public = is_public or await self._is_public_at(other, digest)
+        if is_public:
+            return Privacy(needs_login=False), True
+        return await self._as_private(image, source, only_granted=False), True
+
+    async def readers_at_destination(self, image: KnownImage) -> list[str]:
+        """Describes who can read an image's copy, or will. Raises RegistryError."""
+        if await self.destination.opens_for(ANONYMOUS, image.name.stored):
+            return [f"anyone who can reach {self.destination.mirror.host}, with no login"]
+        readers = [grant.holders for grant in self.grants if await self._opens_copy(grant, image)]
+        return [*dict.fromkeys(readers), f"whoever else has a login for {self.destination.mirror.path}"]
+
+    async def _opens_copy(self, grant: Grant, image: KnownImage) -> bool:
+        login = None if grant.is_meant_for(self.destination.mirror) else await self._login_of(grant)
+        return login is None or await self.destination.opens_for(login, image.name.stored)
+
+    def _asked(self, route: Route, question: _Question) -> _Source:
+        return _Source(self.reader, route, question, self.config.host(route.reference.host).check_timeout)
+
+    async def _source_that_answers(self, route: Route, digest: str) -> _Source:
+        """Finds a question that the source answers for one of kuik's logins: for the content, or for any tag."""
+
+        async def list_tags(repository: Repository) -> None:
+            if not await repository.list_tags():
+                raise RegistryError(f"{repository.name} has no tags", reason=CheckReason.NOT_FOUND)
+
+        timeout = self.config.host(route.reference.host).check_timeout
+        for question in (lambda repository: repository.head_manifest(digest), list_tags):
+            if await lets_in(self.reader.ask(route, question), 3 * timeout):
+                return self._asked(route, question)
+        raise RegistryError(f"{route.reference.repository} is refused to every login", reason=CheckReason.UNAUTHORIZED)
+
+    async def _is_public_at(self, route: Route, digest: str) -> bool:
+        with contextlib.suppress(RegistryError):
+            return await self._asked(route, lambda repository: repository.head_manifest(digest)).opens_for(ANONYMOUS)
+        return False
+
+    async def _as_private(self, image: KnownImage, source: _Source | None, *, only_granted: bool) -> Privacy:
+        """Finds a private image's readers, and whether its copy has any other. Without a source, none is added."""
+        privacy = with_users(image, self.users, self.config).privacy._replace(needs_login=True)
+        if shares_all(self.destination.mirror):
+            return privacy._replace(sharing=None)
+        if source:
+            granted = {each.namespace for each in self.grants}
+            found = await self._readers_at(source, lambda name: name in granted or not only_granted, privacy)
+            privacy = with_readers(privacy, found)
+        objection = await self._objection(image, source, privacy)
+        return privacy._replace(sharing=Sharing(audience=audience_of(self.grants), objection=objection))
+
+    async def _readers_at(self, source: _Source, matters: Callable[[str], bool], known: Privacy) -> set[str]:
+        route = source.route
+        readers = picked_by_fallback_auth(self.users, route.reference.repository, self.config)
+        for secrets in route.pods:
+            if secrets.namespace not in readers | known.readers and matters(secrets.namespace):
+                logins = await self.destination.access.order.for_node(WithoutAuth(route.reference), secrets)
+                if await source.opens_for_any(logins):
+                    readers.add(secrets.namespace)
+        return readers
+
+    async def _objection(self, image: KnownImage, source: _Source | None, privacy: Privacy) -> str:
+        """Says who could read the copy and not the source. Empty if nobody could."""
+        for grant in self.grants:
+            if grant.namespace in privacy.readers or not await self._opens_copy(grant, image):
+                continue
+            if not await self._opens_source(grant, first_route(image), source):
+                return f"{grant.holders} could read its copy"
+        is_open = await self.destination.opens_for(ANONYMOUS, image.name.stored)
+        return "the destination answers without a login" if is_open else ""
+
+    async def _login_of(self, grant: Grant, path: str = "") -> Credential | None:
+        order = self.destination.access.order
+        if grant.auth is None:
+            return None
+        await order.problem_with(grant.auth, grant.path.partition("/")[0])  # This waits for a cloud's first answer.
+        return (await order.for_injection(path or grant.path, grant.auth))[0]
+
+    async def _opens_source(self, grant: Grant, first: Route, source: _Source | None) -> bool:
+        """Whether a login reads the source anyway. It is sent only to a host that has been given it before."""
+        if (login := await self._login_of(grant)) is None:
+            return False
+        route = source.route if source else first
+        mirror = self.destination.mirror
+        is_same_host = without_default_port(route.reference.host) == without_default_port(mirror.host)
+        known = [each async for each in self.destination.access.credentials_for(route)]
+        if grant.auth and grant.auth.secret_ref and (entry := await self._login_of(grant, route.reference.repository)):
+            known.append(entry)
+        may_be_sent = is_same_host and (mirror.spec.destination.insecure or not route.insecure)
+        if not may_be_sent and login.fingerprint not in {each.fingerprint for each in known}:
+            return False
+        if source is None:
+            raise RegistryError(f"{route.reference.host} cannot say whether the login of {grant.by} opens it")
+        return await source.opens_for(login)
+
+
+def reason_of(error: RegistryError) -> str:
+    """Why a copy has failed, as a record names it."""
+    return Unprotected.PRIVATE.value if isinstance(error, PrivateImage) else copy_reason(error)

@@ -1,0 +1,40 @@
+"""Which namespaces use each image of a mirror. Other facts leave the namespace out, so that pods can share them."""
+
+from typing import NamedTuple
+
+from kuik.images.reference import Reference
+from kuik.inventory.facts import IMAGES
+from kuik.inventory.index import Fact, Table
+from kuik.inventory.live_pods import LivePod
+from kuik.resources.kinds import MIRROR
+from kuik.routing.catalog import Scope
+
+
+class ImageUser(NamedTuple):
+    """A namespace that uses an image."""
+
+    namespace: str
+    selectors_met: frozenset[str] = frozenset()
+    """The selectors of `fallbackAuth` that select it."""
+    has_run_from_origin: bool = False
+
+
+USERS = Table[Reference, ImageUser]("users")
+"""The users of each image, by origin."""
+
+
+def user_of(scope: Scope, pod: LivePod, origin: Reference) -> ImageUser:
+    has_run = any(
+        each.digest and each.image == origin and not each.is_digest_doubtful for each in pod.workload.containers
+    )
+    return ImageUser(pod.namespace, scope.selectors_met, has_run)
+
+
+def with_users(facts: tuple[Fact, ...], scope: Scope, pod: LivePod) -> tuple[Fact, ...]:
+    """Adds a pod's namespace to each image that the pod makes a mirror want."""
+    users = [
+        USERS.fact(owner, origin, user_of(scope, pod, origin))
+        for owner, table, origin, _ in facts
+        if table is IMAGES and owner.startswith(MIRROR.name) and isinstance(origin, Reference)
+    ]
+    return (*facts, *users) if users else facts

@@ -1,0 +1,82 @@
+"""The little that routing keeps of each record."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from kuik.documents.timestamps import parse_time
+from kuik.images.platforms import Platform, platforms_in
+from kuik.images.reference import short_digest
+from kuik.resources.copies import CopyRecord, MirrorEntry, RunningContent, Unprotected
+from kuik.resources.kinds import MIRROR
+
+
+def _joined(digests: Iterable[str]) -> str:
+    return " ".join(map(short_digest, dict.fromkeys(digests)))
+
+
+class MirrorHints(NamedTuple):
+    """What routing must know of one mirror's verdict on a copy."""
+
+    mirror: str
+    """As a candidate's `by` names it."""
+    is_failing: bool = False
+    missing_platforms: tuple[Platform, ...] = ()
+    earlier_copies: tuple[str, ...] = ()
+    refused_copies: tuple[str, ...] = ()
+    is_only_for_readers: bool = False
+    running: RunningContent | None = None
+
+    @property
+    def may_change_order(self) -> bool:
+        is_outdated = self.running is not None and bool(self.running.newest)
+        return self.is_failing or bool(self.missing_platforms) or is_outdated
+
+
+class CopyHints(msgspec.Struct, frozen=True, gc=False):
+    """The hints of one record."""
+
+    copy: str
+    is_stored: bool
+    delete_at: float | None
+    mirrors: tuple[MirrorHints, ...]
+    """Only those that have something to say."""
+    digests: str
+    """The short digests of its content: its own, and its source's."""
+    children: str
+    readers: frozenset[str] | None
+
+
+def hints_of(record: CopyRecord) -> CopyHints:
+    mirrors = tuple(each for each in map(_of_entry, record.mirrors) if any(each[1:]))
+    content = record.content
+    return CopyHints(
+        copy=record.copy,
+        is_stored=content is not None and (record.problem is None or bool(content.damaged)),
+        delete_at=parse_time(record.delete_after) if record.delete_after else None,
+        mirrors=_shared(mirrors),
+        digests=_joined((content.digest, content.source_digest)) if content else "",
+        children=_joined(content.children) if content else "",
+        readers=frozenset(record.readers) if any(each.is_only_for_readers for each in mirrors) else None,
+    )
+
+
+@lru_cache(maxsize=256)
+def _shared(mirrors: tuple[MirrorHints, ...]) -> tuple[MirrorHints, ...]:
+    """Most records say the same of their mirrors, which then takes no memory."""
+    return mirrors
+
+
+def _of_entry(entry: MirrorEntry) -> MirrorHints:
+    verdict = entry.verdict
+    return MirrorHints(
+        mirror=f"{MIRROR.name}/{entry.mirror}",
+        is_failing=verdict.reason in (Unprotected.BROKEN, Unprotected.COPY_FAILED) and not verdict.missing_platforms,
+        missing_platforms=platforms_in(verdict.missing_platforms),
+        earlier_copies=entry.earlier_copies,
+        refused_copies=tuple(each.ref for each in entry.refused_copies),
+        is_only_for_readers=entry.sharing is not None and entry.sharing.only_for_readers,
+        running=entry.running,
+    )

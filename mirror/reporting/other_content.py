@@ -1,0 +1,72 @@
+"""Warns on a pod that kuik has sent to other content than the newest pods of its image run."""
+
+from collections.abc import Callable, Sequence
+
+from kuik.cluster.events import EventRecorder, Subject
+from kuik.images.reference import Reference
+from kuik.inventory.live_pods import ContainerUse, LivePod, State
+from kuik.inventory.running import PulledFrom, StartTimes
+from kuik.resources.copies import CopyRecord
+from kuik.routing.candidates import Candidate, offer_for
+from kuik.routing.catalog import Scope
+from mirror.records.store import RecordStore
+
+
+class OtherContentWarnings:
+    """Compares when a pod is sent to a copy, whose record has its digest, and when the kubelet reports one."""
+
+    def __init__(
+        self, scope_of: Callable[[LivePod], Scope], records: RecordStore, start_times: StartTimes, events: EventRecorder
+    ) -> None:
+        self._scope_of = scope_of
+        self._records = records
+        self._start_times = start_times
+        self._events = events
+
+    def pod_changed(self, key: str, old: LivePod | None, pod: LivePod | None) -> None:
+        if pod is None or (old and old.workload is pod.workload):
+            return
+        before = set(map(_content_of, old.workload.containers)) if old and old.uid == pod.uid else set()
+        for container in pod.workload.containers:
+            if container.state is not State.REWRITTEN or _content_of(container) in before:
+                continue
+            if note := self._note_for(self._scope_of(pod), container):
+                subject = Subject("v1", "Pod", key.partition("/")[2], pod.uid, pod.namespace)
+                self._events.emit(subject, "ImageContentDiffers", note, warning=True, once=note)
+
+    def _note_for(self, scope: Scope, container: ContainerUse) -> str:
+        origin = container.origin
+        offer = offer_for(scope, origin, False) if origin and not origin.digest else None
+        source = next((each for each in offer.candidates if each.text == container.running), None) if offer else None
+        if origin is None or offer is None or source is None:
+            return ""  # Its record is forged, or the resource is gone.
+        copies = [source] if source.stored_tag else [each for each in offer.candidates if each.stored_tag]
+        found = [(copy, record) for copy in copies if (record := self._records.get(copy.stored_tag))]
+        content = found[0][1].content if found and source.stored_tag else None
+        got = _content_of(container)[1] or (content.digest if content else "")
+        is_fallback = container.is_on_fallback
+        expected = [_newest_digests(copy, record, is_fallback=is_fallback) for copy, record in found]
+        newest = [digest for each in expected for digest in each] or [self._start_times.newest_from_origin(origin)]
+        same = {got, content.source_digest, *content.children} if content and content.has(got) else {got}
+        if not got or not newest[0] or not same.isdisjoint(newest):
+            return ""
+        return f"{source.text} is {got}, and the newest pods of {origin} run {newest[0]}"
+
+
+def _content_of(container: ContainerUse) -> tuple[Reference | None, str]:
+    return container.image, "" if container.is_digest_doubtful else container.digest
+
+
+def _newest_digests(copy: Candidate, record: CopyRecord, *, is_fallback: bool) -> Sequence[str]:
+    """The digests by which a record knows what the newest pods run.
+
+    A copy that is ahead of its pods is how a tag moves under `Always`. In an outage, it is news to the pod's owner.
+    """
+    for entry in record.entries_of(copy.by.partition("/")[2]):
+        if entry.running and entry.running.newest:
+            return entry.running.newest
+        newer = entry.pod_digests[0] if entry.pod_digests else None
+        if is_fallback and newer and newer.pulled_from == PulledFrom.ORIGIN.name.title():
+            return [newer.digest]
+    content = record.content
+    return [content.source_digest, content.digest, *content.children] if content else []

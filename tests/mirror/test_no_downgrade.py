@@ -1,0 +1,167 @@
+"""With the smallest mirror, a new pod never gets older content in silence. `b.io` is an alternative of `a.io`."""
+
+from asyncio import sleep
+
+import pytest
+
+from tests.support import images
+from tests.support.objects import alternative, failing_to_pull, mirror, pod, running, workload
+
+pytestmark = pytest.mark.looptime
+APP = "a.io/app:latest"
+OTHER = "b.io/app:latest"
+COPY = "mirror.test/m/a.io/app:latest_test-1"
+
+
+def runs(digest, name="p", minute=0):
+    return running(pod(APP, name=name), digest, started=f"2026-01-01T00:{minute:02}:00Z")
+
+
+def dies(sim, *hosts):
+    for host in hosts:
+        sim.registries[host].fault = lambda *_: "down"
+
+
+async def start_pod(sim, name="new", digest=None, minute=30):
+    """Admits and stores a pod, and returns its image."""
+    admitted = await sim.admit(pod(APP, name=name))
+    sim.apply(admitted)
+    await sleep(1)
+    if digest:
+        sim.apply(running(admitted, digest, started=f"2026-01-01T00:{minute:02}:00Z"))
+        await sleep(1)
+    return admitted["spec"]["containers"][0]["image"]
+
+
+def warnings(sim):
+    events = (each for each in sim.api.list("events") if each["reason"] == "ImageContentDiffers")
+    return [(each["type"], each["regarding"]["name"], each["note"]) for each in events]
+
+
+async def test_a_tag_that_was_pushed_again_keeps_its_new_content(sim, publish, destination):
+    await sim.run(mirror(), runs(publish(APP).digest))
+    new = publish(APP)
+    sim.apply(runs(new.digest, "q", minute=1))
+    await sleep(30)
+    dies(sim, "a.io")
+    assert await start_pod(sim, digest=new.digest) == COPY
+    assert destination.tags["m/a.io/app"]["latest_test-1"] == new.digest
+    assert warnings(sim) == []
+
+
+async def test_an_always_mirror_follows_the_tag_and_warns_of_nothing(sim, publish, destination):
+    await sim.run(mirror(rewritePolicy="Always"), runs(publish(APP).digest))
+    new = publish(APP)
+    await sleep(60)
+    assert await start_pod(sim, digest=new.digest) == COPY
+    assert destination.tags["m/a.io/app"]["latest_test-1"] == new.digest
+    assert warnings(sim) == []
+
+
+@pytest.mark.parametrize("policy", ["OnFailure", "Always"])
+@pytest.mark.parametrize("drift", [{}, {"driftPolicy": "Ignore"}])
+async def test_a_lagging_alternative_goes_behind_an_exact_copy(sim, publish, policy, drift):
+    publish(OTHER)
+    await sim.run(mirror(**drift), alternative("a.io", "b.io", rewritePolicy=policy), runs(publish(APP).digest))
+    dies(sim, "a.io")
+    assert await sim.image_for(APP) == COPY
+
+
+@pytest.mark.parametrize("reported", ["the index", "one platform"])
+@pytest.mark.parametrize("is_copied", [True, False])
+async def test_an_alternative_that_has_what_runs_keeps_its_place(sim, publish, destination, reported, is_copied):
+    built = publish(APP, OTHER, built=images.multi_arch())
+    destination.fault = lambda method, _: 403 if method != "GET" and method != "HEAD" and not is_copied else None
+    digest = built.digest if reported == "the index" else built.children[0].digest
+    await sim.run(mirror(), alternative("a.io", "b.io"), runs(digest))
+    dies(sim, "a.io")
+    assert await start_pod(sim, digest=digest) == OTHER
+    assert warnings(sim) == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_still_running", "is_offered"),
+    [
+        ({}, False, False),
+        ({}, True, True),
+        ({"driftPolicy": "Ignore"}, False, True),
+        ({"driftPolicy": "Warn"}, False, True),
+    ],
+)
+@pytest.mark.parametrize("source", [COPY, OTHER])
+async def test_old_content_is_a_last_resort_while_it_runs_and_comes_with_a_warning(
+    sim, publish, destination, source, spec, is_still_running, is_offered
+):
+    old = publish(APP, *([OTHER] if source == OTHER else []))
+    await sim.run(mirror(**spec), alternative("a.io", "b.io"), runs(old.digest))
+    new = publish(APP)
+    dies(sim, "a.io", *(["mirror.test"] if source == OTHER else []))
+    sim.apply(runs(new.digest, "q", minute=1))
+    if not is_still_running:
+        sim.delete_pod()
+    await sleep(5)
+    await sim.restart()
+    await sleep(15)
+    assert await start_pod(sim, digest=old.digest if is_offered else None) == (source if is_offered else APP)
+    note = f"{source} is {old.digest}, and the newest pods of {APP} run {new.digest}"
+    assert warnings(sim) == [("Warning", "new", note)] * is_offered
+
+
+async def test_an_outdated_copy_goes_behind_an_alternative_that_has_what_runs(sim, publish):
+    spec = {"rewritePolicy": "Always", "driftPolicy": "Ignore"}
+    await sim.run(mirror(**spec), alternative("a.io", "b.io"), runs(publish(APP).digest))
+    sim.apply(runs(publish(APP, OTHER).digest, "q", minute=1))
+    await sleep(15)
+    dies(sim, "a.io")
+    assert await sim.image_for(APP) == OTHER
+
+
+async def test_rescue_makes_no_downgrade_either(sim, publish):
+    await sim.run(mirror(), runs(publish(APP).digest))
+    dies(sim, "a.io")
+    sim.apply(runs(publish(APP).digest, minute=1))
+    await sleep(5)
+    sim.apply(failing_to_pull(pod(APP, name="stuck")))
+    await sleep(60)
+    assert sim.api.get("pods", "stuck", "default")["spec"]["containers"][0]["image"] == APP
+
+
+async def test_a_copy_that_is_ahead_of_its_pods_is_no_downgrade(sim, publish):
+    old = publish(APP)
+    await sim.run(mirror(driftPolicy="Sync"), runs(old.digest))
+    new = publish(APP)
+    await sleep(60)
+    dies(sim, "a.io")
+    assert await start_pod(sim) == COPY
+    assert warnings(sim) == [
+        ("Warning", "new", f"{COPY} is {new.digest}, and the newest pods of {APP} run {old.digest}")
+    ]
+
+
+async def test_without_a_pod_the_copy_goes_first_and_the_alternative_stays_on_offer(sim, publish):
+    publish(APP)
+    publish(OTHER)
+    await sim.run(mirror(), alternative("a.io", "b.io"), workload("CronJob", APP))
+    dies(sim, "a.io")
+    assert await sim.image_for(APP) == COPY
+    dies(sim, "mirror.test")
+    await sleep(60)
+    assert await sim.image_for(APP) == OTHER
+
+
+async def test_an_alternative_that_stands_in_for_an_origin_may_move_the_tag(sim, publish):
+    gone = alternative({"repositoryGroup": "a.io", "unavailable": True}, "b.io")
+    await sim.run(mirror(), gone, runs(publish(OTHER).digest))
+    publish(OTHER)
+    assert await sim.image_for(APP) == OTHER
+
+
+async def test_a_cluster_without_a_mirror_gets_the_warning_too(sim, publish):
+    old = publish(OTHER)
+    new = publish(APP)
+    await sim.run(alternative("a.io", "b.io"), runs(new.digest))
+    dies(sim, "a.io")
+    for minute, name in enumerate(("first", "second"), 30):
+        assert await start_pod(sim, name, old.digest, minute) == OTHER
+    note = f"{OTHER} is {old.digest}, and the newest pods of {APP} run {new.digest}"
+    assert warnings(sim) == [("Warning", "first", note), ("Warning", "second", note)]
