@@ -8,6 +8,7 @@ from kuik.cluster.informer import Informer
 from kuik.inventory.inventory import Inventory
 from kuik.inventory.live_pods import LivePod
 from kuik.runtime.tasks import SingleFlight, run_together
+from mirror.rights import Rights
 from mirror.templates import Templates
 
 CONFIRMATION_LIFETIME = 3.0
@@ -17,7 +18,12 @@ class CacheHealth:
     """Tells whether the caches have every change so far, and since when they have missed no pod."""
 
     def __init__(
-        self, pods: Informer[LivePod], others: Sequence[Informer[Any]], inventory: Inventory, templates: Templates
+        self,
+        pods: Informer[LivePod],
+        others: Sequence[Informer[Any]],
+        inventory: Inventory,
+        templates: Templates,
+        rights: Rights,
     ) -> None:
         self.are_resources_applied = False
         """The leader sets this while the controllers have taken in every resource as it is now."""
@@ -25,6 +31,7 @@ class CacheHealth:
         self._others = others
         self._inventory = inventory
         self._templates = templates
+        self._rights = rights
         self._now = asyncio.get_running_loop().time
         self._confirmed_at = float("-inf")
         self._confirmations: SingleFlight[None, None] = SingleFlight("confirm-caches")
@@ -33,6 +40,10 @@ class CacheHealth:
     def is_current(self) -> bool:
         is_counted = self.are_resources_applied and self._inventory.is_settled and self._templates.is_settled
         return is_counted and all(informer.is_current for informer in self._informers())
+
+    @property
+    def allows_deletion(self) -> bool:
+        return self.is_current and self._rights.are_complete
 
     @property
     def gapless_since(self) -> float:

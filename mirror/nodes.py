@@ -25,9 +25,9 @@ class NodePlatforms:
     def __init__(self, api: Api, on_change: Callable[[], None]) -> None:
         self.platforms: tuple[Platform, ...] | None = None
         """None until the nodes are listed, and while the API server refuses that."""
-        self.refusal = ""
         self.is_needed = False
         """Something other than a mirror depends on them."""
+        self._is_refused = False
         self._api = api
         self._on_change = on_change
         self._informer: Informer[Platform] | None = None
@@ -36,11 +36,11 @@ class NodePlatforms:
 
     @property
     def is_pending(self) -> bool:
-        return self.platforms is None and not self.refusal
+        return self.platforms is None and not self._is_refused
 
     def watch(self) -> None:
         if self._informer is None:
-            self._informer = Informer(self._api, NODES, read_platform, is_optional=True)
+            self._informer = Informer(self._api, NODES, read_platform)
             self._informer.listeners.append(self._node_changed)
             self._tasks.keep_running("informer", self._informer.run)
             self._tasks.keep_running("informer", self._follow_state)
@@ -64,7 +64,7 @@ class NodePlatforms:
         self._informer = None
         self._counts.clear()
         self.platforms = None
-        self.refusal = ""
+        self._is_refused = False
 
     def _node_changed(self, _: str, old: Platform | None, new: Platform | None) -> None:
         self._counts[old] -= 1
@@ -78,10 +78,10 @@ class NodePlatforms:
 
     def _update(self) -> None:
         assert self._informer is not None
-        refusal = self._informer.refusal
-        is_known = self._informer.synced.is_set() and not refusal
+        is_refused = bool(self._informer.refusal)
+        is_known = self._informer.synced.is_set() and not is_refused
         platforms = tuple(sorted(filter(None, +self._counts), key=str)) if is_known else None
-        if (platforms, refusal) != (self.platforms, self.refusal):
+        if (platforms, is_refused) != (self.platforms, self._is_refused):
             self.platforms = platforms
-            self.refusal = refusal
+            self._is_refused = is_refused
             self._on_change()

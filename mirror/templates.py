@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -19,21 +18,10 @@ from kuik.resources.namespaces import Namespace
 from kuik.resources.pods import ObjectMeta
 from kuik.resources.templates import WORKLOAD_GROUPS, dig, pod_in
 from kuik.routing.catalog import Catalog, Scope
-from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import TaskOwner
 
 REVISION_KINDS = ("ReplicaSet", "ControllerRevision")
 FIRST_LIST_MAX_WAIT = 5.0
-_REFUSAL_POLL = 2.0
-
-log = Logger("reconciler")
-
-
-class Refusals(NamedTuple):
-    """Why the API server does not let the reconciler watch some kinds. Empty where it does."""
-
-    workloads: str = ""
-    revisions: str = ""
 
 
 def _read(kind: str, body: msgspec.Raw) -> LivePod | None:
@@ -54,21 +42,12 @@ def _read(kind: str, body: msgspec.Raw) -> LivePod | None:
 class Templates:
     """Watches workloads, and counts the images of their pod templates in the pods' usage index."""
 
-    def __init__(
-        self,
-        api: Api,
-        pods: Inventory,
-        namespaces: Informer[Namespace],
-        owners: ImageOwners,
-        on_change: Callable[[], None],
-    ) -> None:
-        """Watches nothing until `recount` finds a need. `on_change` is called when `refusals` has changed."""
-        self.refusals = Refusals()
+    def __init__(self, api: Api, pods: Inventory, namespaces: Informer[Namespace], owners: ImageOwners) -> None:
+        """Watches nothing until `recount` finds a need."""
         self._api = api
         self._pods = pods
         self._namespaces = namespaces
         self._owners = owners
-        self._on_change = on_change
         self._watched: dict[Informer[LivePod], Inventory] = {}
         self._of_revisions: list[Informer[LivePod]] = []
         self._tasks = TaskOwner()
@@ -77,12 +56,11 @@ class Templates:
     def needed_for_cleanup(self) -> list[Informer[LivePod]]:
         """The informers that cleanup relies on, which is none unless a mirror tracks workloads.
 
-        A template that only a monitor tracks keeps no tag in a registry. RBAC that was made by hand may lack the
-        revisions, and cleanup then goes on without them.
+        A template that only a monitor tracks keeps no tag in a registry.
         """
         if not any(each.tracks_workloads for each in self._pods.catalog.mirrors):
             return []
-        return [each for each in self._watched if not (each.refusal and each in self._of_revisions)]
+        return list(self._watched)
 
     @property
     def is_settled(self) -> bool:
@@ -107,14 +85,13 @@ class Templates:
             inventory.close()
         self._watched = {}
         self._of_revisions = []
-        self.refusals = Refusals()
         await self._tasks.stop()
 
     def _watch(
         self, kind: str, catalog: Catalog, facts_of: Callable[[Scope, Workload], tuple[Fact, ...]]
     ) -> Informer[LivePod]:
         path = f"/apis/{WORKLOAD_GROUPS.get(kind, 'apps')}/v1/{kind.lower()}s"
-        informer = Informer(self._api, path, partial(_read, kind), is_optional=kind in REVISION_KINDS)
+        informer = Informer(self._api, path, partial(_read, kind))
         self._watched[informer] = Inventory(
             informer,
             self._namespaces,
@@ -131,23 +108,8 @@ class Templates:
         for kind in WORKLOAD_GROUPS:
             self._watch(kind, catalog, facts_of_template)
         self._of_revisions = [self._watch(kind, catalog, facts_of_revision) for kind in REVISION_KINDS]
-        self._tasks.keep_running("informer", self._note_refusals)
         # Wait for the first lists, or a controller would briefly report these images as gone.
         now = asyncio.get_running_loop().time
         deadline = now() + FIRST_LIST_MAX_WAIT
         while now() < deadline and not all(each.synced.is_set() or each.refusal for each in self._watched):
             await asyncio.sleep(0.05)
-
-    async def _note_refusals(self) -> None:
-        while True:
-            await asyncio.sleep(_REFUSAL_POLL)
-            refused = [each for each in self._watched if each.refusal]
-            refusals = Refusals(
-                next((each.refusal for each in refused if each not in self._of_revisions), ""),
-                next((each.refusal for each in refused if each in self._of_revisions), ""),
-            )
-            if refusals.revisions and not self.refusals.revisions:
-                log.warning("cannot read old revisions, so they keep no copies", error=refusals.revisions)
-            if refusals != self.refusals:
-                self.refusals = refusals
-                self._on_change()

@@ -127,7 +127,7 @@ crds:
 
 rbac:
   create: true
-  # Lets the reconciler read workloads, for the resources that set trackWorkloads.
+  # Lets the reconciler read workloads. With false, also set trackWorkloads: false in every mirror and monitor.
   trackWorkloads: true
 
 networkPolicy:

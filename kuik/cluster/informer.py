@@ -22,7 +22,6 @@ T = TypeVar("T")
 # The server ends each watch after about this long. One that outlasts it has gone silent.
 WATCH_SECONDS = 60
 SILENCE_MARGIN = 15.0
-OPTIONAL_RETRY = 60.0
 CONFIRM_TIMEOUT = 10.0
 
 log = Logger("informer")
@@ -73,12 +72,8 @@ class Informer(Generic[T]):
         *,
         query: Mapping[str, str] | None = None,
         metadata_only: bool = False,
-        is_optional: bool = False,
     ) -> None:
-        """Sets up an empty cache. `read` reduces an object to what is kept, or returns None to leave it out.
-
-        Where an optional one is forbidden, that is no error, and it asks again only now and then.
-        """
+        """Sets up an empty cache. `read` reduces an object to what is kept, or returns None to leave it out."""
         self.name = path.rpartition("/")[2]
         self.items: dict[str, T] = {}
         self.listeners: list[Callable[[str, T | None, T | None], None]] = []
@@ -88,7 +83,6 @@ class Informer(Generic[T]):
         """When the last list ended. An object created and deleted before then may never have been seen."""
         self.refusal = ""
         """The error message while the API server forbids the list or the watch, or lacks the kind. Else empty."""
-        self._is_optional = is_optional
         self._api = api
         self._path = path
         self._read = read
@@ -112,10 +106,6 @@ class Informer(Generic[T]):
                     self._version = ""
                 if isinstance(error, ApiError) and error.status in (403, 404):
                     self.refusal = str(error)
-                    if self._is_optional:
-                        self.is_current = False
-                        await asyncio.sleep(OPTIONAL_RETRY)
-                        continue
                 LOOP_ERRORS.labels("informer").inc()
                 log.warning("a watch broke and will be opened again", collection=self.name, error=str(error))
             finally:

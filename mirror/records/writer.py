@@ -104,8 +104,9 @@ class RecordWriter:
 
     @property
     def problems(self) -> list[Problem]:
+        """Why the stored verdicts may be old. Where a right is missing, `Ready` gives that reason first."""
         if refusal := self._refusal or self._informer.refusal:
-            fix = "Apply the CRDs of this version, and let the reconciler read and write imagecopies"
+            fix = "Apply the CRDs of this version, and see that nothing refuses imagecopies"
             message = f"{fix}. Until then, nothing is deleted. {refusal}"
             return [Problem(each, "RecordsUnwritable", message) for each in (READY, RECORDS_OUT_OF_DATE)]
         if self._is_behind:

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+from functools import partial
 
 import msgspec
 from prometheus_client import Counter, Gauge
@@ -174,19 +175,10 @@ class Rescuer:
         namespace = self._resources.namespaces.items.get(pod.namespace)
         now = self._clock.monotonic()
         if now - self._registration[0] > REGISTRATION_LIFETIME:
-            self._registration = now, await self._reads.share(None, self._read_registration)
+            self._registration = now, await self._reads.share(None, partial(find_registration, self._reading_api))
         registration = self._registration[1]
         if namespace is None or (
             registration and registration.webhook.why_not_called(namespace.labels, pod.label_map())
         ):
             return None
         return self._resources.catalog(self._cluster_id).scope(namespace.labels, pod.label_map())
-
-    async def _read_registration(self) -> Registration | None:
-        try:
-            return await find_registration(self._reading_api)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            log.warning("cannot read the webhook's selectors, so only those of the resources count", error=str(error))
-            return None

@@ -62,7 +62,7 @@ async def test_without_the_right_to_list_nodes_it_copies_all_and_says_so(sim, de
     sim.api.forbidden.add(("nodes", None))
     await sim.run(mirror(platforms=AUTO | {"list": ["linux/cpu1"]}), pod(APP))
     assert len(architectures(destination)) == 4
-    assert conditions(sim.status()) == {"Ready": "IsReady", "NodesUntracked": "NodesUnreadable"}
+    assert conditions(sim.status()) == {"Ready": "MissingRights"}
 
 
 async def test_nodes_are_watched_only_once_there_is_a_mirror(sim):

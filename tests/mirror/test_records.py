@@ -157,7 +157,8 @@ async def test_without_records_copies_go_on_and_nothing_is_deleted(sim, publish,
     sim.delete_pod()
     await sleep(300)
     assert destination.all_tags() == {f"{PATH}:1_test-1"}
-    assert conditions(sim.status())["Ready"] == "RecordsUnwritable"
+    assert conditions(sim.status())["Ready"] == "MissingRights"
+    assert conditions(sim.status())["RecordsOutOfDate"] == "RecordsUnwritable"
     sim.api.forbidden.clear()
     await sleep(200)
     assert destination.all_tags() == set()

@@ -17,7 +17,7 @@ async def test_each_kind_of_template_keeps_its_image_until_it_goes(sim, publish,
     workloads = [workload(kind, f"a.io/{kind.lower()}:1") for kind in KINDS]
     await sim.run(
         tracking,
-        mirror("plain", "mirror.test/plain"),
+        mirror("plain", "mirror.test/plain", trackWorkloads=False),
         *workloads,
         workload("Job", "a.io/other:1", name="x"),
         seconds=100,
@@ -33,13 +33,13 @@ async def test_each_kind_of_template_keeps_its_image_until_it_goes(sim, publish,
     sim.api.delete("cronjobs", "web", "default")
     await sleep(130)
     assert len(destination.all_tags()) == 4
-    sim.apply(mirror(**BRIEF))
+    sim.apply(mirror(trackWorkloads=False, **BRIEF))
     await sleep(130)
     assert destination.all_tags() == set()
 
 
-async def test_nothing_is_watched_unless_a_resource_asks(sim):
-    await sim.run(mirror(), monitor())
+async def test_nothing_is_watched_when_every_resource_opts_out(sim):
+    await sim.run(mirror(trackWorkloads=False), monitor(trackWorkloads=False))
     assert [path for _, path in sim.api.calls if "/apps/" in path or "/batch/" in path] == []
 
 
@@ -50,7 +50,7 @@ async def test_while_workloads_cannot_be_read_nothing_is_deleted_and_pods_are_st
     sim.apply(pod("a.io/app:1"))
     await sim.restart()
     await sleep(300)
-    assert (len(destination.all_tags()), conditions(sim.status())["Ready"]) == (2, "WorkloadsUnreadable")
+    assert (len(destination.all_tags()), conditions(sim.status())["Ready"]) == (2, "MissingRights")
     sim.api.forbidden.clear()
     await sleep(200)
     assert (len(destination.all_tags()), conditions(sim.status())["Ready"]) == (2, "IsReady")

@@ -7,6 +7,7 @@ import yaml
 from kuik.cli.demo.processes import fetch
 from kuik.runtime.pki import make_ca
 from tests.support import images
+from tests.support.chart import ACCESS_KINDS
 from tests.support.lab import FAST, until
 from tests.support.objects import alternative, auth, conditions, mirror, monitor, pod, pull_secret, secret
 from tests.support.registries import PASSWORD, Crane, Distribution
@@ -52,6 +53,24 @@ def test_a_ca_secret_and_a_pull_secret_take_effect_without_a_restart(lab, sandbo
     until(lambda: "not a certificate" in failure(lab, monitor(), "unavailableImages").get("message", ""))
 
 
+def test_each_missing_right_is_named_until_it_is_granted(lab, crane, chart_parts):
+    def ready():
+        return next((each for each in lab.status(resource).get("conditions", ()) if each["type"] == "Ready"), {})
+
+    chart = {"fullnameOverride": "few-rights"}
+    chart_parts(*ACCESS_KINDS, **chart, rbac={"trackWorkloads": False}, config={"rescue": {"enabled": False}})
+    lab.grant("few-rights-reconciler", {"pods": "get", "jobs": "list"})
+    resource = lab.create(mirror(path=f"{crane.host}/m"))
+    lab.reconciler(kubeconfig=lab.write_kubeconfig("few-rights", lab.token_for("few-rights-reconciler")))
+    first = until(ready)
+    assert first["reason"] == "MissingRights"
+    assert "list/watch deployments.apps, " in first["message"]
+    assert ", or watch jobs.batch" in first["message"]
+    assert "may not patch pods, or list mutatingwebhookconfigurations." in first["message"]
+    chart_parts(*ACCESS_KINDS, **chart)
+    until(lambda: ready()["reason"] == "IsReady")
+
+
 def test_with_restricted_secret_access_the_reconciler_goes_on_to_fallback_auth(lab, sandbox, tokens):
     origin, destination = Distribution(sandbox, htpasswd=True), Distribution(sandbox, tokens=tokens)
     built, image = origin.remote.push("app:1", images.multi_arch()), f"{origin.host}/app:1"
@@ -61,6 +80,9 @@ def test_with_restricted_secret_access_the_reconciler_goes_on_to_fallback_auth(l
             f"{KINDS} namespaces pods": "get list watch",
             "imagemirrors imagemirrors/status": "patch",
             "events": "create",
+            "pods": "patch",
+            "nodes mutatingwebhookconfigurations jobs cronjobs": "list watch",
+            "deployments statefulsets daemonsets replicasets controllerrevisions": "list watch",
             "imagecopies": "get list watch create update delete",
         },
     )
