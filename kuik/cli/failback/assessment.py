@@ -10,12 +10,14 @@ from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.failback.controllers import Controllers, Family
 from kuik.cli.failback.pods import IN_TEMPLATE, WholePod, why_left_alone
-from kuik.cli.failback.readiness import why_not_ready
+from kuik.cli.failback.readiness import has_one_pod, why_not_ready
 from kuik.cli.failback.report import FallbackReport, HoldReason, Obstacle, WorkloadReport
+from kuik.cli.failback.restart import restart_advice
 from kuik.cli.failback.sources import SourceCheck
 from kuik.cli.failback.successor import successor_of
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
+from kuik.cluster.target import Target
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.pods import UNFINISHED, Pod, PodSpec, image_slots
 from kuik.routing.records import REWRITES
@@ -38,10 +40,11 @@ class FallbackWorkload(NamedTuple):
 class Assessor:
     """Says what speaks against evicting a pod."""
 
-    def __init__(self, snapshot: ClusterSnapshot, api: Api, controllers: Controllers) -> None:
+    def __init__(self, snapshot: ClusterSnapshot, api: Api, controllers: Controllers, target: Target) -> None:
         self._snapshot = snapshot
         self._api = api
         self._controllers = controllers
+        self._target = target
 
     async def workloads(self, namespace: str | None, selector: str, report: ShowProgress) -> list[FallbackWorkload]:
         """Lists the workloads with rewritten pods, each marked as ready to go back or with why it stays."""
@@ -92,15 +95,24 @@ class Assessor:
             return obstacle
         # Replicas that run the same content have the same answer.
         distinct = {_content_of(pod): pod for pod in workload.pods}
-        for pod in distinct.values():
-            family = await self._controllers.family_of(pod)
-            workload.report.has_one_pod = len(family.pods) == 1
+        families = [(pod, await self._controllers.family_of(pod)) for pod in distinct.values()]
+        workload.report.has_one_pod = any(len(family.pods) == 1 for _, family in families)
+        for pod, family in families:
             if obstacle := await self.obstacle(pod, family):
                 return obstacle
+        # This comes last, since it advises a restart, which is safe only if nothing else is wrong.
+        return next(filter(None, (self.why_needed(pod, family) for pod, family in families)), None)
+
+    def why_needed(self, pod: WholePod, family: Family) -> Obstacle | None:
+        """Why a workload cannot spare a pod now."""
+        if obstacle := _why_not_whole(family):
+            return obstacle
+        if has_one_pod(family.controllers[0], family.pods):
+            return restart_advice(pod, family.controllers[-1], self._target)
         return None
 
     async def obstacle(self, pod: WholePod, family: Family, *, asks_again: bool = False) -> Obstacle | None:
-        """What speaks against evicting a pod that has a controller. Raises ApiError."""
+        """What speaks against replacing a pod that has a controller, by any means. Raises ApiError."""
         if not family.controllers:
             return NO_CONTROLLER
         successor = successor_of(pod, family.controllers[0])
@@ -108,8 +120,8 @@ class Assessor:
         for key, use in pod.fallbacks.items():
             if use.image and _is_image(reference_or_none(written.get(key, "")), reference_or_none(use.running)):
                 return IN_TEMPLATE
-        if lack := why_not_ready(family.controllers, family.pods):
-            return Obstacle(HoldReason.NOT_READY, f"The workload is not fully ready: {lack}")
+        if obstacle := _why_not_whole(family):
+            return obstacle
         try:
             admitted = await self._dry_run(pod.namespace, successor)
         except ApiError as error:
@@ -142,6 +154,13 @@ class Assessor:
             if slot.key not in pod.fallbacks and (obstacle := await check.of_other(slot, admitted.uses[slot.key])):
                 return obstacle
         return None
+
+
+def _why_not_whole(family: Family) -> Obstacle | None:
+    if not family.controllers:
+        return NO_CONTROLLER
+    lack = why_not_ready(family.controllers, family.pods)
+    return Obstacle(HoldReason.NOT_READY, f"The workload is not fully ready: {lack}") if lack else None
 
 
 def _is_image(image: Reference | None, other: Reference | None) -> bool:

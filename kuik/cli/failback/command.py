@@ -49,6 +49,7 @@ def command(
 ) -> None:
     """List the workloads that run on a fallback although their origin is back. With --yes, replace their pods.
 
+    It never evicts the only pod of a workload, and prints the command that restarts it.
     It exits with 1 when a workload has to stay on its fallback for now.
 
     \b
@@ -60,7 +61,7 @@ def command(
     async def work(snapshot: ClusterSnapshot) -> FailbackReport:
         assert snapshot.api
         controllers = Controllers(snapshot.api)
-        assessor = Assessor(snapshot, snapshot.api, controllers)
+        assessor = Assessor(snapshot, snapshot.api, controllers, target)
         with progress("Checking") as show:
             workloads = await assessor.workloads(namespace, selector, show)
         if evicts:

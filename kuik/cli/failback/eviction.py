@@ -1,7 +1,8 @@
 """Evicts the pods of the workloads that may go back.
 
-A workload is never short of more than one pod, each eviction follows a new check, and none follows a replacement that
-failed. Only a node can prove that nodes reach an origin, so the first pod to return to each host goes alone.
+A workload is never short of more than one pod, and never loses its last. Each eviction follows a new check, and none
+follows a replacement that failed. Only a node can prove that nodes reach an origin, so the first pod to return to each
+host goes alone.
 """
 
 import asyncio
@@ -125,7 +126,10 @@ class Evictor:
         if family.controllers and (pod is None or pod.is_terminating or not pod.fallbacks):
             return None
         pod = pod or listed
-        obstacle = await self._assessor.obstacle(pod, family, asks_again=True)
+        if obstacle := await self._assessor.obstacle(pod, family, asks_again=True):
+            return obstacle
+        # The other pods may have failed or gone while the registries were asked.
+        obstacle = self._assessor.why_needed(pod, await self._controllers.family_of(pod))
         if obstacle := obstacle or self._halt or await self._request_eviction(pod, is_dry_run=False):
             return obstacle
         report.evicted.append(pod.name)

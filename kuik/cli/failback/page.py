@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, WorkloadReport
-from kuik.cli.layout import counted, paragraph
+from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, HoldReason, WorkloadReport
+from kuik.cli.layout import command_lines, counted, paragraph
 
 _TITLES = {
     "stopped": "Stopped",
     "done": "Back on the origin",
     "ready": "Can go back to the origin",
+    "restart": "Can go back if you restart it",
     "stays": "Staying on a fallback",
     "alone": "Left alone",
 }
@@ -21,13 +22,19 @@ def page(report: FailbackReport, *, is_filtered: bool) -> Iterator[str]:
         return
     sections: dict[str, list[WorkloadReport]] = defaultdict(list)
     for workload in report.workloads:
-        sections["alone" if workload.reason in LEFT_ALONE else workload.state].append(workload)
+        sections[_section_of(workload)].append(workload)
     for section, title in _TITLES.items():
         if workloads := sections.get(section):
             yield f"{title}: {counted(len(workloads), 'workload')}"
             yield from _left_alone(workloads) if section == "alone" else _in_detail(workloads)
             yield ""
     yield from paragraph(_summary(report.workloads))
+
+
+def _section_of(workload: WorkloadReport) -> str:
+    if workload.reason is HoldReason.ONE_POD:
+        return "restart"
+    return "alone" if workload.reason in LEFT_ALONE else workload.state
 
 
 def _in_detail(workloads: Sequence[WorkloadReport]) -> Iterator[str]:
@@ -40,8 +47,8 @@ def _in_detail(workloads: Sequence[WorkloadReport]) -> Iterator[str]:
                 yield from paragraph(f"runs from {image.running}", 6)
         if workload.message:
             yield from paragraph(f"{workload.message.removesuffix('.')}.", 4)
-        elif workload.state == "ready" and workload.has_one_pod:
-            yield from paragraph("It has no other pod, so it would be down until the replacement is ready.", 4)
+        if workload.command:
+            yield from command_lines(workload.command, " " * 6)
 
 
 def _left_alone(workloads: Sequence[WorkloadReport]) -> Iterator[str]:

@@ -20,6 +20,11 @@ def why_not_ready(controllers: Sequence[dict[str, Any]], pods: Sequence[WholePod
     return next(filter(None, map(_lack_in_status, controllers)), "")
 
 
+def has_one_pod(controller: dict[str, Any], pods: Sequence[WholePod]) -> bool:
+    """Whether at most one pod is there to stay. The others may be ending, or be due to end after a scale-down."""
+    return sum(not pod.is_terminating for pod in pods) <= 1 or _wanted(controller) == 1
+
+
 def _wanted(controller: dict[str, Any]) -> int:
     path = ("status", "desiredNumberScheduled") if controller["kind"] == "DaemonSet" else ("spec", "replicas")
     wanted = dig(controller, *path)

@@ -14,6 +14,7 @@ class HoldReason(StrEnum):
     JOB = "Job"
     ALWAYS = "Always"
     IN_TEMPLATE = "InTemplate"
+    ONE_POD = "OnePod"
     NOT_READY = "NotReady"
     NO_CONTROLLER = "NoController"
     TEMPLATE_CHANGED = "TemplateChanged"
@@ -31,7 +32,14 @@ class HoldReason(StrEnum):
 
 
 LEFT_ALONE = frozenset(
-    (HoldReason.BARE_POD, HoldReason.STATIC_POD, HoldReason.JOB, HoldReason.ALWAYS, HoldReason.IN_TEMPLATE)
+    (
+        HoldReason.BARE_POD,
+        HoldReason.STATIC_POD,
+        HoldReason.JOB,
+        HoldReason.ALWAYS,
+        HoldReason.IN_TEMPLATE,
+        HoldReason.ONE_POD,
+    )
 )
 """The reasons that no wait will change. They are not findings."""
 
@@ -41,6 +49,8 @@ class Obstacle(NamedTuple):
 
     reason: HoldReason
     message: str
+    command: tuple[str, ...] = ()
+    """What the user can run instead."""
 
 
 class FallbackReport(JsonReport):
@@ -62,13 +72,17 @@ class WorkloadReport(JsonReport, kw_only=True):
     pods: list[str]
     evicted: list[str] = []
     has_one_pod: bool = False
-    """It is down from the eviction until the replacement is ready."""
+    """No other pod would serve after an eviction."""
+    command: tuple[str, ...] = ()
+    """With the reason OnePod, the words of the command that replaces the pod."""
 
     def hold(self, obstacle: Obstacle) -> None:
         """Records why the workload goes no further."""
         self.state = "stopped" if self.evicted else "stays"
         self.reason = obstacle.reason
         self.message = obstacle.message
+        self.command = obstacle.command
+        self.has_one_pod |= obstacle.reason is HoldReason.ONE_POD
 
 
 class FailbackReport(JsonReport):

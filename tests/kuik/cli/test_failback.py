@@ -6,8 +6,13 @@ import threading
 
 import pytest
 
+from kuik.cli.failback.assessment import Assessor
 from kuik.cli.failback.eviction import Evictor
+from kuik.cli.failback.pods import WholePod
+from kuik.cli.failback.readiness import has_one_pod
+from kuik.cli.failback.restart import restart_advice
 from kuik.cluster.api import ApiError
+from kuik.cluster.target import Target
 from tests.support import images
 from tests.support.commands import kuik
 from tests.support.lab import path_of, until
@@ -138,6 +143,7 @@ def test_only_a_workload_that_would_come_back_the_same_is_evicted_and_only_with_
         "moved": ("ContentDiffers", 0),
         "lost-sidecar": ("OtherImageFails", 0),
         "sick": ("NotReady", 0),
+        "db": ("OnePod", 0),
         "batch": ("Job", 0),
         "bare": ("BarePod", 0),
         "always": ("Always", 0),
@@ -146,13 +152,14 @@ def test_only_a_workload_that_would_come_back_the_same_is_evicted_and_only_with_
     ran = outage.failback()
     assert max(map(len, ran.out.splitlines())) <= 100
     assert "Left alone: 3 workloads" in ran.out
-    assert ran.out.count("It has no other pod") == 1
-    assert ran.out.endswith("Add --yes to evict 3 pods, one at a time for each workload.\n")
+    assert ran.out.count("kubectl rollout restart") == 1
+    assert f"\n      kubectl rollout restart statefulset/db -n {outage.namespace}" in ran.out
+    assert ran.out.endswith("Add --yes to evict 2 pods, one at a time for each workload.\n")
     assert outage.outcomes("-l", "app in (web,batch)") == (0, {"web": ("ready", 0), "batch": ("Job", 0)})
     assert outage.uids() == before
 
-    assert outage.outcomes("--yes") == (1, staying | {"web": ("done", 2), "db": ("done", 1)})
-    assert sorted(before[uid] for uid in before.keys() - outage.uids().keys()) == ["db", "web", "web"]
+    assert outage.outcomes("--yes") == (1, staying | {"web": ("done", 2)})
+    assert sorted(before[uid] for uid in before.keys() - outage.uids().keys()) == ["web", "web"]
     assert [REWRITES in each["metadata"].get("annotations", {}) for each in outage.pods("web")] == [False, False]
 
 
@@ -179,7 +186,7 @@ def test_nothing_is_evicted_after_a_replacement_that_fails(outage, reason):
 
 def test_a_budget_is_waited_for_and_a_missing_right_evicts_nothing(outage, monkeypatch):
     lab = outage.lab
-    outage.deploy("web")
+    outage.deploy("web", replicas=2)
     outage.restore("web")
     await_origin(outage, "web")
     before = outage.uids()
@@ -194,17 +201,102 @@ def test_a_budget_is_waited_for_and_a_missing_right_evicts_nothing(outage, monke
         lab.grant("on-call", {resource: "create"}, outage.namespace)
 
     metadata = {"name": "web", "namespace": outage.namespace}
-    spec = {"selector": selector(app="web"), "minAvailable": 1}
+    spec = {"selector": selector(app="web"), "minAvailable": 2}
     budget = lab.create({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec})
-    until(lambda: lab.status(budget).get("currentHealthy") == 1)
+    until(lambda: lab.status(budget).get("currentHealthy") == 2)
     assert outage.outcomes("--yes", "--timeout=200ms") == (1, {"web": ("DisruptionBudget", 0)})
     assert outage.uids() == before
     monkeypatch.setattr("kuik.cli.failback.command._tell", lambda step: "waits" in step and lab.delete(budget))
-    assert outage.failback("--yes", kubeconfig=kubeconfig).out.endswith("Evicted 1 pod.\n")
+    assert outage.failback("--yes", kubeconfig=kubeconfig).out.endswith("Evicted 2 pods.\n")
+
+
+def test_an_only_pod_is_not_evicted_and_the_printed_command_brings_it_back(outage):
+    outage.deploy("web")
+    outage.restore("web")
+    await_origin(outage, "web")
+    before = outage.uids()
+    ran = outage.failback("--yes", "-o", "json")
+    (report,) = ran.json["workloads"]
+    assert ran.code == 0
+    assert report["reason"] == "OnePod"
+    assert report["hasOnePod"] is True
+    assert "starts the new pod first" in report["message"]
+    assert outage.uids() == before
+    outage.lab.kubectl(*report["command"][1:])
+    until(lambda: outage.outcomes() == (0, {}))
+
+
+def test_a_pod_that_becomes_the_only_one_during_the_checks_is_not_evicted(outage, monkeypatch):
+    outage.deploy("web", replicas=2)
+    outage.restore("web")
+    await_origin(outage, "web")
+    obstacle = Assessor.obstacle
+
+    async def scaled_down_meanwhile(self, item, family, *, asks_again=False):
+        found = await obstacle(self, item, family, asks_again=asks_again)
+        if asks_again:
+            cost = {"controller.kubernetes.io/pod-deletion-cost": "1"}
+            outage.lab.request("PATCH", item.path, {"metadata": {"annotations": cost}})
+            outage.lab.kubectl("scale", "deployment/web", "-n", outage.namespace, "--replicas=1")
+            until(lambda: list(outage.uids()) == [item.uid])
+        return found
+
+    monkeypatch.setattr(Assessor, "obstacle", scaled_down_meanwhile)
+    assert outage.outcomes("--yes") == (0, {"web": ("OnePod", 0)})
+
+
+def whole_pod(**metadata):
+    item = pod("a.io/app:1")
+    return WholePod(json.dumps(item | {"metadata": item["metadata"] | {"uid": "u"} | metadata}).encode())
+
+
+@pytest.mark.parametrize(
+    ("controller", "other", "expected"),
+    [
+        ({"kind": "ReplicaSet", "spec": {"replicas": 2}}, {}, False),
+        ({"kind": "StatefulSet", "spec": {"replicas": 1}}, {}, True),
+        ({"kind": "DaemonSet", "status": {"desiredNumberScheduled": 1}}, {}, True),
+        ({"kind": "Custom"}, {}, False),
+        ({"kind": "Custom"}, {"deletionTimestamp": "2026-01-01T00:00:00Z"}, True),
+    ],
+)
+def test_a_second_pod_counts_only_if_it_stays(controller, other, expected):
+    assert has_one_pod(controller, [whole_pod(), whole_pod(**other)]) is expected
+
+
+def rolling(**update):
+    return {"type": "RollingUpdate", "rollingUpdate": update}
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "action", "goes_down"),
+    [
+        (
+            "Deployment",
+            {"strategy": rolling(maxSurge="25%", maxUnavailable="25%")},
+            "rollout restart deployment/a",
+            False,
+        ),
+        ("Deployment", {"strategy": rolling(maxSurge=1, maxUnavailable=1)}, "rollout restart deployment/a", True),
+        ("Deployment", {"strategy": {"type": "Recreate"}}, "rollout restart deployment/a", True),
+        ("Deployment", {"strategy": rolling(maxSurge=1), "paused": True}, "delete pod p", True),
+        ("DaemonSet", {"updateStrategy": rolling(maxSurge=0, maxUnavailable=1)}, "rollout restart daemonset/a", True),
+        ("DaemonSet", {"updateStrategy": rolling(maxSurge=1, maxUnavailable=0)}, "rollout restart daemonset/a", False),
+        ("StatefulSet", {"updateStrategy": rolling(partition=0)}, "rollout restart statefulset/a", True),
+        ("StatefulSet", {"updateStrategy": rolling(partition=1)}, "delete pod p", True),
+        ("StatefulSet", {"updateStrategy": {"type": "OnDelete"}}, "delete pod p", True),
+        ("ReplicaSet", {}, "delete pod p", True),
+    ],
+)
+def test_the_advice_fits_the_controller_and_names_the_cluster(kind, spec, action, goes_down):
+    controller = {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec}
+    advice = restart_advice(whole_pod(), controller, Target(context="prod"))
+    assert " ".join(advice.command) == f"kubectl {action} -n default --context=prod"
+    assert ("It is down" in advice.message) is goes_down
 
 
 def test_a_newer_pod_of_the_same_name_is_not_evicted(outage, monkeypatch):
-    outage.deploy("db", kind="StatefulSet")
+    outage.deploy("db", kind="StatefulSet", replicas=2)
     outage.restore("db")
     await_origin(outage, "db")
     request_eviction, newer = Evictor._request_eviction, {}
@@ -212,12 +304,13 @@ def test_a_newer_pod_of_the_same_name_is_not_evicted(outage, monkeypatch):
     def replaced_first(self, item, *, is_dry_run):
         if not is_dry_run:
             outage.lab.request("DELETE", item.path)
-            newer.update(until(outage.uids))
+            until(lambda: [each["status"]["phase"] for each in outage.pods()] == ["Running"] * 2)
+            newer[item.name] = outage.lab.request("GET", item.path)["metadata"]["uid"]
         return request_eviction(self, item, is_dry_run=is_dry_run)
 
     monkeypatch.setattr(Evictor, "_request_eviction", replaced_first)
     assert outage.outcomes("--yes") == (0, {"db": ("done", 0)})
-    assert outage.uids() == newer
+    assert outage.uids().keys() == set(newer.values())
 
 
 @pytest.mark.parametrize(
