@@ -8,8 +8,8 @@ from importlib.metadata import EntryPoint
 import pytest
 from click.testing import CliRunner
 
+from kuik.cli.group import SUMMARIES
 from scripts.generate import ROOT
-from tests.release.folders import read_facts
 from tests.support.commands import kuik
 
 SCRIPT, GROUP = "kuik.cli:main", "kuik.commands"
@@ -38,10 +38,8 @@ def test_the_package_runs_as_a_module():
     assert subprocess.check_output([sys.executable, "-m", "kuik", "--version"], cwd=ROOT).startswith(b"kuik ")
 
 
-def test_the_group_declares_every_command(release, project):
-    lines = [line.split() for line in read_facts(release, "commands")]
-    commands = {words[1] for words in lines if len(words) == 2 and not words[1].startswith("-")}
-    assert commands - project["entry-points"][GROUP].keys() == set()
+def test_the_group_declares_every_command(project):
+    assert project["entry-points"][GROUP].keys() == SUMMARIES.keys()
 
 
 def test_another_package_can_add_a_command(tmp_path, monkeypatch):

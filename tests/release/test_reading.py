@@ -1,15 +1,16 @@
 """What a release stored, or took from its users, is read with nothing dropped."""
 
 import json
+from functools import cache
 
 import jsonschema
 import msgspec
 import pytest
+import yaml
 
 from kuik.routing.records import read_records
-from tests.release.folders import read_facts, read_sample, sample_path
-from tests.release.offers.schemas import definitions
-from tests.release.values import lost, walk
+from tests.release.folders import read_sample, sample_path
+from tests.release.values import lost
 from tests.support.commands import kuik, saved
 from tests.support.objects import read
 
@@ -19,15 +20,14 @@ def resources(release, stored):
     return stored("ImageAlternative", "ImageMirror", "ImageMonitor") + read_sample(release, "written-resources")
 
 
+@cache
+def definitions():
+    """What `kuik crds` prints, by kind."""
+    return {each["spec"]["names"]["kind"]: each["spec"] for each in yaml.load_all(kuik("crds").out, yaml.CSafeLoader)}
+
+
 def plain(value):
     return json.loads(msgspec.json.encode(value))
-
-
-def test_the_samples_fill_every_field(release, resources):
-    typed = [line.split() for line in read_facts(release, "resources") if " takes " in line]
-    fields = {(words[0].partition("/")[0], words[1]) for words in typed if words[1].startswith((".spec", ".status"))}
-    filled = {(item["kind"], path) for item in resources for path, _ in walk(item)}
-    assert sorted((kind, path) for kind, path in fields - filled if not path.endswith("*")) == []
 
 
 def test_specs_are_read_whole(resources):

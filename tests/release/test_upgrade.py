@@ -64,8 +64,8 @@ async def test_the_reconciler_keeps_every_status_with_its_times_and_copies_nothi
     await sim.run(seconds=300)
     for item in stored("ImageAlternative", "ImageMirror", "ImageMonitor"):
         assert lost(without(PASSING, item), current(sim, item)) == []
-    (mirror,) = stored("ImageMirror")
-    assert current(sim, mirror)["status"]["selfChecked"] > mirror["status"]["selfChecked"]
+    for mirror in stored("ImageMirror"):
+        assert current(sim, mirror)["status"]["selfChecked"] > mirror["status"]["selfChecked"]
     assert [call for call in sim.registries[DESTINATION].calls if call.method not in ("GET", "HEAD")] == []
 
 
@@ -86,7 +86,10 @@ async def test_the_webhook_finds_every_copy_when_its_origin_is_gone(sim, upgrade
     await upgrade()
     for host in sim.registries.keys() - {DESTINATION}:
         sim.registries[host].manifests.clear()
-    chosen = [await sim.image_for(each["spec"]["containers"][0]["image"]) for each in pods]
+    chosen = [
+        await sim.image_for(each["spec"]["containers"][0]["image"], labels=each["metadata"].get("labels"))
+        for each in pods
+    ]
     assert {image.partition("/")[0] for image in chosen} == {DESTINATION}
 
 

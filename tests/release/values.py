@@ -1,24 +1,6 @@
-"""Walks and compares JSON values."""
+"""Compares JSON values."""
 
 import json
-
-_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
-
-
-def walk(value, path=""):
-    """Each value inside, with its path. The entries of a list share one path."""
-    yield path or ".", value
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from walk(inner, f"{path}.{key}")
-    if isinstance(value, list):
-        for inner in value:
-            yield from walk(inner, f"{path}[]")
-
-
-def shape_of(value):
-    """A line for each field, with its type."""
-    return {f"{path} is {_TYPES.get(type(inner), 'null')}" for path, inner in walk(value)}
 
 
 def lost(old, new, path=""):

@@ -1,6 +1,8 @@
 """The samples of a release, by the name of their file."""
 
-from tests.release.offers.schemas import default_values
+import yaml
+
+from scripts.generate import CHART
 from tests.release.stores import written
 from tests.release.stores.scene import CONFIG, played
 
@@ -13,7 +15,7 @@ def samples():
         "registries": scene["registries"],
         "written-resources": written.resources(),
         "written-config": written.CONFIG,
-        "written-values": default_values(),
+        "written-values": yaml.safe_load((CHART / "values.yaml").read_text()),
     }
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import time
-from functools import cache, partial
+from functools import partial
 
 import looptime
 
@@ -15,12 +15,12 @@ from tests.release.stores.registries import dump_registries, fixed_image, fixed_
 from tests.release.stores.wall_clock import wall_clock_from
 from tests.release.values import without
 from tests.support.images import Built
-from tests.support.objects import CLUSTER_ID, alternative, auth, mirror, monitor, pod, pull_secret
+from tests.support.objects import CLUSTER_ID, alternative, auth, mirror, monitor, pod, pull_secret, selector
 from tests.support.simulation import PACE, Simulation
 
 CONFIG = PACE + "rescue: {enabled: true}\n"
 START = 1_767_225_600  # The first second of 2026.
-_KINDS = ("Namespace", "ConfigMap", "Secret", "ImageAlternative", "ImageMirror", "ImageMonitor", "Pod")
+_KINDS = ("Namespace", "ConfigMap", "Secret", "ImageAlternative", "ImageMirror", "ImageMonitor", "ImageCopy", "Pod")
 _PINNED = fixed_index("pinned")
 _NAMES = {
     "plain": "a.test/team/app:1.0",
@@ -32,9 +32,8 @@ _NAMES = {
 _PINS = {"tag-and-pin": f"a.test/pinned:1@{_PINNED.digest}", "pin": f"a.test/bare@{_PINNED.digest}"}
 
 
-@cache
 def played():
-    """The objects, the registries and the events at its end, and the time then."""
+    """The objects and the registries at its end, and the time then."""
     with asyncio.Runner(loop_factory=partial(looptime.new_event_loop, noop_cycles=0)) as runner:
         return runner.run(_play())
 
@@ -53,7 +52,6 @@ async def _play():
             "time": int(time.time()),
             "objects": without({"resourceVersion"}, objects),
             "registries": dump_registries(sim.registries),
-            "events": sim.api.list("events"),
         }
 
 
@@ -67,7 +65,7 @@ async def _install(sim):
         destination={"pull": auth("reader"), "manage": auth("writer")},
         driftPolicy="Warn",
         platforms={"mode": "List", "list": ["linux/amd64"]},
-        excludeImages=["b.test/**", "c.test/**", "d.test/**", "e.test/**", "f.test/**"],
+        excludeImages=["b.test/**", "c.test/**", "d.test/**", "e.test/**", "f.test/**", "g.test/**"],
     )
     copies["metadata"]["annotations"] = {"kuik.enix.io/preflight": holds}
     resources = [
@@ -75,14 +73,28 @@ async def _install(sim):
         alternative("b.test", {"repositoryGroup": "c.test"} | auth("reader"), "d.test", name="others"),
         alternative("e.test", {"repositoryGroup": "f.test"} | auth("reader"), name="long-name." * 25 + "end"),
         monitor("watch", monitorAlternatives=True),
+        _flat("flat-a", "24h"),
+        _flat("flat-b", "48h"),
     ]
     for number, resource in enumerate(resources):
         resource["metadata"]["uid"] = f"uid-{number}"
-    sim.apply(pull_secret("reader", dict.fromkeys(("mirror.test", "c.test", "f.test"), "reads")))
+    sim.apply(pull_secret("reader", dict.fromkeys(("mirror.test", "c.test", "f.test", "old.test"), "reads")))
     sim.apply(pull_secret("writer", {"mirror.test": "writes"}))
     sim.apply(*resources)
     await sim.start()
     await sim.start_syncer()
+
+
+def _flat(name, retention):
+    """Two of them share a repository and differ in retention, which makes each record its own tags."""
+    return mirror(
+        name,
+        "mirror.test/flat",
+        {"layout": "Flat"},
+        podSelector=selector(mirror=name),
+        cleanup={"retention": retention},
+        copyFrom=[{"path": "old.test/m", "clusterID": "old"} | auth("reader")],
+    )
 
 
 async def _run_and_copy(sim):
@@ -90,6 +102,11 @@ async def _run_and_copy(sim):
     _publish(sim, _PINNED, "a.test/pinned:1", "a.test/bare")
     _publish(sim, fixed_image("single"), "a.test/moved:1", "a.test/gone:1", "a.test/unused:1", "a.test/held:1")
     _publish(sim, fixed_image("single"), "c.test/lib:1", "d.test/tool:1", "f.test/lib:1")
+    _publish(sim, fixed_index("flat"), "g.test/team/app:a", "g.test/team/app:b")
+    # Only the earlier mirror has this one.
+    _publish(sim, fixed_image("earlier"), "old.test/m/g.test/team/app:earlier_old")
+    for tag, name in (("a", "flat-a"), ("b", "flat-b"), ("earlier", "flat-a")):
+        await _create(sim, pod(f"g.test/team/app:{tag}", name=f"flat-{tag}", labels={"mirror": name}))
     for name, image in (_NAMES | _PINS).items():
         await _create(sim, pod(image, name=name))
     for name in ("moved", "gone", "unused", "absent"):
@@ -113,7 +130,8 @@ async def _get_into_trouble(sim):
 
 
 def _by_name(sim, kind):
-    return sorted(sim.api.list(f"{kind.lower()}s"), key=lambda item: item["metadata"]["name"])
+    plural = kind.lower().replace("copy", "copie") + "s"
+    return sorted(sim.api.list(plural), key=lambda item: item["metadata"]["name"])
 
 
 def _publish(sim, built, *references):

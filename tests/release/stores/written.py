@@ -23,9 +23,13 @@ CONFIG = {
     "rescue": {"enabled": True},
     "registries": {
         "default": {"check": {"interval": "2m", "timeout": "20s"}, "copy": {"interval": "5m", "timeout": "1h"}},
+        "b.test": {"copy": {"mode": "Adaptive", "concurrency": 2, "quotaReserve": 30}},
         "a.test:5000": {"requestInterval": "500ms", "demote": True, "nodeCredentials": True},
     },
-    "fallbackAuth": [{"repository": "a.test/app"} | _SECRET, {"repositoryGroup": _CLOUD} | _PROVIDER],
+    "fallbackAuth": [
+        {"repository": "a.test/app", "namespaceSelector": _SELECTOR} | _SECRET,
+        {"repositoryGroup": _CLOUD} | _PROVIDER,
+    ],
     "tls": {"a.test": {"caSecretRef": {"name": "ca", "key": "ca.pem"}}, "b.test": {"insecureSkipVerify": True}},
 }
 
@@ -35,17 +39,35 @@ def resources():
     copies = {
         "rewritePolicy": "None",
         "excludeImages": ["a.test/private/**"],
-        "cleanup": {"enabled": False, "retention": "1h30m", "deleteByDigest": True, "onDelete": "Delete"},
+        "cleanup": {
+            "enabled": False,
+            "retention": "1h30m",
+            "deleteByDigest": True,
+            "onDelete": "Delete",
+            "keepLastCopy": True,
+        },
         "driftPolicy": "Sync",
         "copyReferrers": True,
+        "copyFrom": [{"path": "b.test/v2", "layout": "EnixV2", "insecure": True} | _BY_SECRET],
         "platforms": {"mode": "List", "list": ["linux/arm/v7"]},
     }
     gone = {"repository": "a.test/app", "insecure": True, "unavailable": True}
     routing = [
         alternative(gone | _BY_SECRET, {"repository": f"{_CLOUD}/app"} | _BY_PROVIDER, name="one", **_SELECTORS),
         alternative("a.test", "b.test/group/", name="groups", rewritePolicy="Always"),
-        mirror("secrets", "a.test/m", {"insecure": True, "manage": _BY_SECRET, "pull": _BY_SECRET}, **copies),
-        mirror("cloud", _CLOUD, {"manage": _BY_PROVIDER, "pull": _BY_PROVIDER}, **_SELECTORS, **_WANTS),
+        mirror(
+            "secrets",
+            "a.test/m",
+            {"insecure": True, "manage": _BY_SECRET, "pull": _BY_SECRET},
+            **copies,
+        ),
+        mirror(
+            "cloud",
+            _CLOUD,
+            {"manage": _BY_PROVIDER, "pull": _BY_PROVIDER | {"attachToAllPods": True}},
+            **_SELECTORS,
+            **_WANTS,
+        ),
     ]
     watching = monitor(unusedImageRetention="24h", monitorAlternatives=True, **_SELECTORS, **_WANTS)
     return [
