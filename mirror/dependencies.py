@@ -28,6 +28,7 @@ from mirror.pacing.sources import PacedSources
 from mirror.pacing.windows import Pacer
 from mirror.records.store import RecordStore
 from mirror.records.writer import RecordWriter, StoredRecord
+from mirror.rights import Rights
 from mirror.templates import Templates
 
 
@@ -60,6 +61,7 @@ class Services:
     usage: UsageIndex
     inventory: Inventory
     templates: Templates
+    rights: Rights
     cache_health: CacheHealth
     records: RecordStore
     record_writer: RecordWriter

@@ -22,5 +22,6 @@ class AlternativeController(Controller):
         resource = self.resource
         assert resource.policy is not None
         not_ready = await secret_problems(self.services.access.order, resource.policy)
+        not_ready += await self.services.rights.problems_of(resource.policy)
         status, problems = self._routing.build(self.services.clock.now().stamp)
         return Report(status, not_ready + problems, resource.metadata.generation)

@@ -49,6 +49,7 @@ from mirror.reporting.other_content import OtherContentWarnings
 from mirror.reporting.pod_events import announce
 from mirror.reporting.stuck_pods import StuckPods
 from mirror.rescue.rescuer import Rescuer
+from mirror.rights import Rights
 from mirror.templates import Templates
 
 LOOPS = ("status", "scan", "lookup", "copy", "check", "monitor", "pacing", "finalizer", "resources", "records")
@@ -80,7 +81,7 @@ class Leader:
         api = LeaderApi(dependencies.api, has_lease)
         writer = RecordWriter(records, dependencies.records, api, self._statuses_changed, self._start_afresh)
         self._services = _build_services(
-            dependencies, has_lease, records, writer, self._settings_changed, self._nodes_changed
+            dependencies, has_lease, records, writer, self._statuses_changed, self._nodes_changed
         )
 
     async def run(self) -> None:
@@ -98,6 +99,7 @@ class Leader:
         self._tasks.keep_running("resources", migration.run)
         self._tasks.keep_running("status", stuck_pods.run)
         self._tasks.keep_running("records", services.record_writer.run)
+        self._tasks.keep_running("resources", services.rights.run)
         self._tasks.keep_running("events", services.events.run)
         self._tasks.keep_running("rescue", rescuer.run)
         self._tasks.keep_running("check", services.failed_pulls.run)
@@ -272,7 +274,7 @@ def _build_services(
     has_lease: Callable[[], bool],
     records: RecordStore,
     record_writer: RecordWriter,
-    on_refusal_changed: Callable[[], None],
+    on_rights_changed: Callable[[], None],
     on_nodes_changed: Callable[[], None],
 ) -> Services:
     resources = dependencies.resources
@@ -304,7 +306,9 @@ def _build_services(
         partial(announce, events),
         note_pod,
     )
-    templates = Templates(dependencies.api, inventory, resources.namespaces, owners, on_refusal_changed)
+    templates = Templates(dependencies.api, inventory, resources.namespaces, owners)
+    catalog = partial(resources.catalog, dependencies.identity.id)
+    rights = Rights(dependencies.api, dependencies.config, catalog, on_rights_changed)
     return Services(
         api=LeaderApi(dependencies.api, has_lease),
         config=dependencies.config,
@@ -316,8 +320,9 @@ def _build_services(
         usage=usage,
         inventory=inventory,
         templates=templates,
+        rights=rights,
         cache_health=CacheHealth(
-            dependencies.pods, [resources.namespaces, resources.kinds[MIRROR]], inventory, templates
+            dependencies.pods, [resources.namespaces, resources.kinds[MIRROR]], inventory, templates, rights
         ),
         records=records,
         record_writer=record_writer,

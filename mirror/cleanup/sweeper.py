@@ -268,7 +268,7 @@ class Sweeper:
         shared = self._recorded.use(repository)
         now = self._clock.monotonic()
         observation = Observation(
-            caches_are_current=self._health.is_current,
+            caches_are_current=self._health.allows_deletion,
             has_lease=self._has_lease(),
             owns_cluster_id=not self._identity.is_foreign,
             has_all_records=self._record_writer.has_all_records,

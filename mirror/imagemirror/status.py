@@ -36,16 +36,15 @@ from mirror.cleanup.recorded import RecordedRepositories
 from mirror.imagemirror.health import DestinationHealth
 from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
-from mirror.nodes import NodePlatforms
 from mirror.pacing.cycles import CheckCycles
 from mirror.records.writer import RecordWriter
 from mirror.reporting import metrics
 from mirror.reporting.counts import Counted
-from mirror.reporting.readiness import secret_problems, tracking_problems
+from mirror.reporting.readiness import listed_image_problems, secret_problems
 from mirror.reporting.reporter import Reporter
 from mirror.reporting.routing import RoutingReport
 from mirror.reporting.writer import Report
-from mirror.templates import Templates
+from mirror.rights import Rights
 
 
 class MirrorReport:
@@ -62,11 +61,10 @@ class MirrorReport:
         last_copies: LastCopies,
         health: DestinationHealth,
         backlog: Callable[[], tuple[CopyBacklog, ...]],
-        nodes: NodePlatforms,
         self_checked: str,
         config: LiveConfig,
         order: CredentialOrder,
-        templates: Templates,
+        rights: Rights,
         identity: ClusterIdentity,
         clock: Clock,
         reporter: Reporter,
@@ -80,11 +78,10 @@ class MirrorReport:
         self._last_copies = last_copies
         self._health = health
         self._backlog = backlog
-        self._nodes = nodes
         self._self_checked = self_checked
         self._config = config
         self._order = order
-        self._templates = templates
+        self._rights = rights
         self._identity = identity
         self._clock = clock
         self._reporter = reporter
@@ -97,11 +94,9 @@ class MirrorReport:
         mirror = self._images.mirror
         problems = await secret_problems(self._order, mirror)
         problems += self._health.problems
+        problems += await self._rights.problems_of(mirror)
         problems += self._record_writer.problems
-        problems += tracking_problems(mirror, self._templates.refusals)
-        if mirror.follows_nodes and self._nodes.refusal:
-            advice = "Let the reconciler list and watch nodes. Until then, every platform is copied"
-            problems.append(Problem("NodesUntracked", "NodesUnreadable", f"{advice}. {self._nodes.refusal}"))
+        problems += listed_image_problems(mirror)
         problems += self._cleanup.for_status()
         routing = RoutingStatus()
         if mirror.spec.rewrite_policy != "None":

@@ -22,7 +22,7 @@ from mirror.imagemonitor.checks import MonitoredImages
 from mirror.imagemonitor.tracking import Watchlist
 from mirror.reporting import metrics
 from mirror.reporting.counts import Counted
-from mirror.reporting.readiness import tracking_problems
+from mirror.reporting.readiness import listed_image_problems
 from mirror.reporting.writer import Report
 
 
@@ -109,7 +109,7 @@ class MonitorController(Controller):
         figures = {metrics.WITHOUT_POD: self._images.origins.counts[Counted.WITHOUT_POD]}
         return Report(
             status,
-            problems + tracking_problems(self._monitor, self.services.templates.refusals),
+            problems + await self.services.rights.problems_of(self._monitor) + listed_image_problems(self._monitor),
             generation,
             figures=figures,
         )

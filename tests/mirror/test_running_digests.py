@@ -147,17 +147,6 @@ async def test_an_old_revision_does_not_hold_up_a_purge(sim, publish, destinatio
     assert (sim.api.get("imagemirrors", "prod"), destination.all_tags()) == (None, set())
 
 
-async def test_without_the_right_to_read_revisions_cleanup_goes_on_with_a_warning(sim, publish, destination):
-    publish(APP)
-    sim.api.forbidden.add(("replicasets", None))
-    await sim.run(mirror(trackWorkloads=True, cleanup={"retention": "10s"}), pod(APP))
-    assert copied(destination)
-    sim.delete_pod()
-    await sleep(130)
-    assert destination.all_tags() == set()
-    assert conditions(sim.status()) == {"Ready": "IsReady", "RevisionsUntracked": "RevisionsUnreadable"}
-
-
 @pytest.mark.parametrize("on_delete", [False, True], ids=["by a sweep", "with its mirror"])
 async def test_keep_last_copy_deletes_only_what_a_source_serves(sim, publish, destination, on_delete):
     lost = publish(APP)

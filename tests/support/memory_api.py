@@ -79,6 +79,9 @@ class MemoryApi:
             return None
 
     async def request(self, method, path, body=None, *, query=None, content_type="", **_):
+        if path.endswith("/selfsubjectaccessreviews") and not self.is_down:
+            is_allowed = (body["spec"]["resourceAttributes"]["resource"], None) not in self.forbidden
+            return b'{"status": {"allowed": true}}' if is_allowed else b'{"status": {"allowed": false}}'
         await asyncio.sleep(0.005)
         if self.is_down:
             raise ApiError(0, "connection refused")

@@ -60,8 +60,6 @@ async def resource_checks(snapshot: ClusterSnapshot, resource: Resource) -> Asyn
     ready = next((each for each in resource.status.conditions if each.type == READY), None)
     if ready and ready.status != "True":
         yield check(name, "failed", f"{ready.reason}: {ready.message}", describe)
-    elif untracked := next((each for each in resource.status.conditions if each.type == "NodesUntracked"), None):
-        yield check(name, "warning", untracked.message, "Upgrade the chart, or add that right to your own RBAC")
     elif ready is None and snapshot.api:
         yield check(name, "warning", "it has no status yet", "If that lasts, see the reconciler's log")
     else:
