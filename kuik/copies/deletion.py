@@ -2,11 +2,12 @@
 
 `deletion_of` is the only way to a deletion. It never names a tag that is another cluster's or an earlier mirror's, that
 a live pod runs, that keeps a pinned digest alive, or that any mirror wants, and it names nothing on partial knowledge.
+A user's request lifts only the waiting and `keepLastCopy`.
 """
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -97,6 +98,8 @@ class RepositorySnapshot:
     """The anchors of content that a tag has left. They are no image's last copy, and only wait for their pods."""
     earlier: frozenset[str] = frozenset()
     """The listed tags that may be an earlier mirror's, and are no known copy of this cluster's."""
+    requested: Mapping[str, str] = field(default_factory=dict)
+    """By tag, the digest that a user has asked the sweeper to delete. The tag has not been used since."""
 
     @cached_property
     def anchors(self) -> dict[str, str]:
@@ -110,7 +113,11 @@ class RepositorySnapshot:
 
     @property
     def needs_contents(self) -> bool:
-        return self.mirrors[self.sweeper].by_digest or bool(self.pinned)
+        return self.mirrors[self.sweeper].by_digest or bool(self.pinned) or bool(self.requested)
+
+    def is_requested(self, tag: str) -> bool:
+        """Whether a user has asked to delete a tag, and it has been seen to point at what they saw."""
+        return tag in self.requested and self.contents.get(tag, ())[:1] == (self.requested[tag],)
 
     @property
     def is_blocked(self) -> bool:
@@ -124,6 +131,8 @@ class Deletion(NamedTuple):
     tag: str
     digest: str = ""
     """Set when the manifest itself is to go."""
+    leftover: str = ""
+    """The manifest of a requested tag, if no other tag leads to it. It goes next, or pinned pods could still get it."""
 
 
 def settings_of(mirror: Mirror) -> CleanupSettings:
@@ -171,10 +180,14 @@ def deletion_of(snapshot: RepositorySnapshot, tag: str) -> Deletion | None:
     if tag not in snapshot.listed or not _may_go(snapshot, tag):
         return None
     # An earlier mirror's tag may lead to the same manifest, and would go with it.
-    if not settings.by_digest or not snapshot.contents.get(tag) or snapshot.earlier:
+    if not snapshot.contents.get(tag) or snapshot.earlier:
         return Deletion(tag)
     digest = snapshot.contents[tag][0]
-    return Deletion(tag) if _is_manifest_needed(snapshot, digest) else Deletion(tag, digest)
+    if settings.by_digest:
+        return Deletion(tag) if _is_manifest_needed(snapshot, digest) else Deletion(tag, digest)
+    if snapshot.is_requested(tag) and _is_only_way_to(snapshot, tag, digest):
+        return Deletion(tag, leftover=digest)
+    return Deletion(tag)
 
 
 def needing_a_source(snapshot: RepositorySnapshot) -> list[str]:
@@ -192,16 +205,26 @@ def _may_go(snapshot: RepositorySnapshot, tag: str) -> bool:
     owner = snapshot.owners.get(tag)
     # Without an owner, any mirror of the repository may be the one whose copy it is.
     concerned = [snapshot.mirrors[owner]] if owner else snapshot.mirrors.values()
+    is_requested = snapshot.is_requested(tag)
     may_be_last = tag not in snapshot.served and tag not in snapshot.superseded
-    if may_be_last and any(settings.keeps_last_copy for settings in concerned):
+    if may_be_last and not is_requested and any(settings.keeps_last_copy for settings in concerned):
         return False
     if snapshot.purge:
         return all(settings.mode is CleanupMode.PURGE for settings in concerned)
     if owner not in (None, snapshot.sweeper) or tag not in snapshot.unused_for:
         return False
     retention = longest_retention(concerned)
+    if is_requested:
+        # Observation only proves how long a tag has been unused. That it is unused now, the caches show.
+        return retention < math.inf
     has_waited = snapshot.unused_for[tag] >= retention
     return has_waited and snapshot.observation.observed_for >= min(retention, LONGEST_OBSERVATION)
+
+
+def _is_only_way_to(snapshot: RepositorySnapshot, tag: str, digest: str) -> bool:
+    """Whether a manifest is not pinned, and is known to be part of no other tag of any cluster."""
+    others = (snapshot.contents.get(other) for other in snapshot.listed if other != tag)
+    return digest not in snapshot.pinned and all(contents and digest not in contents for contents in others)
 
 
 def _is_manifest_needed(snapshot: RepositorySnapshot, digest: str) -> bool:
@@ -234,6 +257,11 @@ def combined_answer(answers: Collection[SourceAnswer]) -> SourceAnswer:
     if SourceAnswer.HAS_IT in answers:
         return SourceAnswer.HAS_IT
     return SourceAnswer.COULD_NOT_TELL if SourceAnswer.COULD_NOT_TELL in answers else SourceAnswer.LACKS_IT
+
+
+def is_kept_as_last_copy(record: CopyRecord) -> bool:
+    """Whether a tag is past its retention, and stays only because no source is known to have it."""
+    return bool(record.unused_since) and record.source_answer in (SourceAnswer.LACKS_IT, SourceAnswer.COULD_NOT_TELL)
 
 
 def is_due_for_deletion(record: CopyRecord) -> bool:

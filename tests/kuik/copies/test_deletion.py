@@ -197,7 +197,7 @@ def test_the_settings_follow_the_spec(cleanup, is_deleted, mode):
     if is_deleted:
         item["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z"
     assert settings_of(read(item).policy) == CleanupSettings(
-        mode, 60, by_digest=True, is_deleted=is_deleted, path="mirror.test/m"
+        mode, 60, by_digest=True, is_deleted=is_deleted, path="mirror.test/m", keeps_last_copy=True
     )
 
 
@@ -233,9 +233,73 @@ def test_no_source_is_asked_when_its_answer_would_change_nothing(change):
     assert needing_a_source(replace(DUE, **change)) == []
 
 
-def test_last_copies_are_kept_only_on_request():
-    kept = [settings_of(read(mirror(cleanup=each)).policy).keeps_last_copy for each in ({}, {"keepLastCopy": True})]
-    assert (kept, CI.keeps_last_copy) == ([False, True], False)
+@pytest.mark.parametrize(("cleanup", "are_kept"), [({}, True), ({"keepLastCopy": False}, False)])
+def test_last_copies_are_kept_unless_the_mirror_says_otherwise(cleanup, are_kept):
+    assert settings_of(read(mirror(cleanup=cleanup)).policy).keeps_last_copy is are_kept
+
+
+# A last copy inside its retention, just after a restart. Only the request lets it go.
+REQUESTED = replace(
+    DUE,
+    mirrors={"ci": KEEPER},
+    contents={TAG: (IMAGE, CHILD)},
+    requested={TAG: IMAGE},
+    **unused(0),
+    **observation(observed_for=0),
+)
+WAITS = (
+    "it has not waited its retention",
+    "an orphan has not waited the longest retention",
+    "an orphan waits for a mirror that is being deleted",
+    "it was not seen unused for the retention",
+    "it was not seen unused for an hour",
+    "an orphan was only seen unused for the shortest retention",
+)
+NOT_AS_REQUESTED = {
+    "nobody has asked": {"requested": {}},
+    "the request is for another tag": {"requested": {"2_one": IMAGE}},
+    "the tag has moved": {"contents": {TAG: (OTHER,)}},
+    "the tag has moved to an index of that digest": {"contents": {TAG: (OTHER, IMAGE)}},
+    "the tag cannot be read": {"contents": {}},
+    "it may be an earlier mirror's": {"earlier": {TAG}},
+}
+GUARDS = {name: change for name, change in STAYS.items() if name not in WAITS} | {
+    "a digest is pinned, and its contents are unknown": {"pinned": {OTHER}, "contents": {}}
+}
+
+
+def beside_tag(tag, *contents):
+    return {"listed": {TAG, tag}, "contents": {TAG: (IMAGE, CHILD), tag: contents}}
+
+
+@cases(
+    {"it is a last copy": {}, "another tag has other content": beside_tag("1_two", OTHER)}
+    | {name: STAYS[name] for name in WAITS}
+)
+def test_a_request_takes_the_tag_and_its_manifest_when(change):
+    assert deletion_of(replace(REQUESTED, **change), TAG) == Deletion(TAG, leftover=IMAGE)
+
+
+@cases(GUARDS | NOT_AS_REQUESTED)
+def test_a_request_takes_nothing_when(change):
+    assert deletion_of(replace(REQUESTED, **change), TAG) is None
+
+
+@cases(
+    {
+        "another cluster's tag is on it": beside_tag("1_two", IMAGE),
+        "it is a child of another tag": beside_tag("2_one", OTHER, IMAGE),
+        "another tag cannot be read": beside_tag("1_two"),
+        "it is pinned": pinned(IMAGE, **{ANCHOR: (IMAGE,)}),
+        "an earlier mirror is there": beside_tag("old", OTHER) | {"earlier": {"old"}},
+    }
+)
+def test_a_request_leaves_the_manifest_when(change):
+    assert deletion_of(replace(REQUESTED, **change), TAG) == Deletion(TAG)
+
+
+def test_no_source_is_asked_about_a_requested_tag():
+    assert needing_a_source(replace(REQUESTED, **unused(100), **observation())) == []
 
 
 def test_what_a_tag_has_left_is_no_last_copy():
