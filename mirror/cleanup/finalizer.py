@@ -154,11 +154,22 @@ class Finalizer:
         if result in (SweepResult.FAILED, SweepResult.REFUSED):
             return _blocked("DestinationRefusedDeletion", f"{self._problems.last_error}. Fix the registry, {_OR_KEEP}")
         if result is SweepResult.ASKING_SOURCES:
-            return _blocked("CheckingLastCopies", f"keepLastCopy is asking the sources. Wait, {_OR_KEEP}")
+            message = "keepLastCopy is asking the sources, and will leave the tags that none has"
+            return _blocked("CheckingLastCopies", f"{message}. Wait, {_OR_KEEP}")
         if result is SweepResult.BLOCKED:
             invalid = self._sharers(CleanupMode.UNKNOWN)
             return _blocked(_OTHER_MIRROR, f"{invalid} shares a repository and does not work. Fix it, {_OR_KEEP}")
+        if result is SweepResult.DONE and (kept := self._sweeper.last_copies_kept):
+            self._warn_of_last_copies(kept, mirror)
         return result
+
+    def _warn_of_last_copies(self, kept: int, mirror: Mirror) -> None:
+        note = (
+            f"keepLastCopy leaves {kept} of this cluster's tags at {mirror.path}, since no source is known to have "
+            "them. `kuik prune` sees only the copies of mirrors that exist, so delete them with the registry's tools"
+        )
+        self._reporter.emit("LastCopiesKept", note, warning=True)
+        log.warning("a deleted mirror leaves last copies", resource=self._resource.key, count=kept)
 
     def _sharers(self, mode: CleanupMode) -> str:
         """The names of the mirrors in one mode that share a repository with this one."""

@@ -21,6 +21,8 @@ class MirrorListener(NamedTuple):
     on_change: Callable[[], None]
     on_deletion: Callable[[Reference, Deletion], None]
     """Called when a request to delete may have landed."""
+    on_withdrawal: Callable[[Reference], None]
+    """Called when a tag that a user has pruned is gone."""
 
 
 class Repositories:
@@ -120,6 +122,12 @@ class Repositories:
     def announce_deletion(self, stored: Reference, deletion: Deletion) -> None:
         for listener in self._listeners.values():
             listener.on_deletion(stored, deletion)
+
+    def announce_withdrawal(self, stored: Reference) -> None:
+        """Has all mirrors forget a pruned copy, so that none repairs it."""
+        self._just_deleted.pop((repository_key(stored), stored.tag), None)
+        for listener in self._listeners.values():
+            listener.on_withdrawal(stored)
 
     def _notify(self, mirror: str) -> None:
         if listener := self._listeners.get(mirror):

@@ -208,6 +208,7 @@ class SharedRepository:
         *,
         purge: bool,
         served: frozenset[str] = frozenset(),
+        requested: Mapping[str, str] = MappingProxyType({}),
     ) -> RepositorySnapshot:
         mirrors = {mirror: self._settings[mirror] for mirror in self.mirrors}
         wants = [
@@ -239,6 +240,7 @@ class SharedRepository:
             served=served,
             superseded=frozenset(superseded),
             earlier=self._earlier_tags(listing.tags),
+            requested=requested,
         )
 
     def _earlier_tags(self, listed: frozenset[str]) -> frozenset[str]:
@@ -253,9 +255,12 @@ class SharedRepository:
 
     def update_pending(self, snapshot: RepositorySnapshot, now: Timestamp) -> list[str]:
         """Brings the pending tags in line with a fresh snapshot. Returns the orphans that are new."""
+        # The clock of such an anchor started when its last pod went, and that must not count as another use.
+        unpinned = {anchor_tag(digest, self._cluster_id) for digest in self._ended_pins}
         self._ended_pins = _NONE
         ours = {tag for tag in snapshot.listed - snapshot.earlier if is_cluster_tag(tag, self._cluster_id)}
         unused = {tag for tag in ours | self._tags.keys() if tag not in ours or not must_keep(snapshot, tag)}
+        unused |= unpinned & self._tags.keys()
         unused -= self._tags_in_use()
         orphans = sorted(unused - self._tags.keys()) if self.retention < math.inf else []
         self._tags.update((tag, _TagRecord()) for tag in orphans)

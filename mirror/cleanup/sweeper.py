@@ -8,27 +8,26 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from kuik.copies.deletion import Deletion, Observation, RepositorySnapshot, deletion_of, needing_a_source
+from kuik.copies.deletion import Observation, RepositorySnapshot, deletion_of, needing_a_source
 from kuik.images.cluster_id import ClusterIdentity
-from kuik.images.naming import copy_key, is_cluster_tag
+from kuik.images.naming import copy_key, is_cluster_tag, repository_key
 from kuik.images.reference import Reference, reference_or_none
-from kuik.registry.deletion import delete_image, delete_tag
 from kuik.registry.errors import NotSent, RegistryError
-from kuik.registry.http.messages import RequestHook
-from kuik.registry.placeholder import is_placeholder, placeholder_for
+from kuik.registry.placeholder import is_placeholder
 from kuik.registry.repository import Repository
 from kuik.registry.tree import read_tree
 from kuik.registry.trimming import source_digest_of
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
 from mirror.cache_health import CacheHealth
+from mirror.cleanup.deleter import TagDeleter
 from mirror.cleanup.last_copies import DueCopy, LastCopies
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.repository import TagListing
+from mirror.cleanup.requests import PruneRequests
 from mirror.records.survey import TagSurvey
 from mirror.records.writer import RecordWriter
-from mirror.reporting import metrics
 from mirror.reporting.reporter import Reporter
 
 log = Logger("cleanup")
@@ -51,23 +50,6 @@ class SweepResult(Enum):
     """Tags are due, and `keepLastCopy` has yet to hear from their sources."""
 
 
-class _DeletionCheck(RequestHook):
-    """Asks the rule again as a request leaves, since a pod may have come while it waited for a token or a socket."""
-
-    def __init__(self, deletion: Deletion, snapshot: Callable[[], RepositorySnapshot], health: CacheHealth) -> None:
-        self._deletion = deletion
-        self._snapshot = snapshot
-        self._health = health
-
-    async def before_send(self) -> None:
-        if not await self._health.confirm():
-            raise NotSent("not sent, since the caches may be behind")
-
-    def last_check(self) -> None:
-        if deletion_of(self._snapshot(), self._deletion.tag) != self._deletion:
-            raise NotSent("not sent, since the tag must stay")
-
-
 class Sweeper:
     """Deletes the tags of one mirror that nothing needs any more."""
 
@@ -78,6 +60,7 @@ class Sweeper:
         survey: TagSurvey,
         record_writer: RecordWriter,
         last_copies: LastCopies,
+        requests: PruneRequests,
         problems: CleanupProblems,
         health: CacheHealth,
         has_lease: Callable[[], bool],
@@ -90,6 +73,8 @@ class Sweeper:
         self._survey = survey
         self._record_writer = record_writer
         self._last_copies = last_copies
+        self._requests = requests
+        self._deleter = TagDeleter(recorded, health, reporter)
         self._problems = problems
         self._health = health
         self._has_lease = has_lease
@@ -99,6 +84,10 @@ class Sweeper:
         self._results: dict[str, SweepResult] = {}
         self._surveyed: set[str] = set()
         """The repositories whose tags have been checked in this scan."""
+
+    @property
+    def last_copies_kept(self) -> int:
+        return self._last_copies.kept
 
     async def survey(self) -> None:
         """Only brings the records in line with each repository's tags, for a mirror that deletes none."""
@@ -131,6 +120,16 @@ class Sweeper:
         } | self._last_copies.newly_served
         self._last_copies.newly_served.clear()
         await self._sweep_each(list(names))
+
+    async def sweep_requested(self, *, is_new: bool) -> None:
+        """Sweeps the repositories in which a user has asked for a deletion."""
+        if is_new:
+            self._problems.retry_at = 0.0  # The user may just have fixed the registry.
+        requested = self._requests.repositories()
+        for repository in self._in_order(self._recorded.names):
+            if repository_key(repository) in requested:
+                await self._try_sweep(repository, purge=False)
+                self._reporter.status_changed()
 
     async def purge(self) -> SweepResult:
         """Deletes the tags of a deleted mirror whatever their age, and stops at the first obstacle."""
@@ -213,7 +212,8 @@ class Sweeper:
             if self._clock.monotonic() < self._problems.retry_at:
                 return SweepResult.REFUSED
             try:
-                await self._delete(destination, stored, listing, purge)
+                await self._deleter.delete(destination, stored, partial(self._snapshot, stored, listing, purge))
+                self._problems.record_success(stored)
                 listing = listing._replace(tags=listing.tags - {stored.tag})
             except NotSent:
                 return SweepResult.POSTPONED
@@ -221,6 +221,9 @@ class Sweeper:
                 self._announce_failure(stored, error)
                 is_refused = self._clock.monotonic() < self._problems.retry_at
                 result = SweepResult.REFUSED if is_refused else SweepResult.FAILED
+        for tag in snapshot.requested.keys() - snapshot.listed:
+            stored = replace(repository, tag=tag)
+            await self._deleter.forget_if_gone(destination, stored, partial(self._snapshot, stored, listing, purge))
         is_in_use = shared.has_tags_of(self._recorded.mirror_key) or self._survey.has_records_in(repository)
         if not self._own_tags(listing) and not is_in_use:
             self._last_copies.set_due(repository.repository, {})
@@ -252,7 +255,7 @@ class Sweeper:
         ours = self._own_tags(listing)
         if not snapshot.needs_contents or ours <= snapshot.wanted:
             return listing
-        relevant = ours | (listing.tags & snapshot.running)
+        relevant = listing.tags if snapshot.requested else ours | (listing.tags & snapshot.running)
         # A tag that cannot be read is left out, and the rule then takes it to hold anything.
         contents = {tag: found for tag in relevant if (found := await _contents_of(destination, tag))}
         return TagListing(listing.tags, contents)
@@ -275,29 +278,10 @@ class Sweeper:
             observed_for=now - max(self._health.gapless_since, self._recorded.all.watched_since(shared)),
         )
         served = self._last_copies.served_tags(repository.repository)
-        return shared.snapshot(self._recorded.mirror_key, listing, observation, now, purge=purge, served=served)
-
-    async def _delete(self, destination: Repository, stored: Reference, listing: TagListing, purge: bool) -> None:
-        """Deletes one tag. Raises NotSent when it must stay after all."""
-        snapshot = partial(self._snapshot, stored, listing, purge)
-        if (deletion := deletion_of(snapshot(), stored.tag)) is None:
-            raise NotSent("not sent, since the tag must stay")
-        check = _DeletionCheck(deletion, snapshot, self._health)
-        if manifest := await destination.find_manifest(stored.tag):
-            self._recorded.all.remember_digest(stored, manifest.digest)
-        try:
-            if deletion.digest:
-                await delete_image(destination, stored.tag, deletion.digest, check)
-            else:
-                await delete_tag(destination, stored.tag, placeholder_for(self._identity.id), check)
-        finally:
-            # A pod may have come for it while the request was under way.
-            self._recorded.all.announce_deletion(stored, deletion)
-        reason = "Unused" if self._recorded.use(stored).mark_deleted(stored.tag) else "Orphan"
-        self._problems.record_success(stored)
-        self._reporter.series.count(metrics.TAGS_DELETED, reason)
-        self._reporter.emit("ImageDeleted", f"Deleted {stored} ({reason.lower()})")
-        log.info("deleted a tag", image=str(stored), registry=stored.host, resource=self._reporter.key, reason=reason)
+        requested = self._requests.digests_in(repository)
+        return shared.snapshot(
+            self._recorded.mirror_key, listing, observation, now, purge=purge, served=served, requested=requested
+        )
 
     def _announce_orphan(self, stored: Reference) -> None:
         log.info("found an orphan tag", image=str(stored), resource=self._reporter.key)

@@ -4,8 +4,10 @@ import asyncio
 import math
 
 from kuik.config.live import LiveConfig
+from kuik.runtime.backoff import doubling
 from kuik.runtime.clock import Clock
 from kuik.runtime.tasks import Signal, for_each
+from mirror.cleanup.requests import PruneRequests
 from mirror.cleanup.sweeper import Sweeper
 from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
@@ -27,6 +29,7 @@ class Scanner:
         reconciler: ImageReconciler,
         verifier: Verifier,
         sweeper: Sweeper,
+        requests: PruneRequests,
         report: MirrorReport,
         config: LiveConfig,
         clock: Clock,
@@ -37,6 +40,7 @@ class Scanner:
         self._reconciler = reconciler
         self._verifier = verifier
         self._sweeper = sweeper
+        self._requests = requests
         self._report = report
         self._config = config
         self._clock = clock
@@ -66,6 +70,16 @@ class Scanner:
             await self._wait_for_next_scan()
             started = self._clock.monotonic()
         self.has_looked.set()
+
+    async def serve_requests(self) -> None:
+        """Has the requests of `kuik prune` carried out as they come. It runs beside the scans, which can take long."""
+        tries = 0
+        while True:
+            if self._requests.repositories() and self._prepare_sweep():
+                await self._sweeper.sweep_requested(is_new=tries == 0)
+            tries += 1
+            if await self._requests.added.wait(doubling(1, tries, 30) if self._requests.are_any_left else None):
+                tries = 0
 
     async def _scan(self, started: float) -> None:
         answers: list[bool] = []
