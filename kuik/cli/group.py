@@ -27,6 +27,7 @@ SUMMARIES = {
     "node-config": "Write containerd's registry settings for the nodes.",
     "preflight": "Check that a new node could pull the images in manifests.",
     "proxy": "Serve a node's pulls, as a mirror for containerd.",
+    "prune": "Delete last copies and orphans, or withdraw an image.",
     "reconciler": "Copy running images, and watch their origins.",
     "recover": "Copy an image that only nodes still have to its mirrors.",
     "rewrite": "Route the images of rendered manifests.",

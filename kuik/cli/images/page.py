@@ -38,6 +38,8 @@ def _mirror(mirror: MirrorHoldings) -> Iterator[str]:
         yield from paragraph(f"The totals leave out {count} that could not be read: {mirror.unread[0].message}")
     if mirror.not_copied:
         yield f"There is no copy of {counted(mirror.not_copied, 'image')} in use: see `kuik status`."
+    if any(image.last_copy and not image.pods and not image.due_for_deletion for image in mirror.images):
+        yield "A last copy stays when it is unused. To delete one, see `kuik prune`."
     yield from paragraph(f"Total: {_totals(mirror.totals)}")
 
 

@@ -26,7 +26,7 @@ def test_what_needs_no_network_loads_neither_the_http_client_nor_a_process(tmp_p
         ["rewrite", str(tmp_path / "pod.json"), "--no-probe", *files],
         ["node-config", "--output", str(tmp_path / "certs.d"), *files],
         ["fleet", "check", str(ROOT / "examples/fleet")],
-        *([name, "--help"] for name in ("copy", "doctor", "migrate", "preflight", "status")),
+        *([name, "--help"] for name in ("copy", "doctor", "migrate", "preflight", "prune", "status")),
     ]
     script = (
         "import json, sys; from click.testing import CliRunner; from kuik.cli import main;"

@@ -1,0 +1,1 @@
+"""`kuik prune`: lists last copies and orphans, and asks the reconciler to delete copies."""

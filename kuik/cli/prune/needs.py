@@ -1,0 +1,95 @@
+"""Finds who needs each copy.
+
+It reads the workloads itself, since the reconciler does not see those of a mirror with `trackWorkloads: false`.
+Selectors and exclusions make no difference: an edit of the mirror can undo them, and nothing can undo a deletion.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+
+from kuik.cli.context.inputs import NamedPod
+from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.context.workloads import running_workloads
+from kuik.cluster.api import Api
+from kuik.cluster.listing import list_all
+from kuik.images.naming import copy_key, repository_key
+from kuik.images.reference import Reference, reference_or_none
+from kuik.inventory.live_pods import live_pod
+from kuik.resources.copies import CopyRecord
+from kuik.resources.model import Mirror
+from kuik.resources.pods import ObjectMeta, Pod
+from kuik.resources.reservations import read_reservations
+from kuik.resources.templates import WORKLOAD_GROUPS, dig, pod_in
+
+_REVISION_GROUPS = {"ReplicaSet": "apps", "ControllerRevision": "apps"}
+
+
+class Needs:
+    """Who names each tag and each digest of the mirrors, by its own name or by its origin's."""
+
+    def __init__(self, mirrors: Sequence[Mirror], cluster_id: str) -> None:
+        self._mirrors = mirrors
+        self._cluster_id = cluster_id
+        self._tags: dict[str, set[str]] = defaultdict(set)
+        self._pins: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._running: dict[tuple[str, str], set[str]] = defaultdict(set)
+
+    def add_image(self, who: str, image: Reference, running_digest: str = "") -> None:
+        for name in (image, *(mirror.copy_name(image, self._cluster_id).stored for mirror in self._mirrors)):
+            self._tags[copy_key(name)].add(who)
+            if image.digest:
+                self._pins[repository_key(name), image.digest].add(who)
+            if running_digest:
+                self._running[repository_key(name), running_digest].add(who)
+
+    def add_pod(self, who: str, pod: Pod) -> None:
+        if (live := live_pod(pod)) is None:
+            return
+        for use in live.workload.containers:
+            for image in filter(None, {use.image, use.origin, *map(reference_or_none, use.claims)}):
+                self.add_image(who, image, use.digest)
+        for image in live.workload.ephemeral_images:
+            self.add_image(who, image)
+
+    def of(self, record: CopyRecord) -> list[str]:
+        found = set(self._tags.get(record.copy, ()))
+        repository = record.copy.rpartition(":")[0]
+        content = record.content
+        for digest in (content.digest, content.source_digest, *content.children) if content else ():
+            found.update(self._pins.get((repository, digest), ()))
+            if record.anchor_of or not record.is_wanted_for_an_origin:
+                found.update(self._running.get((repository, digest), ()))
+        return sorted(found)
+
+
+async def read_needs(snapshot: ClusterSnapshot, api: Api) -> Needs:
+    """Raises ApiError if any kind cannot be listed, since a copy may then be needed without anyone knowing."""
+    needs = Needs(snapshot.catalog.mirrors, snapshot.identity.id)
+    async for workload in running_workloads(snapshot):
+        needs.add_pod(workload.name, workload.pod)
+    async for workload in _templates(api):
+        needs.add_pod(workload.name, workload.pod)
+    for resource in snapshot.resources:
+        if isinstance(mirror := resource.policy, Mirror):
+            for image in filter(None, mirror.listed_images.values()):
+                needs.add_image(f"spec.images of {mirror.key}", image)
+            for image in read_reservations(resource.metadata.annotations.preflight, time.time()):
+                needs.add_image(f"a reservation on {mirror.key}", image)
+    return needs
+
+
+async def _templates(api: Api) -> AsyncIterator[NamedPod]:
+    """Yields the pod template of each workload, and of each revision that a rollback could return to."""
+    for kind, group in (WORKLOAD_GROUPS | _REVISION_GROUPS).items():
+        async for body in list_all(api, f"/apis/{group}/v1/{kind.lower()}s"):
+            item = msgspec.json.decode(body) | {"apiVersion": f"{group}/v1", "kind": kind}
+            if kind == "ControllerRevision":
+                # Its data is a patch of a StatefulSet or a DaemonSet, which have their template in the same place.
+                item |= {"kind": "DaemonSet", "spec": dig(item, "data", "spec")}
+            if pod := pod_in(item):
+                namespace = dig(item, "metadata", "namespace")
+                pod.metadata = ObjectMeta(namespace=namespace, labels=pod.labels, annotations=pod.annotations)
+                yield NamedPod(f"{namespace}/{kind}/{dig(item, 'metadata', 'name')}", namespace, pod)
