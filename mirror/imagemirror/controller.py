@@ -23,6 +23,7 @@ from mirror.cleanup.last_copies import LastCopies, LastCopyQuestions
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.repositories import MirrorListener
+from mirror.cleanup.requests import PruneRequests
 from mirror.cleanup.sweeper import Sweeper
 from mirror.controller import Controller
 from mirror.dependencies import Services
@@ -138,12 +139,16 @@ class MirrorController(Controller):
 
         # Scans and cleanup.
         health = services.cache_health
+        requests = self._requests = PruneRequests(
+            resource, services.api, services.records, services.record_writer, clock
+        )
         sweeper = Sweeper(
             recorded,
             destination.open_repository,
             TagSurvey(records, self._mirror, identity.id, clock),
             services.record_writer,
             self._last_copies,
+            requests,
             problems,
             health,
             services.has_lease,
@@ -151,7 +156,9 @@ class MirrorController(Controller):
             clock,
             reporter,
         )
-        self._scanner = Scanner(images, self._reconciler, self._verifier, sweeper, report, services.config, clock)
+        self._scanner = Scanner(
+            images, self._reconciler, self._verifier, sweeper, requests, report, services.config, clock
+        )
         self._finalizer = Finalizer(
             resource,
             services.api,
@@ -212,7 +219,9 @@ class MirrorController(Controller):
             self._last_copies.clear,
         ):
             self.on_halt.callback(undo)
-        listener = MirrorListener(self.reporter.status_changed, self._images.record_deletion)
+        listener = MirrorListener(
+            self.reporter.status_changed, self._images.record_deletion, self._images.record_withdrawal
+        )
         services.repositories.join(key, settings_of(self._mirror), listener)
         self.on_halt.enter_context(services.usage.subscription(key, IMAGES, self._uses_changed))
         self.on_halt.enter_context(services.usage.subscription(key, USERS, self._users_changed))
@@ -240,10 +249,13 @@ class MirrorController(Controller):
         for _ in range(LOOKUPS_AT_ONCE):
             self.tasks.keep_running("lookup", self._verifier.work)
         self.tasks.keep_running("scan", self._scanner.run)
+        self.tasks.keep_running("scan", self._scanner.serve_requests)
+        self.tasks.keep_running("scan", self._requests.remove_finished)
         self.tasks.keep_running("finalizer", self._finalizer.run)
 
     def update(self, resource: Resource) -> None:
         super().update(resource)
+        self._requests.update(resource)
         self._finalizer.update(resource)
 
     def spec_changed(self) -> None:

@@ -267,10 +267,16 @@ class MirroredImages:
         for image in self.in_repository(repository_key(stored)):
             if image.name.stored.tag == stored.tag:
                 self._change(image.origin, state=CopyState.UNKNOWN)
-            elif not deletion.digest:
+            elif not (deletion.digest or deletion.leftover):
                 continue
             self._change(image.origin, revision=next(self._revisions))
             self.request_lookup(image.origin)
+
+    def record_withdrawal(self, stored: Reference) -> None:
+        """Ends the retention of the images whose tag a user has pruned, so that they are not copied back."""
+        for image in self.in_repository(repository_key(stored)):
+            if image.name.stored.tag == stored.tag and not image.usage.is_live:
+                self._drop(image)
 
     def set_referrers(self, origin: Reference, *, are_copied: bool) -> None:
         if (image := self._images.get(origin)) and image.is_stored:
