@@ -135,7 +135,7 @@ def test_the_copy_is_what_the_kubelet_runs_although_the_tag_has_moved(cluster):
     ran, image = origin.remote.push("app:1", layers.sleeper()), f"{origin.host}/app:1"
     cluster.run(cluster.pod(image))
     newer = origin.remote.push("app:1", layers.sleeper())
-    resource = cluster.mirror(destination, driftPolicy="FollowPods", platforms={"mode": "Auto"})
+    resource = cluster.mirror(destination, platforms={"mode": "Auto"})
     cluster.create(resource)
     cluster.await_copies(resource)
     copy = f"m/{origin.host.replace(':', '_')}/app", f"1_{cluster.cluster_id}"

@@ -5,7 +5,7 @@ import os
 import re
 
 from e2e import layers
-from e2e.cluster import PACE, until
+from e2e.cluster import until
 from e2e.monitoring import start_prometheus
 from tests.support.objects import attached, auth, conditions, pull_secret, workload
 from tests.support.registries import PASSWORD
@@ -48,7 +48,6 @@ def test_alerts_and_counts_follow_an_outage_and_a_deletion_names_its_workloads(c
 
 
 def test_a_pod_from_before_the_outage_is_rescued_in_place_from_a_private_mirror(cluster):
-    cluster.install(config=PACE | {"rescue": {"enabled": True}})
     origin, destination = cluster.registry(htpasswd=True), cluster.registry(htpasswd=True)
     origin.remote.push("app:1", layers.sleeper())
     here, injected = f"/api/v1/namespaces/{cluster.namespace}", "kuik-inject-imagemirror-prod"

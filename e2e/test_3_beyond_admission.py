@@ -27,11 +27,10 @@ def proxied(installed):
     origin = installed.registry()
     enforce(installed, "privileged")
     installed.install(
-        config=CONFIG | {"proxy": {"registries": [origin.host]}, "rescue": {"enabled": True}},
+        config=CONFIG | {"proxy": {"registries": [origin.host]}},
         availability="none",
         webhook={"enabled": False},
         proxy={"enabled": True},
-        rbac={"trackWorkloads": True},
     )
     yield origin
     installed.install(availability="none", webhook={"shutdownDelaySeconds": 0})
@@ -89,7 +88,7 @@ def test_a_monthly_job_starts_from_a_copy_that_has_one_platform(cluster):
     origin, destination = cluster.registry(), cluster.registry()
     origin.remote.push("job:1", images.index(layers.sleeper(architecture="s390x"), layers.sleeper()))
     image, platforms = f"{origin.host}/job:1", {"mode": "List", "list": [f"linux/{layers.ARCHITECTURE}"]}
-    resource = cluster.mirror(destination, trackWorkloads=True, platforms=platforms)
+    resource = cluster.mirror(destination, platforms=platforms)
     cluster.create(resource, workload("CronJob", image, namespace=cluster.namespace, terminationGracePeriodSeconds=0))
     cluster.await_copies(resource)
     origin.child.stop()

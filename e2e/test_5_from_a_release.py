@@ -10,6 +10,8 @@ from e2e.cluster import CHART, RELEASE, until
 from tests.support.objects import conditions
 
 pytestmark = pytest.mark.skipif("E2E_RELEASE_CHART" not in os.environ, reason="RELEASE names no commit")
+# --reuse-values keeps the default of the first release, which was false.
+RIGHTS = ("--set", "rbac.trackWorkloads=true")
 
 
 @pytest.mark.parametrize("version", [3, 4])
@@ -52,9 +54,12 @@ def test_an_upgrade_and_a_rollback_in_an_outage_route_every_pod_and_touch_no_tag
     before, requests_before = stored(), len(destination.requests())
 
     with cluster.stream_of_pods(tagged) as got:
-        cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set-string", "image.tag=1", version=version)
+        cluster.helm(
+            "upgrade", RELEASE, CHART, "--reuse-values", "--set-string", "image.tag=1", *RIGHTS, version=version
+        )
         cluster.await_rollout()
         assert tags_of_own_pods() == {"1"}
+        until(lambda: "driftPolicy" not in cluster.get(resource)["spec"])
         await_a_scan_and_a_copy("upgraded")
         assert cluster.run(cluster.pod(pinned)) == f"{destination.host}/{path}@{digests[1]}"
         cluster.helm("rollback", RELEASE, version=version)

@@ -29,7 +29,7 @@ PROBLEM_LISTS = (
     "failedPulls",
     "refusedEarlierCopies",
 )
-_FIRST_TO_SHRINK = ("ownTags", "copyFingerprints", "pendingDeletion", "retainedImages", "repositories")
+_FIRST_TO_SHRINK = ("ownTags", "pendingDeletion", "retainedImages", "repositories")
 
 S = TypeVar("S", bound=Status)
 

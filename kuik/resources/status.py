@@ -300,7 +300,7 @@ class MirrorStatus(RoutingStatus, frozen=True, kw_only=True):
     ] = ()
     copy_fingerprints: Annotated[
         tuple[str, ...],
-        Meta(description="With nodeCredentials or copyFrom: a short hash of each whole copy."),
+        Meta(description="Only an earlier release's status has it. The records replace it."),
     ] = ()
     self_checked: Annotated[
         str, Meta(description="When the last complete scan of the destination ended.", extra_json_schema=_TIME)

@@ -11,7 +11,6 @@ from kuik.copies.image import CopyState
 from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.order import CredentialOrder
 from kuik.images.cluster_id import CONFIG_MAP, ClusterIdentity
-from kuik.images.naming import fingerprint
 from kuik.registry.errors import CheckReason
 from kuik.registry.trimming import describe_unserved
 from kuik.resources.conditions import Problem
@@ -133,19 +132,6 @@ class MirrorReport:
             if image.lack and self._images.verdict_of(image).reason == Unprotected.OUTDATED
         ]
 
-    def _fingerprints(self) -> list[str]:
-        """Returns a short hash of each stored copy, where only nodes can read the mirror or it has `copyFrom`."""
-        mirror = self._images.mirror
-        config = self._config.current
-        if not config.host(mirror.host).node_credentials and not mirror.earlier_mirrors:
-            return []
-        names = [image.name.stored for image in self._images if image.is_stored]
-        for image in self._images:
-            if image.earlier and not image.is_stored:
-                found = (each.route.reference for each in image.earlier if each.digest)
-                names += [name for name in found if config.host(name.host).node_credentials]
-        return sorted({fingerprint(str(name)) for name in names})
-
     def _status(self, routing: RoutingStatus) -> MirrorStatus:
         spec = self._images.mirror.spec
         reported = self._images.to_report.values()
@@ -186,7 +172,6 @@ class MirrorReport:
             broken_images=tuple(sorted(losses, key=lambda each: (each.since, each.ref))),
             partial_images=tuple(sorted(partial, key=lambda each: each.ref)),
             refused_earlier_copies=tuple(sorted(refused, key=lambda each: (each.origin, each.ref))),
-            copy_fingerprints=tuple(self._fingerprints()),
             pending_deletion=tuple(sorted(pending, key=lambda each: (each.unused_since, each.ref))),
             repositories=tuple(self._recorded.names),
             own_tags=tuple(sorted(self._recorded.own_tags())),
