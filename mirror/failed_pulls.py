@@ -19,6 +19,7 @@ from kuik.registry.pullable import AskNodes, Depth, ManifestCache, PullCheck
 from kuik.resources.model import Resource
 from kuik.resources.pods import NO_PULL_SECRETS, PullSecrets
 from kuik.resources.status import FailingPull, RoutingStatus
+from kuik.routing.attaching import has_own_secret, without_idle_secrets
 from kuik.routing.candidates import Candidate, candidate_named, offer_for
 from kuik.routing.catalog import Scope
 from kuik.routing.probing.probe import Probe, Verdict
@@ -129,7 +130,8 @@ class FailedPulls:
                 offer_for(scope, container.origin, False) if container.has_failed_pull and container.origin else None
             )
             candidate = candidate_of(scope, container) if offer else None
-            if offer and candidate and (suspect := self._suspect(pod.namespace, candidate, pod.workload.pull_secrets)):
+            secrets = without_idle_secrets(pod.workload.pull_secrets, scope, [container.running])
+            if offer and candidate and (suspect := self._suspect(pod.namespace, candidate, secrets)):
                 suspect.owners.update(offer.offered_by)
                 suspect.is_reported = True
                 suspect.mismatched_digests = container.mismatched_digests or suspect.mismatched_digests
@@ -151,7 +153,7 @@ class FailedPulls:
 
     def _secrets_by_image(self) -> dict[Reference | None, PullSecrets]:
         """The pull Secrets of one pod of each image, since a stored failure does not say whose pull it was."""
-        workloads = {pod.workload for pod in self._pods.items.values() if pod.workload.pull_secrets.names}
+        workloads = {pod.workload for pod in self._pods.items.values() if has_own_secret(pod.workload.pull_secrets)}
         return {
             image: workload.pull_secrets
             for workload in workloads

@@ -10,18 +10,18 @@ from kuik.cluster.events import EventRecorder, Subject
 from kuik.cluster.informer import Informer
 from kuik.config.live import LiveConfig
 from kuik.credentials.injected import entry_of
-from kuik.credentials.injection import docker_config, injected_entries
+from kuik.credentials.injection import docker_config, injected_entries, is_named_for_rescue, kubelet_key, paths_ahead
 from kuik.credentials.order import CredentialOrder
 from kuik.inventory.index import UsageIndex
 from kuik.inventory.inventory import Inventory
-from kuik.resources.model import Resource, injects_ahead, rewrites_always
+from kuik.resources.model import Resource, rewrites_always
 from kuik.resources.namespaces import Namespace
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
 from syncer.needs import KEEPS, NEEDS
 from syncer.queue import SecretLocation, Urgency, WriteQueue
 from syncer.sources import CredentialSource, CredentialSources
-from syncer.writer import APPLIES, apply_secret, update_secret
+from syncer.writer import APPLIES, EMPTY, apply_secret, holds_a_login, update_secret
 
 RECHECK_INTERVAL = 5.0
 
@@ -51,7 +51,7 @@ class _Written(NamedTuple):
     """What was last written to the Secret in one namespace."""
 
     content: bytes | None
-    """The Docker config, or None once the Secret has been emptied."""
+    """The Docker config, or None once the Secret is no longer wanted."""
     version: str
     paths: frozenset[str]
 
@@ -74,8 +74,8 @@ class Injector:
         """When each entry lost its last pod, by namespace and path, or None while it has one."""
         self._written: dict[str, _Written] = {}
         self._failing: set[str] = set()
-        self._absent: set[str] = set()
-        """The namespaces that were found to have no Secret for their pods to keep."""
+        self._given: dict[str, frozenset[str]] = {}
+        """The entries that each namespace was last given, which are all that its pods can keep. Absent if unknown."""
         never_injected = resource.metadata.generation == 1 and not injected_entries(resource.policy)
         self._unswept = set(services.namespaces.items) if inherited and not never_injected else set()
         self._awaited: set[str] = set()
@@ -97,6 +97,7 @@ class Injector:
                 docker_config(self._sources.credentials()),
                 [self._sources.is_unknown(each) for each in self._sources.by_path],
                 self._is_in_startup_grace(),
+                self._services.config.current.rescue.enabled,
             )
             if state != self._reviewed:
                 self._reviewed = state
@@ -127,7 +128,8 @@ class Injector:
 
     def namespace_replaced(self, namespace: str) -> None:
         self._written.pop(namespace, None)
-        for known in (self._failing, self._unswept, self._awaited, self._absent):
+        self._given.pop(namespace, None)
+        for known in (self._failing, self._unswept, self._awaited):
             known.discard(namespace)
 
     def review(self, namespace: str, urgency: Urgency) -> None:
@@ -142,8 +144,11 @@ class Injector:
             self._services.queue.add(target, Urgency.SWEEP)
 
     def restore(self, namespace: str, urgency: Urgency) -> None:
-        """Writes a Secret again, since it may have been deleted."""
-        if self._paths(namespace):
+        """Writes a Secret again, since it may have been deleted.
+
+        An empty one waits for the resync, so that its write never holds up the one that fills it.
+        """
+        if self._paths(namespace) or (urgency is Urgency.RESYNC and self._stands_by(namespace)):
             if urgency is Urgency.POD:
                 self._awaited.add(namespace)
             self._services.queue.add(SecretLocation(self.resource.key, namespace), urgency)
@@ -156,24 +161,26 @@ class Injector:
         if not self._services.has_lease() or not self._services.inventory.is_settled:
             return False
         api = self._services.api
-        content = self._wanted(namespace)
-        paths = frozenset(self._paths(namespace)) & self._sources.credentials().keys()
         before = self._written.get(namespace)
         try:
+            await self._find_what_is_kept(namespace)
+            content = self._wanted(namespace)
+            given = frozenset(self._paths(namespace))
+            paths = given & self._sources.credentials().keys()
             version = await (
                 apply_secret(api, self.resource, namespace, content)
                 if content and self._may_create(namespace)
-                else update_secret(api, self.resource, namespace, content or docker_config({}))
+                else update_secret(api, self.resource, namespace, content or EMPTY)
             )
         except ApiError as error:
             self._write_failed(namespace, error)
             return False
         if before is None or before.paths != paths or namespace in self._failing:
             self._services.listing_changed.wake()
-        for known in (self._failing, self._unswept, self._awaited, self._absent):
+        for known in (self._failing, self._unswept, self._awaited):
             known.discard(namespace)
+        self._given[namespace] = frozenset() if version is None else given
         if version is None:
-            self._absent.add(namespace)
             self._written.pop(namespace, None)
         else:
             self._written[namespace] = _Written(content, version, frozenset(paths))
@@ -181,12 +188,18 @@ class Injector:
             APPLIES.labels("Applied" if changed else "Noop").inc()
             if changed:
                 log.info(
-                    "wrote a pull Secret" if content else "emptied a pull Secret",
+                    "wrote a pull Secret" if paths else "wrote an empty pull Secret",
                     resource=self.resource.key,
                     namespace=namespace,
                 )
         self.review(namespace, Urgency.CHANGE)
         return True
+
+    async def _find_what_is_kept(self, namespace: str) -> None:
+        """Finds out whether an earlier leader left a login that only the namespace's pods would keep there."""
+        if namespace not in self._given and (kept := frozenset(self._paths(namespace)) - self._needed(namespace)):
+            is_filled = await holds_a_login(self._services.api, self.resource, namespace)
+            self._given[namespace] = kept if is_filled else frozenset()
 
     def listing(self, stored: frozenset[str]) -> Iterator[str]:
         """Yields an entry for each `Always` credential that is in place.
@@ -196,7 +209,7 @@ class Injector:
         policy = self.resource.policy
         if policy is None or not rewrites_always(policy):
             return
-        paths = injected_entries(policy)
+        paths = paths_ahead(policy)
         for name, namespace in self._services.namespaces.items.items():
             if name in self._failing:
                 continue
@@ -223,26 +236,37 @@ class Injector:
     def _is_in_startup_grace(self) -> bool:
         return self._now() < self._started + self._grace
 
-    def _paths(self, namespace: str) -> list[str]:
+    def _selects(self, namespace: str) -> bool:
         policy = self.resource.policy
         found = self._services.namespaces.items.get(namespace)
-        if policy is None or found is None or not policy.namespace_selector.selects(found.labels):
+        return policy is not None and found is not None and policy.namespace_selector.selects(found.labels)
+
+    def _needed(self, namespace: str) -> set[str]:
+        """The entries that a namespace gets whether or not it has them already."""
+        policy = self.resource.policy
+        return {*(paths_ahead(policy) if policy else ()), *self._used_until.get(namespace, ())}
+
+    def _paths(self, namespace: str) -> list[str]:
+        if not self._selects(namespace):
             return []
-        if injects_ahead(policy):
-            return list(self._sources.by_path)
-        used = set(self._used_until.get(namespace, ()))
-        if namespace not in self._absent:
-            used.update(self._services.usage.details(self.resource.key, KEEPS, namespace))
+        kept = set(self._services.usage.details(self.resource.key, KEEPS, namespace))
+        used = self._needed(namespace) | (kept & self._given.get(namespace, kept))
         return [path for path in self._sources.by_path if path in used]
 
+    def _stands_by(self, namespace: str) -> bool:
+        """Whether the Secret belongs there even without a login, since the kubelet warns of a missing one."""
+        is_named = self._services.config.current.rescue.enabled and is_named_for_rescue(self.resource.policy)
+        return is_named and self._selects(namespace)
+
     def _may_create(self, namespace: str) -> bool:
-        policy = self.resource.policy
-        return policy is not None and (injects_ahead(policy) or bool(self._used_until.get(namespace)))
+        return bool(self._needed(namespace)) or self._stands_by(namespace)
 
     def _wanted(self, namespace: str) -> bytes | None:
-        paths = self._paths(namespace)
+        if not (paths := self._paths(namespace)):
+            return EMPTY if self._stands_by(namespace) else None
+        policy = self.resource.policy
         credentials = self._sources.credentials()
-        return docker_config({path: credentials[path] for path in paths if path in credentials}) if paths else None
+        return docker_config({kubelet_key(policy, path): credentials[path] for path in paths if path in credentials})
 
     def _expire(self) -> float | None:
         """Drops the unused entries whose grace period is over, and returns when the next one ends."""

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 
-from kuik.credentials.injection import injected_entries
+from kuik.credentials.injection import injected_entries, is_named_for_rescue, pull_path
+from kuik.images.paths import is_below
 from kuik.images.reference import Reference
 from kuik.inventory.index import Fact, Table
 from kuik.inventory.live_pods import LivePod, State, Workload
-from kuik.resources.model import Policy, attaches_to_all_pods
+from kuik.resources.model import Mirror, Policy, attaches_to_all_pods
 from kuik.routing.catalog import Scope, cached_per_catalog
 
 NEEDS = Table[str, str]("needs")
 """The paths of the injected entries that pods need, by namespace."""
 KEEPS = Table[str, str]("keeps")
-"""The paths that pods pull from with a mirror's Secret, whether or not kuik sent them there, by namespace.
+"""The destinations that pods pull from with a mirror's Secret, whether or not kuik sent them there, by namespace.
 
-They keep a Secret that exists filled, as after `attachToAllPods` is turned off, and never cause a new one.
+They keep a login that a Secret already holds, as after `attachToAllPods` is turned off, and never add one.
 """
 
 
@@ -22,28 +23,43 @@ They keep a Secret that exists filled, as after `attachToAllPods` is turned off,
 def needs_of(scope: Scope, namespace: str, workload: Workload) -> tuple[Fact, ...]:
     """Returns the injected entries that a pod uses.
 
-    Records can be forged, so one counts only where its resource selects the pod and has an entry for the image.
+    Records can be forged, so one counts only where its resource selects the pod and could have sent it there.
     """
     needs = set()
     for container in workload.containers:
         if container.state is State.REWRITTEN and container.rewrite and container.image:
             policy = scope.catalog.policies.get(container.rewrite.by)
-            if policy and (path := _entry_for(policy, container.image)) and scope.includes(policy):
+            path = _entry_for(policy, container.image)
+            if policy and path and scope.includes(policy) and _may_have_sent(policy, path, workload):
                 needs.add(NEEDS.fact(policy.key, namespace, path))
     for mirror in scope.mirrors:
-        if mirror.pull_secret in workload.pull_secrets.names:
-            paths = (_entry_for(mirror, image) for image in workload.images)
-            needs.update(KEEPS.fact(mirror.key, namespace, path) for path in paths if path)
+        path = pull_path(mirror) if mirror.pull_secret in workload.pull_secrets.names else ""
+        if path and any(is_below(image.repository, path) for image in workload.images):
+            needs.add(KEEPS.fact(mirror.key, namespace, path))
     return tuple(needs)
+
+
+def _may_have_sent(policy: Policy, path: str, workload: Workload) -> bool:
+    """Whether a resource sends such a pod to the source that an entry is for."""
+    if not isinstance(policy, Mirror):
+        return True
+    if policy.spec.rewrite_policy == "None":
+        return False
+    if path == pull_path(policy):
+        return True
+    # An earlier mirror's path may contain a destination that needs no Secret. Pods that go there do not name one.
+    is_offered = any(each.serves_nodes and each.pull_path == path for each in policy.earlier_mirrors)
+    return is_offered and policy.pull_secret in workload.pull_secrets.names
 
 
 def starts_to_need(policy: Policy | None, old: LivePod | None, new: LivePod) -> bool:
     """Whether a pod that names a resource's Secret is about to pull with it, so that it must be there now.
 
-    With `attachToAllPods` the name alone says nothing, and a write for each new pod would load the API server.
+    Where every pod gets the name, it says nothing, and a write for each new pod would load the API server.
     """
     if old is None or old.uid != new.uid:
-        return not attaches_to_all_pods(policy) or any(_images_read_with(policy, new.workload))
+        is_named_ahead = attaches_to_all_pods(policy) or is_named_for_rescue(policy)
+        return not is_named_ahead or any(_images_read_with(policy, new.workload))
     if new.failed_pulls and not old.failed_pulls:
         return True  # A rescue may follow.
     if old.workload is new.workload:

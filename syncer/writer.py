@@ -1,14 +1,16 @@
-"""The two requests that the syncer makes. Neither asks for a Secret's data, and it never reads or deletes one."""
+"""The requests that the syncer makes. None asks for a Secret's data, and it never reads or deletes one."""
 
 from prometheus_client import Counter
 
-from kuik.cluster.api import APPLY_PATCH, MERGE_PATCH, METADATA_ONLY, Api, ApiError
+from kuik.cluster.api import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, METADATA_ONLY, Api, ApiError
 from kuik.cluster.informer import resource_version_of
+from kuik.credentials.injection import docker_config
 from kuik.credentials.keyring import DOCKER_CONFIG_JSON
 from kuik.resources.kinds import API_VERSION
 from kuik.resources.model import Resource
 
 MANAGER = "kuik-secret-syncer"
+EMPTY = docker_config({})
 
 APPLIES = Counter("kuik_secret_applies", "Writes of injected pull Secrets.", ["result"])
 
@@ -40,6 +42,18 @@ async def update_secret(api: Api, resource: Resource, namespace: str, content: b
         if error.status != 404:
             raise
         return None
+
+
+async def holds_a_login(api: Api, resource: Resource, namespace: str) -> bool:
+    """Whether an injected Secret exists and is not empty. The patch only compares it with an empty one."""
+    is_empty = [{"op": "test", "path": "/data/.dockerconfigjson", "value": EMPTY}]
+    try:
+        await _patch(api, namespace, resource.pull_secret, is_empty, JSON_PATCH, {})
+    except ApiError as error:
+        if error.status not in (404, 422):
+            raise
+        return error.status == 422
+    return False
 
 
 async def _patch(api: Api, namespace: str, name: str, body: object, content_type: str, query: dict[str, str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
 from kuik.resources.pods import Pod, pull_secrets_of
+from kuik.routing.attaching import images_of, without_idle_secrets
 from kuik.routing.catalog import Catalog
 from kuik.routing.plan import Plan, is_routable, refuse_too_many_images
 from kuik.routing.router import Router
@@ -66,11 +67,12 @@ class Admission:
         scope = catalog.scope(found.labels if found else {}, pod.labels)
         name = _name(request, pod)
         demote_mirror = self._config.current.webhook.demote_mirror_with_pull_policy_always
-        key = cache_key(pod, name, scope, demote_mirror)
-        secrets = pull_secrets_of(pod, namespace)
+        for_rescue = self._config.current.rescue.enabled
+        key = cache_key(pod, name, scope, demote_mirror, for_rescue)
+        secrets = without_idle_secrets(pull_secrets_of(pod, namespace), scope, images_of(pod))
         decision = self.cache.get(catalog, key)
         if decision is None or not self._router.would_repeat(decision.plan, secrets):
-            plan = Plan(pod, scope, demote_mirror_with_pull_always=demote_mirror, in_steps=True)
+            plan = Plan(pod, scope, demote_mirror_with_pull_always=demote_mirror, for_rescue=for_rescue, in_steps=True)
             slices = Slices(self._router.turnstile, namespace)
             for _ in plan.steps():
                 await slices.pause_if_due(deadline)

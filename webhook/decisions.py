@@ -48,14 +48,14 @@ def decision_of(plan: Plan, pod_name: str) -> Decision:
     return Decision(plan, _encode(patch) if patch else b"", lines, 3 + candidates + len(_encode(plan.pod)) // 256)
 
 
-def cache_key(pod: Pod, pod_name: str, scope: Scope, demote_mirror: bool) -> Hashable:
+def cache_key(pod: Pod, pod_name: str, scope: Scope, demote_mirror: bool, for_rescue: bool) -> Hashable:
     """All that a plan is made from. The name of a ServiceAccount's token volume is random, and is left out."""
     spec = pod.spec
     assert spec is not None
     volumes = [volume.image and volume for volume in spec.volumes or ()]
     parts = (spec.init_containers, spec.containers, volumes, spec.image_pull_secrets, pod.metadata and pod.annotations)
     is_from_template = REWRITES in pod.annotations and pod.has_record_from_template
-    return scope, demote_mirror, pod_name, spec.platforms, is_from_template, _encode(parts)
+    return scope, demote_mirror, for_rescue, pod_name, spec.platforms, is_from_template, _encode(parts)
 
 
 class DecisionCache:

@@ -13,7 +13,7 @@ from kuik.credentials.secrets import SecretSource
 from kuik.images.reference import Reference
 from kuik.registry.auth.credential import ANONYMOUS, Credential
 from kuik.resources.auth import Auth, CredentialRef
-from kuik.resources.model import Policy
+from kuik.resources.model import PULL_SECRET_PREFIX, Policy
 from kuik.resources.pods import NO_PULL_SECRETS, PullSecrets
 from kuik.resources.selectors import selectors_including
 from kuik.runtime.logs import Logger
@@ -137,14 +137,17 @@ class CredentialOrder:
         return ""
 
     async def missing_pull_secret(self, image: Reference, pods: Iterable[PullSecrets]) -> str:
-        """Which of the pods' Secrets is absent, if none of the others has a login for an image."""
+        """Which of the pods' Secrets is absent, if none of the others has a login for an image.
+
+        An injected one does not count: most pods name it only for a rescue, and it goes with its resource.
+        """
         absent = ""
         for pod in pods:
             if await self.for_node(WithoutAuth(image), pod):
                 return ""
-            for name in self._secret_names(None, pod):
-                read = await self._secrets.read(*name)
-                if isinstance(read, SecretProblem) and not read.transient:
+            for namespace, name in self._secret_names(None, pod):
+                read = await self._secrets.read(namespace, name)
+                if isinstance(read, SecretProblem) and not read.transient and not name.startswith(PULL_SECRET_PREFIX):
                     absent = read.message
         return absent
 

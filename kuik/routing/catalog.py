@@ -99,10 +99,6 @@ class Scope:
         self._namespace_labels = namespace_labels
         self._pod_labels = pod_labels
         self.mirrors = [mirror for mirror in catalog.mirrors if self.includes(mirror)]
-        self.attached_secrets = [
-            each.pull_secret for each in self.mirrors if each.attaches_to_all_pods and not each.deleting
-        ]
-        """The pull Secrets that the pod gets whatever its images. That of a deleted mirror is about to go."""
         self.monitors = [monitor for monitor in catalog.monitors if self.includes(monitor)]
         self.selectors_met = (
             frozenset(

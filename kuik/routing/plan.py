@@ -9,6 +9,7 @@ from kuik.images.reference import Reference, capitalised_host, reference_or_none
 from kuik.resources.affinity import ANY_PLATFORM
 from kuik.resources.model import PULL_SECRET_PREFIX
 from kuik.resources.pods import STATIC_POD_ANNOTATION, ImageSlot, Pod, PodSpec, image_slots
+from kuik.routing.attaching import attached_secrets
 from kuik.routing.candidates import Candidate, Offer, offer_for, with_first
 from kuik.routing.catalog import Scope, cached_per_catalog
 from kuik.routing.claims import Claims, believed_rewrite
@@ -29,8 +30,19 @@ class Choice(NamedTuple):
 class Plan:
     """The routing of one pod: the images that need a choice, and the changes that the choices lead to."""
 
-    def __init__(self, pod: Pod, scope: Scope, *, demote_mirror_with_pull_always: bool, in_steps: bool = False) -> None:
-        """With `in_steps`, the plan is complete once the caller has gone through `steps`."""
+    def __init__(
+        self,
+        pod: Pod,
+        scope: Scope,
+        *,
+        demote_mirror_with_pull_always: bool,
+        for_rescue: bool = False,
+        in_steps: bool = False,
+    ) -> None:
+        """With `in_steps`, the plan is complete once the caller has gone through `steps`.
+
+        With `for_rescue`, the pod also names the pull Secrets that a rescue would need.
+        """
         self.pod = pod
         self.before = read_records(pod.annotations)
         self.after = Records()
@@ -40,7 +52,8 @@ class Plan:
         self.rewritten: list[tuple[str, Rewrite]] = []
         self.exhausted: list[tuple[str, Offer]] = []
         self.ran_out_of_time = False
-        self.attached_secrets: Sequence[str] = scope.attached_secrets
+        self.attached_secrets: Sequence[str] = ()
+        self._for_rescue = for_rescue
         self._scope = scope
         self._needed_secrets: list[str] = []
         self._claims = Claims(pod.annotations) if any(each.earlier_mirrors for each in scope.mirrors) else None
@@ -56,6 +69,12 @@ class Plan:
         for slot in self._slots:
             self._start_from_records(slot, self._demotes_mirror)
             yield
+        origins = [
+            *(slot.image for slot in self._slots),
+            *(rewrite.origin for rewrite in self.after.rewrites.values()),
+            *(offer.origin for _, offer in self.open),
+        ]
+        self.attached_secrets = attached_secrets(self._scope, origins, rescue_is_on=self._for_rescue)
 
     def _start_from_records(self, slot: ImageSlot, demote_mirror: bool) -> None:
         rewrite = self.before.rewrites.get(slot.key)

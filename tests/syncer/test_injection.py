@@ -32,13 +32,13 @@ APP, COPY, NAME = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1", "kuik-inject-
 SOURCE = pull_secret(
     "reader", {"mirror.test": "s3cret", "mirror.test/other": "not for this path", "elsewhere.io": "nor this"}
 )
-HELD = {"mirror.test/m": "s3cret"}
+HELD = {"mirror.test/m/": "s3cret"}
 
 
 def pulling(policy="OnFailure", **spec):
     return mirror(
         path="mirror.test/m/",
-        destination={"pull": auth("reader"), "manage": auth("writer")},
+        destination={"pull": auth("reader") | {"attachToAllPods": False}, "manage": auth("writer")},
         rewritePolicy=policy,
         **spec,
     )
@@ -132,7 +132,7 @@ async def test_a_source_that_turns_bad_lingers_for_the_grace_and_is_announced_on
     assert len(sim.events("PullSecretInjectionFailed")) == 1
     sim.apply(pull_secret("reader", {"mirror.test": "rotated"}))
     await sleep(1)
-    assert held(sim) == {"mirror.test/m": "rotated"}
+    assert held(sim) == {"mirror.test/m/": "rotated"}
 
 
 async def test_a_new_leader_empties_what_nothing_needs_and_creates_nothing(sim):
@@ -184,13 +184,13 @@ async def test_a_rotation_goes_at_a_bounded_rate_and_a_pod_goes_ahead_of_it(sim)
     await sleep(0.5)
     sim.apply(rewritten_pod(APP, "mirror.test/m/app:1", "ImageAlternative/alt"))
     await sleep(0.1)
-    assert held(sim, name="kuik-inject-imagealternative-alt") == {"mirror.test/m": "rotated"}
+    assert held(sim, name="kuik-inject-imagealternative-alt") == {"mirror.test/m/": "rotated"}
     counts = []
     for _ in range(7):
         counts.append(len(sim.api.writes("secrets")))
         await sleep(1)
     assert max(later - earlier for earlier, later in pairwise(counts)) <= 101
-    assert held(sim, "n599") == {"mirror.test/m": "rotated"}
+    assert held(sim, "n599") == {"mirror.test/m/": "rotated"}
 
 
 async def test_a_refused_write_is_counted_announced_once_and_tried_again(sim):
@@ -224,11 +224,11 @@ async def test_a_cloud_login_is_injected_renewed_in_time_and_kept_while_renewal_
     seen = []
     for seconds in (2870, 20, 3000):
         await sleep(seconds)
-        seen.append(held(sim)["gcr.io/m"])
+        seen.append(held(sim)["gcr.io/m/"])
     assert (seen, len(sim.events("PullSecretInjectionFailed"))) == (["first", "second", "second"], 1)
     await sim.start_syncer()
     await sleep(60)
-    assert held(sim) == {"gcr.io/m": "second"}
+    assert held(sim) == {"gcr.io/m/": "second"}
 
 
 @pytest.mark.parametrize(
@@ -257,7 +257,7 @@ async def test_a_new_leader_keeps_an_entry_whose_token_service_is_down(sim, monk
         raise CloudError("refused")
 
     cloud = {"repositoryGroup": "gcr.io/x", "auth": {"provider": {"name": "gcp"}, "injectPullSecret": True}}
-    name, both = "kuik-inject-imagealternative-alt", {"gcr.io/x": "token", "mirror.test/m": "s3cret"}
+    name, both = "kuik-inject-imagealternative-alt", {"gcr.io/x/": "token", "mirror.test/m/": "s3cret"}
     sim.namespace("leaving", team="a")
     sim.namespace("default", team="a")
     monkeypatch.setattr(gcp, "login", lambda _: sleep(0, Login("u", "token", time.time() + 3600)))
@@ -304,9 +304,9 @@ async def test_a_rotation_that_is_seen_while_reads_are_throttled_arrives_afterwa
         throttle.setattr(sim.api, "find", throttled)
         sim.apply(pull_secret("reader", {"mirror.test": "new"}))
         await sleep(20)
-        assert held(sim) == {"mirror.test/m": "old"}
+        assert held(sim) == {"mirror.test/m/": "old"}
     await sleep(5)
-    assert held(sim) == {"mirror.test/m": "new"}
+    assert held(sim) == {"mirror.test/m/": "new"}
 
 
 def attaching(**spec):
@@ -363,7 +363,7 @@ async def test_turning_attach_off_keeps_the_login_where_pods_run_from_the_mirror
     await sim.start_syncer()
     sim.apply(pull_secret("reader", {"mirror.test": "new"}))
     await sleep(5)
-    assert [held(sim, each) for each in namespaces] == [{"mirror.test/m": "new"}, {"mirror.test/m": "new"}, {}]
+    assert [held(sim, each) for each in namespaces] == [{"mirror.test/m/": "new"}, {"mirror.test/m/": "new"}, {}]
     sim.delete_pod(namespace="by-hand")
     await sleep(2)
     assert held(sim, "by-hand") == {}

@@ -8,7 +8,7 @@ import requests
 
 from kuik.cli.demo.programs import SandboxError
 from tests.support.chart import ACCESS_KINDS, kubeconfig_of
-from tests.support.lab import metric, until
+from tests.support.lab import logs, metric, until
 from tests.support.objects import auth, b64, mirror, pull_secret, rewritten_pod, secret, selector
 
 NAME, LABEL = "kuik-inject-imagemirror-prod", {"app.kubernetes.io/managed-by": "kuik-secret-syncer"}
@@ -95,6 +95,27 @@ def test_each_refusal_and_each_exception_of_the_policy(guarded):
     assert outcome(lab, "delete", "secret", NAME) == "passed"
 
 
+def test_a_new_leader_tells_an_empty_secret_from_one_whose_login_pods_keep(guarded):
+    lab = guarded
+    filled, empty = lab.namespace(), lab.namespace()
+    resource = lab.create(mirror(destination={"pull": auth("reader")}))
+    lab.create(pull_secret("reader", {"mirror.test": "s3cret"}))
+    copy = "mirror.test/m/a.io/app:1_x"
+    lab.create(rewritten_pod("a.io/app:1", copy, namespace=filled, secrets=[NAME]))
+    first = lab.spawn("secret-syncer", kubeconfig=kubeconfig_of(lab, "secret-syncer"))
+    until(lambda: held(lab, filled) and held(lab, empty) == {})
+    first.child.stop()
+    lab.replace(
+        {"kind": "ImageMirror", "metadata": {"name": resource["metadata"]["name"]}, "spec": {"rewritePolicy": "None"}}
+    )
+    lab.replace(pull_secret("reader", {"mirror.test": "rotated"}))
+    lab.create(rewritten_pod("a.io/app:1", copy, namespace=empty, secrets=[NAME]))
+    second = lab.spawn("secret-syncer", kubeconfig=kubeconfig_of(lab, "secret-syncer")).wait_until_ready()
+    until(lambda: held(lab, filled)["mirror.test/m/"]["password"] == "rotated")
+    until(lambda: any(line.get("namespace") == empty for line in logs(second)))
+    assert held(lab, empty) == {}
+
+
 def test_injects_rotates_empties_and_is_collected_with_its_resource(guarded):
     lab = guarded
     collector = lab.start_controller_manager("--controllers=garbage-collector-controller")
@@ -115,12 +136,12 @@ def test_injects_rotates_empties_and_is_collected_with_its_resource(guarded):
         for namespace in (outside, inside):
             lab.create(rewritten_pod("a.io/app:1", "mirror.test/m/a.io/app:1_x", namespace=namespace, secrets=[NAME]))
         assert until(lambda: held(lab, inside)) == {
-            "mirror.test/m": {"username": "reader", "password": "s3cret", "auth": b64("reader:s3cret")}
+            "mirror.test/m/": {"username": "reader", "password": "s3cret", "auth": b64("reader:s3cret")}
         }
         stored = lab.get(injected(namespace=inside))
         assert (stored["type"], stored["metadata"]["labels"]) == ("kubernetes.io/dockerconfigjson", LABEL)
         lab.replace(pull_secret("reader", {"mirror.test": "rotated-s3cret"}))
-        until(lambda: held(lab, inside)["mirror.test/m"]["password"] == "rotated-s3cret")
+        until(lambda: held(lab, inside)["mirror.test/m/"]["password"] == "rotated-s3cret")
         lab.create(
             rewritten_pod("a.io/app:1", "mirror.test/m/a.io/app:1_x", name="next", namespace=inside, secrets=[NAME])
         )

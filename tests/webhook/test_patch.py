@@ -17,6 +17,7 @@ from tests.support.objects import (
     auth,
     mirror,
     pod,
+    pull_secret,
     rewrite,
     rewritten_pod,
     sample,
@@ -25,11 +26,12 @@ from tests.support.objects import (
 
 pytestmark = pytest.mark.looptime
 APP, COPY, INJECTED = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1", "kuik-inject-imagemirror-prod"
+UNATTACHED = auth("reader") | {"attachToAllPods": False}
 
 
 @pytest.fixture
 async def sim(sim):
-    sim.apply(mirror(destination={"pull": auth("reader")}))
+    sim.apply(mirror(destination={"pull": UNATTACHED}))
     sim.registries["mirror.test"].push("m/a.io/app:1_test-1", images.image())
     return sim
 
@@ -215,7 +217,7 @@ async def test_an_attached_secret_joins_the_pods_own_once_and_follows_the_spec(s
     assert [call for call in sim.api.calls if "kuik-inject" in str(call)] == []
     assert await sim.admit(admitted) == admitted
     assert secrets(await sim.admit(pod(APP, secrets=["of-the-account"]))) == ["of-the-account"]
-    sim.apply(mirror(destination={"pull": auth("reader")}))
+    sim.apply(mirror(destination={"pull": UNATTACHED}))
     await asyncio.sleep(1)
     assert await sim.admit(plain) == plain
 
@@ -227,8 +229,45 @@ async def test_an_attached_secret_is_named_whatever_the_image_but_not_in_a_stati
     assert secrets(await sim.admit(pod(APP, records={"kubernetes.io/config.mirror": "x"}))) == []
 
 
-async def test_a_mirror_that_is_being_deleted_attaches_nothing(sim):
-    ending = mirror(destination={"pull": attached("reader")})
+@pytest.mark.parametrize(
+    ("pull", "spec", "expected"),
+    [
+        (auth("reader"), {}, [INJECTED]),
+        (UNATTACHED, {}, []),
+        (auth("reader", injectPullSecret=False), {}, []),
+        (auth("reader"), {"rewritePolicy": "None"}, []),
+        (auth("reader"), {"excludeImages": ["a.io/**"]}, []),
+        (auth("reader"), {"podSelector": selector(app="x")}, []),
+    ],
+)
+async def test_a_pod_names_the_secret_of_a_mirror_that_could_rescue_it(sim, pull, spec, expected):
+    sim.registries["a.io"].push("app:1", images.image())
+    sim.apply(mirror(destination={"pull": pull}, **spec))
+    assert secrets(await sim.admit(pod(APP))) == expected
+
+
+async def test_a_secret_that_is_named_for_a_rescue_is_never_read_and_follows_the_config(sim):
+    sim.registries["b.io"].push("app:1", images.image())
+    sim.apply(mirror(destination={"pull": auth("reader")}, excludeImages=["b.io/**"]), alternative("a.io", "b.io"))
+    admitted = await sim.admit(pod(APP, "a.io/absent:1"))
+    assert await sim.admit(admitted) == admitted
+    assert [call for call in sim.api.calls if "kuik-inject" in str(call)] == []
+    assert secrets(await sim.admit(await sim.admit(pod(APP)))) == [INJECTED]
+    sim.configure("rescue: {enabled: false}")
+    assert secrets(await sim.admit(pod(APP))) == []
+
+
+@pytest.mark.parametrize("key", ["mirror.test/m", "mirror.test/m/"], ids=["an earlier release's key", "today's key"])
+async def test_an_injected_secret_counts_as_in_place_under_either_key(sim, key):
+    sim.registries["a.io"].push("app:1", images.image())
+    sim.apply(mirror(destination={"pull": auth("reader")}, rewritePolicy="Always"))
+    sim.apply(pull_secret("reader", {"mirror.test": "s3cret"}), pull_secret(INJECTED, {key: "s3cret"}, "default"))
+    assert await sim.image_for(APP) == COPY
+
+
+@pytest.mark.parametrize("pull", [attached("reader"), auth("reader")])
+async def test_a_mirror_that_is_being_deleted_attaches_nothing(sim, pull):
+    ending = mirror(destination={"pull": pull})
     ending["metadata"] |= {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["x"]}
     sim.apply(ending)
     assert secrets(await sim.admit(pod(APP))) == []

@@ -13,6 +13,7 @@ from kuik.cli.doctor.installation import deployed_processes
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.hooks import find_registration
 from kuik.cluster.listing import list_all
+from kuik.credentials.injection import pull_path
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.model import Mirror
 from kuik.resources.namespaces import read_namespace
@@ -122,6 +123,14 @@ async def policies(snapshot: ClusterSnapshot, api: Api, mirror: Mirror, dry_run:
         control = model or _pod({**mirror.pod_selector.example(), **dry_run.labels})
         if not (refusal := await _refusal(api, namespace, _with_copies(control, mirror, snapshot.identity.id))):
             admitted += 1
+        elif pull_path(mirror) and (mirror.pull_secret in str(refusal) or "imagePullSecrets" in str(refusal)):
+            # The webhook names the Secret in the control pod too, so that pod would prove nothing.
+            fix = (
+                f"Allow {mirror.pull_secret} there, as in the imagePullSecrets of the ServiceAccount. "
+                "With destination.pull.attachToAllPods: false, only rerouted pods name it"
+            )
+            yield check(name, "failed", f"a pod with its pull Secret is denied in {namespace}: {refusal}", fix)
+            return
         # An allow-list denies a made-up pod's own image too.
         elif _is_unrelated(refusal) or (
             await _refusal(api, namespace, control) and (model or not _ABOUT_IMAGES.search(str(refusal)))
@@ -180,6 +189,7 @@ def _with_copies(pod: dict[str, Any], mirror: Mirror, cluster_id: str) -> dict[s
     spec = pod["spec"] | {
         field: [rerouted(each) for each in pod["spec"].get(field, ())] for field in ("initContainers", "containers")
     }
-    if mirror.pull_auth and mirror.pull_auth.injects:
-        spec["imagePullSecrets"] = [*spec.get("imagePullSecrets", ()), {"name": mirror.pull_secret}]
+    named = spec.get("imagePullSecrets", ())
+    if pull_path(mirror) and {"name": mirror.pull_secret} not in named:
+        spec["imagePullSecrets"] = [*named, {"name": mirror.pull_secret}]
     return pod | {"spec": spec}

@@ -6,25 +6,25 @@ from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
 from kuik.cli.doctor.checks import Check, check
 from kuik.cli.output import some_of
+from kuik.credentials.injection import is_named_for_rescue, pull_path
 from kuik.resources.model import Mirror
+from kuik.routing.attaching import attached_secrets, images_of
 
-_ATTACH = "destination.pull.attachToAllPods: true"
-_RESCUE = "rescue.enabled: true in the config"
-_OPENS = "Every selected namespace then gets the pull credential: see docs/security.md"
+_ATTACH = "destination.pull.attachToAllPods: false"
+_RESCUE = "rescue.enabled: false from the config"
 
 
 async def rescue_in_place(snapshot: ClusterSnapshot, mirror: Mirror) -> AsyncIterator[Check]:
     name = f"rescue {mirror.key}"
-    is_private = mirror.pull_auth is not None and mirror.pull_auth.injects
-    if not is_private or mirror.deleting or mirror.spec.rewrite_policy == "None":
+    if not pull_path(mirror) or mirror.deleting or mirror.spec.rewrite_policy == "None":
         return
     is_on = snapshot.config.rescue.enabled
-    if not mirror.attaches_to_all_pods:
+    if not mirror.attaches_to_all_pods and not is_named_for_rescue(mirror):
         message = "a pod that gets stuck on a pull must be recreated to use this mirror"
         settings = _ATTACH if is_on else f"{_ATTACH}, and {_RESCUE}"
-        yield check(name, "warning", message, f"Set {settings}. {_OPENS}")
+        yield check(name, "warning", message, f"Remove {settings}")
     elif not is_on:
-        yield check(name, "warning", "pods get its pull Secret, but rescue is off", f"Set {_RESCUE}")
+        yield check(name, "warning", "rescue is off, so a stuck pod must be recreated", f"Remove {_RESCUE}")
     elif lacking := await _workloads_without_secret(snapshot, mirror):
         message = f"these have pods without its pull Secret: {some_of(lacking)}"
         yield check(name, "warning", message, "Their next pods get it. `kuik status` shows whether those would start")
@@ -38,6 +38,7 @@ async def _workloads_without_secret(snapshot: ClusterSnapshot, mirror: Mirror) -
         # Without a UID it comes from a file, and has yet to pass the webhook.
         if pod.metadata and pod.metadata.uid and pod.spec and mirror.pull_secret not in pod.spec.pull_secret_names:
             context = await snapshot.context_of(namespace, pod)
-            if not context.why_unseen and mirror.pull_secret in context.scope.attached_secrets:
+            attached = attached_secrets(context.scope, images_of(pod), rescue_is_on=True)
+            if not context.why_unseen and mirror.pull_secret in attached:
                 lacking.add(workload)
     return sorted(lacking)

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kuik.cluster.api import ApiError
 from kuik.cluster.hooks import CONFIGURATIONS
 from kuik.runtime.pki import make_ca
 from tests.support.commands import dump, kuik
@@ -133,11 +134,32 @@ def test_a_backlog_of_over_an_hour_gets_the_advice_of_adaptive_mode(crane, image
     assert any("copy.mode: Adaptive" in each["fix"] for each in checks if each["state"] == "warning") is suggests
 
 
+def test_finds_a_policy_that_denies_every_pod_with_the_mirrors_secret(lab, crane, policy):
+    lab.choose_id()
+    lab.create(mirror(path=f"{crane.host}/m", destination={"pull": auth("r")}, excludeImages=["registry.k8s.io/**"]))
+    policy("!has(object.spec.imagePullSecrets)")
+    named = pod("127.0.0.1:1/app:1", secrets=["s"])
+
+    def is_denied():
+        try:
+            lab.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", named)
+        except ApiError:
+            return True
+
+    until(is_denied)
+    (found,) = (each for each in lab.run("doctor", "-o", "json").json["checks"] if each["name"].startswith("policy"))
+    assert found["state"] == "failed"
+    assert "attachToAllPods: false" in found["fix"]
+
+
 @pytest.mark.parametrize(
     ("pull", "is_on", "secrets", "state", "words"),
     [
-        (auth("r"), True, [], "warning", "Set destination.pull.attachToAllPods: true."),
-        (auth("r"), False, [], "warning", "attachToAllPods: true, and rescue.enabled"),
+        (auth("r") | {"attachToAllPods": False}, True, [], "warning", "Remove destination.pull.attachToAllPods: false"),
+        (auth("r") | {"attachToAllPods": False}, False, [], "warning", "attachToAllPods: false, and rescue.enabled"),
+        (auth("r"), False, [], "warning", "rescue is off"),
+        (auth("r"), True, [], "warning", "default/Pod/p"),
+        (auth("r"), True, ["kuik-inject-imagemirror-prod"], "ok", "in place"),
         (attached("r"), False, [], "warning", "rescue is off"),
         (attached("r"), True, [], "warning", "default/Pod/p"),
         (attached("r"), True, ["kuik-inject-imagemirror-prod"], "ok", "in place"),
