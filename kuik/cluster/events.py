@@ -20,6 +20,8 @@ from kuik.runtime.logs import Logger
 EVENTS_PER_SECOND = 20
 MAX_WAITING = 1000
 _MAX_NOTE_BYTES = 1024
+# Events about a cluster-scoped object name every team's images. The API server takes them only here and in `default`.
+CLUSTER_EVENTS_NAMESPACE = "kube-system"
 
 log = Logger("events")
 
@@ -62,7 +64,7 @@ class EventRecorder:
             self._sent_once[name] = True
         self._waiting.put_nowait(
             {
-                "metadata": {"name": name, "namespace": subject.namespace or "default"},
+                "metadata": {"name": name, "namespace": subject.namespace or CLUSTER_EVENTS_NAMESPACE},
                 "eventTime": format_time(time.time(), microseconds=True),
                 "type": "Warning" if warning else "Normal",
                 "reportingController": self._controller,
