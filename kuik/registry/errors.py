@@ -1,6 +1,7 @@
 """Failures of a registry request, classed by what the caller can do next."""
 
 import email.utils
+import re
 import time
 from collections.abc import Iterable
 from enum import StrEnum
@@ -10,9 +11,12 @@ import msgspec
 
 from kuik.documents.text import printable
 from kuik.registry.rate_limits import Quota
+from kuik.runtime.redaction import without_secrets
 
 MAX_RETRY_AFTER = 3600.0
 _TRANSIENT_STATUSES = frozenset({408, 499, 500, 502, 503, 504, 520, 522})
+_STORAGE_ERROR = re.compile(r"\W*(?:<\?xml[^>]*>\s*)?<Error>")
+_STORAGE_WORDS = re.compile(r"<(?:Code|Message)>([^<]*)")
 
 
 class CheckReason(StrEnum):
@@ -151,9 +155,10 @@ def registry_message(body: bytes, secrets: Iterable[str]) -> str:
         text = "; ".join(": ".join(filter(None, (problem.code, problem.message))) for problem in problems)
     except (msgspec.DecodeError, ValueError, RecursionError):
         text = body.decode(errors="replace")
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "[hidden]")
-    return printable(text, 200)
+    if _STORAGE_ERROR.match(text[:200]):
+        # The other elements of an error of S3, GCS or Azure repeat the signed request, also in hexadecimal.
+        text = ": ".join(_STORAGE_WORDS.findall(text))
+    return printable(without_secrets(text, secrets), 200)
 
 
 def parse_retry_after(header: str) -> float:

@@ -15,6 +15,7 @@ import msgspec
 
 from kuik.documents.text import printable
 from kuik.documents.timestamps import format_time
+from kuik.runtime.redaction import without_secrets
 
 LEVELS = ("debug", "info", "warning", "error")
 _ROOT = "kuik"
@@ -126,14 +127,17 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         fields: dict[str, Any] = getattr(record, "fields", {})
         if record.exc_info:
-            fields = fields | {"traceback": logging.Formatter().formatException(record.exc_info)}
+            # A traceback has the text of every cause, as the library that raised it wrote it.
+            lines = logging.Formatter().formatException(record.exc_info).splitlines()
+            fields = fields | {"traceback": "\n".join(map(without_secrets, lines))}
+        message = without_secrets(record.getMessage())
         level = record.levelname.lower()
         if _json_lines.is_on:
-            _json_lines.write(level, record.name, record.getMessage(), [prepare_fields(**fields)])
+            _json_lines.write(level, record.name, message, [prepare_fields(**fields)])
             return
         moment = format_time(record.created, microseconds=True)[11:23]
         details = "".join(f" {key}={json.dumps(value, default=str)}" for key, value in fields.items())
-        print(f"{moment} {level:7} {record.name}: {printable(record.getMessage(), 2000)}{details}", file=sys.stderr)
+        print(f"{moment} {level:7} {record.name}: {printable(message, 2000)}{details}", file=sys.stderr)
 
 
 def configure_logging(level: str, *, readable: bool = False) -> None:

@@ -7,7 +7,14 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from kuik.credentials.clouds.hosts import ecr_location
-from kuik.credentials.clouds.identity import REQUEST_TIMEOUT, CloudError, Login, ServiceAccount, in_thread
+from kuik.credentials.clouds.identity import (
+    REQUEST_TIMEOUT,
+    CloudError,
+    Login,
+    ServiceAccount,
+    in_thread,
+    without_tokens,
+)
 from kuik.registry.errors import RegistryError, Side
 
 T = TypeVar("T")
@@ -53,8 +60,8 @@ async def delete_image(
     answer = await _manage(host, path, account, delete, ignored="RepositoryNotFoundException")
     for failure in answer.get("failures", ()):
         if failure.get("failureCode") != "ImageNotFound":
-            message = f"BatchDeleteImage {host}/{path}: {failure.get('failureCode')} {failure.get('failureReason')}"
-            raise RegistryError(message).on(Side.DESTINATION)
+            cause = without_tokens(f"{failure.get('failureCode')} {failure.get('failureReason')}")
+            raise RegistryError(f"BatchDeleteImage {host}/{path}: {cause}").on(Side.DESTINATION)
 
 
 def _repository(host: str, path: str) -> dict[str, str]:

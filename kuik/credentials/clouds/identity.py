@@ -1,7 +1,6 @@
 """What the three clouds' flows have in common."""
 
 import asyncio
-import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -11,6 +10,7 @@ import msgspec
 from kuik.cluster.api import Api
 from kuik.documents.text import printable
 from kuik.registry.errors import NotSent
+from kuik.runtime.redaction import without_secrets
 
 T = TypeVar("T")
 REQUEST_TIMEOUT = 8
@@ -92,8 +92,5 @@ async def in_thread(cloud: str, call: Callable[[], T]) -> T:
 
 
 def without_tokens(message: str) -> str:
-    """Hides the tokens in an error message.
-
-    Token services repeat what they refuse. Nothing but a token is that long without a space or a slash.
-    """
-    return printable(re.sub(r"eyJ[\w.-]+|ya29\.[\w.-]+|[\w+=.-]{100,}|(?<=://)[^/@\s]+(?=@)", "[hidden]", message), 400)
+    """Makes a cloud's error fit to show. Token services repeat what they refuse."""
+    return printable(without_secrets(message), 400)

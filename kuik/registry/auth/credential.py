@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from urllib.parse import quote_plus
 
 
 class Credential:
@@ -43,8 +42,7 @@ class Credential:
 
     @property
     def secrets(self) -> list[str]:
-        values = [self.password, self.identity_token, self.registry_token, self.basic.removeprefix("Basic ")]
-        return values + [quote_plus(value) for value in values]
+        return [self.password, self.identity_token, self.registry_token, self.basic.removeprefix("Basic ")]
 
 
 ANONYMOUS = Credential("anonymous")

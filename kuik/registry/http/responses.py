@@ -12,6 +12,7 @@ from kuik.registry.rate_limits import is_burst_limit, quota_in, wait_named_in
 MAX_SMALL_BODY = 64 * 1024
 _SMALL_BODY_TIMEOUT = 1.0
 _WRITES = ("POST", "PUT", "PATCH")
+_OWN_PARAMETERS = ("scope", "service", "digest", "mount", "from", "last", "ns")
 # The words of Harbor, Quay and GitLab, and those for ENOSPC, which distribution gives as a number.
 _STORAGE_FULL = re.compile(
     rb'upper limit|quota (?:has been )?exceeded|storage limit|no space left|insufficient storage|"Err": ?28\b',
@@ -42,18 +43,17 @@ async def drain(response: Response) -> bytes:
         return b""
 
 
+def _signatures_in(response: Response) -> list[str]:
+    """The parts of a response's URL that may be a signature. A storage service repeats one that it refuses."""
+    parameters = (each.partition("=") for each in response.url.raw_query_string.split("&"))
+    parts = [value or name for name, _, value in parameters if name not in _OWN_PARAMETERS]
+    parts += [each for each in response.url.raw_parts if each not in response.request_line]
+    return [each for each in parts if len(each) >= 16 and not each.startswith(("sha256", "sha512"))]
+
+
 async def failure_of(response: Response, secrets: Iterable[str]) -> RegistryError:
     body = await drain(response)
-    # A storage service repeats the signature of a URL that it refuses.
-    signatures = [part.partition("=")[2] for part in response.url.raw_query_string.split("&")]
-    hidden = [
-        *secrets,
-        *(
-            each
-            for each in (*signatures, *response.url.query.values())
-            if len(each) >= 16 and not each.startswith(("sha", "repository"))
-        ),
-    ]
+    hidden = [*secrets, *_signatures_in(response)]
     message = f"{response.request_line}: {response.status} {registry_message(body, hidden)}".rstrip()
     quota = quota_in(response.headers)
     if response.status != 429:

@@ -15,6 +15,7 @@ from kuik.registry.http.messages import Endpoint, Request, Response, read_body, 
 from kuik.registry.http.proxies import Proxies
 from kuik.registry.http.trust import Trust
 from kuik.registry.http.wire import ConnectionRefused, NotTls, Wire, WireResponse
+from kuik.runtime.redaction import without_opaque_segments
 
 MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -103,7 +104,10 @@ class HttpTransport:
         own = same_origin(url, registry)
         name = (url.raw_host or "").lower()
         host = endpoint.host if own else _host_of(url)
-        request_line = f"{request.method} {host}{url.raw_path[:300] if own else ''}"
+        path = url.raw_path if own else ""
+        if not (isinstance(request.target, str) and path == request.target.partition("?")[0]):
+            path = without_opaque_segments(path)
+        request_line = f"{request.method} {host}{path[:300]}"
         if problem := self._refusal(registry, url, host, request.is_realm):
             raise RegistryError(f"{request_line}: {problem}")
         proxy = self._proxies.proxy_for(url)

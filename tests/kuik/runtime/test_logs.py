@@ -12,6 +12,9 @@ async def main():
     log.info("first", pod="a\nb\x1b[31m\ud800")
     logging.getLogger("library").warning("second %s", 2)
     log.info("last")
+    if "fault" in sys.argv:
+        logging.getLogger("library").warning("retrying https://s3.test/blob?sig=%s", "s3cret")
+        log.exception("a fault", OSError("GET https://s3.test/blob?X-Amz-Signature=s3cret"))
 
 configure_logging("info", readable=len(sys.argv) > 1)
 asyncio.run(main())
@@ -30,6 +33,11 @@ def test_each_line_is_one_json_object_in_order():
         ("info", "kuik.test", "last"),
     ]
     assert lines[0]["pod"] == "a\nb\x1b[31m\ud800"
+
+
+def test_a_librarys_words_lose_their_credentials():
+    text = output("fault")
+    assert text.count("blob?[hidden]") == 2
 
 
 def test_readable_text_lets_no_escape_through():
