@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 
 from kuik.images.reference import Reference
 from kuik.resources.model import Resource
-from kuik.runtime.tasks import TaskOwner
+from kuik.runtime.tasks import TaskOwner, listening
 from mirror.dependencies import Services
 from mirror.extra_images import ExtraImages
 from mirror.reporting.reporter import Reporter
@@ -28,7 +28,8 @@ class Controller:
         self._extra_images = ExtraImages(services.inventory, services.clock, resource)
 
     def writer_for(self, report: Callable[[], Awaitable[Report]]) -> StatusWriter:
-        return StatusWriter(self.services.api, self.services.clock, self.reporter, self.resource, report)
+        services = self.services
+        return StatusWriter(services.api, services.clock, self.reporter, services.image_labels, self.resource, report)
 
     def start(self) -> None:
         self.on_halt.callback(self._extra_images.withdraw)
@@ -36,6 +37,7 @@ class Controller:
         for table in ROUTING_TABLES:
             subscription = self.services.usage.subscription(self.resource.key, table, self.reporter.status_changed)
             self.on_halt.enter_context(subscription)
+        self.on_halt.enter_context(listening((self.services.image_labels.listeners, self.reporter.status_changed)))
         self.on_halt.enter_context(self.services.failed_pulls.subscription(self.resource, self))
         self.tasks.keep_running("resources", self._extra_images.expire_reservations)
         self.tasks.keep_running("status", self.publish)

@@ -24,7 +24,7 @@ def _table(title: str, query: str) -> Panel:
 
 
 def _images_of(series: str) -> str:
-    """Counts each image once, however many resources report it."""
+    """Counts each image once, however many resources report it. All private ones count as one."""
     return f"count(count by (image) ({series})) or vector(0)"
 
 
@@ -38,7 +38,10 @@ ROWS = {
             "Copies that cannot be pulled",
             'sum(kuik_images_checked{reference="copy", state="unavailable"}) or vector(0)',
         ),
-        _stat("Origins that fail", _images_of("kuik_image_origin_unavailable")),
+        _stat(
+            "Origins that fail",
+            "sum(max by (image) (sum by (name, image) (kuik_image_origin_unavailable))) or vector(0)",
+        ),
         _stat("Resources not ready", "sum(kuik_resource_not_ready) or vector(0)"),
         _stat("Processes on an old config", "count(kuik_config_last_reload_successful == 0) or vector(0)"),
     ],

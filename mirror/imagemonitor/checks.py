@@ -1,11 +1,12 @@
 """Checks the images of an ImageMonitor, one per check window of their host."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from kuik.credentials.route import Route
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.facts import ImageUse
 from kuik.inventory.retention import Usage
+from kuik.registry.auth.credential import ANONYMOUS
 from kuik.registry.errors import CheckReason
 from kuik.resources.model import Monitor
 from kuik.resources.status import Checks, Failure, MonitorStatus
@@ -17,6 +18,7 @@ from mirror.imagemonitor.tracking import Origin, Watchlist
 from mirror.pacing.checks import Checker, ImageCheck
 from mirror.pacing.cycles import CheckCycles
 from mirror.pacing.windows import Pacer
+from mirror.reporting.privacy import ImageLabels
 from mirror.reporting.reporter import Reporter
 
 log = Logger("monitor")
@@ -34,6 +36,7 @@ class MonitoredImages:
         clock: Clock,
         tasks: TaskOwner,
         reporter: Reporter,
+        labels: ImageLabels,
     ) -> None:
         self.monitor = monitor
         self.origins = Watchlist(of_alternatives=False)
@@ -43,6 +46,7 @@ class MonitoredImages:
         self.cycles = CheckCycles(self, saved, checker, pacer, clock, tasks, reporter.status_changed)
         self._clock = clock
         self._reporter = reporter
+        self._labels = labels
         self._tracked: dict[Reference, Origin] = {}
         self._retention_changed = Signal()
 
@@ -82,6 +86,8 @@ class MonitoredImages:
         return ImageCheck(list(dict.fromkeys(self.origins.routes(image) + self.alternatives.routes(image))))
 
     def checked(self, image: str, verdicts: dict[Route, Verdict]) -> None:
+        if reference := reference_or_none(image):
+            self._labels.note_check(reference, _needs_login(verdicts.values(), self._labels.checked_as(reference)))
         for watchlist in (self.origins, self.alternatives):
             if own := [verdicts[route] for route in watchlist.routes(image) if route in verdicts]:
                 self._record(watchlist, image, next((each for each in own if each.is_available), own[0]))
@@ -133,6 +139,17 @@ class MonitoredImages:
                 self.cycles.add(image, reference.host)
             else:
                 self.cycles.discard(image)
+
+
+def _needs_login(verdicts: Collection[Verdict], before: bool | None) -> bool | None:
+    """Whether an image needs a login, after a check. An outage changes nothing about that."""
+    if any(each.is_available and each.credential == ANONYMOUS.name for each in verdicts):
+        return False
+    if any(each.reason is CheckReason.UNAUTHORIZED for each in verdicts):
+        return True
+    if any(each.is_available for each in verdicts):
+        return before or None  # It answered a login, so it may have ceased to be public.
+    return before
 
 
 def _restore_failures(watchlist: Watchlist, saved: Iterable[Failure]) -> None:

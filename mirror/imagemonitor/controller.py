@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import asdict
 
-from kuik.images.reference import Reference
+from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.facts import IMAGES, use_without_pod
 from kuik.resources.conditions import READY, Problem
 from kuik.resources.model import Monitor, Resource
@@ -41,6 +41,7 @@ class MonitorController(Controller):
             services.clock,
             self.tasks,
             self.reporter,
+            services.image_labels,
         )
         self.writer = self.writer_for(self._report)
 
@@ -83,11 +84,15 @@ class MonitorController(Controller):
                 if origin.usage.unused_since
             ),
             unavailable_images=tuple(
-                UnavailableImage(pods=self._pods_of(failure.ref), **asdict(failure))
+                UnavailableImage(
+                    pods=self._pods_of(failure.ref), needs_login=self._needs_login(failure), **asdict(failure)
+                )
                 for failure in _oldest_first(self._images.origins)
             ),
             unavailable_alternatives=tuple(
-                UnavailableAlternative(derived_from=origin, via=via, **asdict(failure))
+                UnavailableAlternative(
+                    derived_from=origin, via=via, needs_login=self._needs_login(failure), **asdict(failure)
+                )
                 for failure in _oldest_first(self._images.alternatives)
                 for origin, via in sorted(
                     {
@@ -113,6 +118,11 @@ class MonitorController(Controller):
             generation,
             figures=figures,
         )
+
+    def _needs_login(self, failure: Failure) -> bool | None:
+        """What the next leader could not find out while the image fails."""
+        image = reference_or_none(failure.ref)
+        return self.services.image_labels.checked_as(image) if image else None
 
     def _pods_of(self, image: str) -> int:
         uses = self.services.usage.table(self.resource.key, IMAGES).get(self._images.origins.entries[image].reference)

@@ -1,8 +1,8 @@
 """The reconciler's metrics. Those about a resource are computed from its status before any list is truncated."""
 
+import collections
 import contextlib
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -12,6 +12,7 @@ from kuik.inventory.live_pods import State
 from kuik.resources.capacity import LIST_CAPACITY, problem_lists
 from kuik.resources.conditions import READY
 from kuik.resources.status import Checks, ImageTotals, MirrorStatus, MonitorStatus, RoutingStatus, Status
+from mirror.reporting.privacy import ImageLabels
 
 Gauges = dict[Gauge, dict[tuple[str, ...], float]]
 _RESOURCE = ("kind", "name")
@@ -103,12 +104,12 @@ _CYCLE_STARTED = _gauge(
 _CYCLE_IMAGES = _gauge("check_ring_images", "The images that a resource checks on one registry.", "registry")
 
 
-def gauges_of(uncut: Status, stored: Status, failed_hosts: Mapping[str, str]) -> Gauges:
+def gauges_of(uncut: Status, stored: Status, failed_hosts: Mapping[str, str], labels: ImageLabels) -> Gauges:
     """Computes a resource's gauges from its status, before and after truncation.
 
     `failed_hosts` names the registry that failed, source or destination, for each failed copy.
     """
-    gauges: Gauges = defaultdict(dict)
+    gauges: Gauges = collections.defaultdict(dict)
     for condition in stored.conditions:
         if condition.type != READY:
             gauges[_CONDITION][(condition.type,)] = 1
@@ -118,19 +119,24 @@ def gauges_of(uncut: Status, stored: Status, failed_hosts: Mapping[str, str]) ->
         gauges[_LIST_ENTRIES][(name,)] = len(entries)
         gauges[_LIST_CAPACITY][(name,)] = LIST_CAPACITY
     if isinstance(uncut, RoutingStatus):
-        _add_routing(gauges, uncut)
+        _add_routing(gauges, uncut, labels)
     if isinstance(uncut, MirrorStatus):
-        _add_mirror(gauges, uncut, failed_hosts)
+        _add_mirror(gauges, uncut, failed_hosts, labels)
     if isinstance(uncut, MonitorStatus):
-        _add_monitor(gauges, uncut)
+        _add_monitor(gauges, uncut, labels)
     return gauges
 
 
-def _with_host(image: str) -> tuple[str, str]:
-    return image, image.partition("/")[0]
+def _host_of(image: str) -> str:
+    return image.partition("/")[0]
 
 
-def _add_routing(gauges: Gauges, status: RoutingStatus) -> None:
+def _counted(rows: Iterable[tuple[str, ...]]) -> dict[tuple[str, ...], float]:
+    """One for each row. Private images share their labels, so they add up."""
+    return dict(collections.Counter(rows))
+
+
+def _add_routing(gauges: Gauges, status: RoutingStatus, labels: ImageLabels) -> None:
     if status.pods and status.containers:
         gauges[_PODS_TRACKED][()] = status.pods.tracked
         gauges[_PODS_REWRITTEN][()] = status.pods.rewritten
@@ -142,11 +148,11 @@ def _add_routing(gauges: Gauges, status: RoutingStatus) -> None:
         (_STALE, status.stale_rewrites),
     ):
         for entry in entries:
-            labels = _with_host(entry.image)
-            gauges[gauge][labels] = gauges[gauge].get(labels, 0) + entry.pods
+            row = labels.of(entry.image), _host_of(entry.image)
+            gauges[gauge][row] = gauges[gauge].get(row, 0) + entry.pods
 
 
-def _add_mirror(gauges: Gauges, status: MirrorStatus, failed_hosts: Mapping[str, str]) -> None:
+def _add_mirror(gauges: Gauges, status: MirrorStatus, failed_hosts: Mapping[str, str], labels: ImageLabels) -> None:
     if status.images and status.images.copy:
         _add_counts(gauges, "copy", status.images.copy)
         gauges[_ORPHANS][()] = status.images.copy.orphan_tags
@@ -154,22 +160,33 @@ def _add_mirror(gauges: Gauges, status: MirrorStatus, failed_hosts: Mapping[str,
         gauges[_TO_MOVE][()] = status.images.to_move
     if (checked_at := parse_time(status.self_checked)) is not None:
         gauges[_SELF_CHECKED][()] = checked_at
-    gauges[_COPY_FAILED] = {(each.ref, failed_hosts[each.ref], each.reason): 1 for each in status.failed_image_copies}
+    gauges[_COPY_FAILED] = _counted(
+        (labels.of(each.ref), failed_hosts[each.ref], each.reason) for each in status.failed_image_copies
+    )
     for backlog in status.copy_backlog:
         gauges[_BACKLOG][backlog.registry, backlog.reason] = backlog.images
         gauges[_BACKLOG_WAIT][backlog.registry, backlog.reason] = Duration.parse(backlog.estimated_wait)
-    gauges[_DRIFTED] = {_with_host(each.ref): 1 for each in status.drifted_images}
+    gauges[_DRIFTED] = _counted((labels.of(each.ref), _host_of(each.ref)) for each in status.drifted_images)
     _add_cycles(gauges, status.checks)
 
 
-def _add_monitor(gauges: Gauges, status: MonitorStatus) -> None:
+def _add_monitor(gauges: Gauges, status: MonitorStatus, labels: ImageLabels) -> None:
     for reference in ("origin", "alternatives"):
         if counts := getattr(status.images, reference, None):
             _add_counts(gauges, reference, counts)
-    gauges[_ORIGIN_DOWN] = {(*_with_host(each.ref), each.reason): 1 for each in status.unavailable_images}
-    gauges[_ALTERNATIVE_DOWN] = {
-        (*_with_host(each.ref), each.derived_from, each.via, each.reason): 1 for each in status.unavailable_alternatives
-    }
+    gauges[_ORIGIN_DOWN] = _counted(
+        (labels.of(each.ref), _host_of(each.ref), each.reason) for each in status.unavailable_images
+    )
+    gauges[_ALTERNATIVE_DOWN] = _counted(
+        (
+            labels.of_stand_in(each.ref, each.derived_from),
+            _host_of(each.ref),
+            labels.of(each.derived_from),
+            each.via,
+            each.reason,
+        )
+        for each in status.unavailable_alternatives
+    )
     _add_cycles(gauges, status.checks)
 
 

@@ -3,12 +3,15 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from prometheus_client import Gauge
 
+from kuik.images.reference import Reference
 from kuik.inventory.live_pods import LivePod
 from kuik.runtime.metrics import BoundedLabel, OwnedSeries
-from kuik.runtime.tasks import Signal
+from kuik.runtime.tasks import Signal, listening
+from mirror.reporting.privacy import ImageLabels
 
 MAX_SERIES = 500
 GATHER_SECONDS = 1.0
@@ -22,19 +25,30 @@ _Labels = tuple[str, ...]
 _OTHERS: _Labels = (BoundedLabel.OVERFLOW,) * 3
 
 
+class _StuckPull(NamedTuple):
+    """The first image that a pod cannot pull."""
+
+    namespace: str
+    image: Reference
+    origin: Reference
+    is_doubtful: bool
+    """The kubelet has given no cause, which may have been a refusal, or another tool has renamed the image."""
+
+
 class StuckPods:
     """Follows the pods' events, and exports how many are stuck on each image."""
 
-    def __init__(self, pods: Mapping[str, LivePod]) -> None:
-        self._stuck = {key: labels for key, pod in pods.items() if (labels := _labels_of(pod))}
+    def __init__(self, pods: Mapping[str, LivePod], labels: ImageLabels) -> None:
+        self._stuck = {key: pull for key, pod in pods.items() if (pull := _stuck_pull(pod, None))}
+        self._labels = labels
         self._changed = Signal()
 
     def pod_changed(self, key: str, _: LivePod | None, pod: LivePod | None) -> None:
-        labels = _labels_of(pod) if pod else None
-        if labels == self._stuck.get(key):
+        pull = _stuck_pull(pod, self._stuck.get(key)) if pod else None
+        if pull == self._stuck.get(key):
             return
-        if labels:
-            self._stuck[key] = labels
+        if pull:
+            self._stuck[key] = pull
         else:
             del self._stuck[key]
         self._changed.wake()
@@ -42,23 +56,28 @@ class StuckPods:
     async def run(self) -> None:
         series = OwnedSeries()
         try:
-            while True:
-                series.publish({STUCK_PODS: self._counts()})
-                await self._changed.wait()
-                await asyncio.sleep(GATHER_SECONDS)
+            with listening((self._labels.listeners, self._changed.wake)):
+                while True:
+                    series.publish({STUCK_PODS: self._counts()})
+                    await self._changed.wait()
+                    await asyncio.sleep(GATHER_SECONDS)
         finally:
             series.clear()
 
     def _counts(self) -> Counter[_Labels]:
         """Tenants choose images, so only those that have been stuck the longest get a series of their own."""
         counts: Counter[_Labels] = Counter()
-        for labels in self._stuck.values():
-            counts[labels if labels in counts or len(counts) < MAX_SERIES else _OTHERS] += 1
+        for pull, pods in Counter(self._stuck.values()).items():
+            image = self._labels.of_stand_in(str(pull.image), str(pull.origin), is_doubtful=pull.is_doubtful)
+            labels = pull.namespace, image, pull.image.host
+            counts[labels if labels in counts or len(counts) < MAX_SERIES else _OTHERS] += pods
         return counts
 
 
-def _labels_of(pod: LivePod) -> _Labels | None:
+def _stuck_pull(pod: LivePod, before: _StuckPull | None) -> _StuckPull | None:
     for container in pod.workload.containers:
-        if container.image and (container.has_failed_pull or container.has_bad_signature):
-            return pod.namespace, str(container.image), container.image.host
+        if (image := container.image) and (container.has_failed_pull or container.has_bad_signature):
+            had_cause = before is not None and before.image == image and not before.is_doubtful
+            has_cause = had_cause or container.has_bad_signature or container.is_pull_refused is not None
+            return _StuckPull(pod.namespace, image, container.origin or image, not has_cause or bool(container.claims))
     return None

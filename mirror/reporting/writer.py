@@ -19,6 +19,7 @@ from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import LOOP_ERRORS
 from mirror.lease import LeaderApi
 from mirror.reporting import metrics
+from mirror.reporting.privacy import ImageLabels
 from mirror.reporting.reporter import Reporter
 
 GATHER_SECONDS = 1.0
@@ -48,6 +49,7 @@ class StatusWriter:
         api: LeaderApi,
         clock: Clock,
         reporter: Reporter,
+        labels: ImageLabels,
         resource: Resource,
         report: Callable[[], Awaitable[Report]],
     ) -> None:
@@ -56,6 +58,7 @@ class StatusWriter:
         self._api = api
         self._clock = clock
         self._reporter = reporter
+        self._labels = labels
         self._report = report
         self._published = resource.status
 
@@ -112,7 +115,7 @@ class StatusWriter:
     def _export(self, report: Report, status: Status, before: Status) -> None:
         figures: metrics.Gauges = {gauge: {(): value} for gauge, value in report.figures.items()}
         self._reporter.series.publish(
-            metrics.gauges_of(report.status, status, report.failed_hosts) | figures | report.series
+            metrics.gauges_of(report.status, status, report.failed_hosts, self._labels) | figures | report.series
         )
         for name in {*problem_lists(status), *status.truncated}:
             dropped = status.truncated.get(name, 0) - before.truncated.get(name, 0)

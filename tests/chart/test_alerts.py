@@ -79,17 +79,19 @@ CASES = {
         **{'kuik_images_checked{reference="origin", state="available"}': "10"},
     ),
     "AlternativeUnauthorized": (
-        {'kuik_image_alternative_unavailable{reason="Unauthorized"}': "1"},
+        {'kuik_image_alternative_unavailable{reason="Unauthorized"}': "2"},
         {'kuik_image_alternative_unavailable{reason="Unreachable"}': "1"},
     ),
-    "ImageUnrecoverable": varies(
-        'kuik_image_drifted{image="i"}',
-        "1 stale",
-        "1",
-        **{'kuik_image_copy_failed{image="i", reason="SourceNotFound"}': "1"},
+    "ImageUnrecoverable": (
+        # The private image that has drifted may be another one.
+        {
+            'kuik_image_copy_failed{image="private", reason="SourceNotFound"}': "2",
+            'kuik_image_drifted{image="private"}': "1",
+        },
+        {'kuik_image_copy_failed{image="i", reason="SourceNotFound"}': "1", 'kuik_image_drifted{image="i"}': "1"},
     ),
     "ImageCopyFailing": (
-        {'kuik_image_copy_failed{reason="PushRejected"}': "1"},
+        {'kuik_image_copy_failed{reason="PushRejected"}': "2"},
         {'kuik_image_copy_failed{reason="SourceNotFound"}': "1"},
     ),
     "MirrorRecopying": varies('kuik_mirror_copies_total{reason="Recopy"}', "0+0.1", "0+0.001"),

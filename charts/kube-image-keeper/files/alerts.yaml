@@ -126,7 +126,7 @@ groups:
       runbook_url: docs/troubleshooting.md#kuikmanyoriginsunavailable
   - alert: KuikAlternativeUnauthorized
     expr: |
-      kuik_image_alternative_unavailable{reason="Unauthorized"} == 1
+      kuik_image_alternative_unavailable{reason="Unauthorized"} > 0
     for: 30m
     labels: {severity: warning}
     annotations:
@@ -137,8 +137,8 @@ groups:
   rules:
   - alert: KuikImageUnrecoverable
     expr: |
-      kuik_image_copy_failed{reason="SourceNotFound"} == 1
-      unless on (kind, name, image) kuik_image_drifted
+      kuik_image_copy_failed{reason="SourceNotFound"} > 0
+      unless on (kind, name, image) kuik_image_drifted{image!="private"}
     for: 15m
     labels: {severity: critical}
     annotations:
@@ -147,7 +147,7 @@ groups:
       runbook_url: docs/troubleshooting.md#kuikimageunrecoverable
   - alert: KuikImageCopyFailing
     expr: |
-      kuik_image_copy_failed{reason!="SourceNotFound"} == 1
+      kuik_image_copy_failed{reason!="SourceNotFound"} > 0
     for: 1h
     labels: {severity: warning}
     annotations:
@@ -332,7 +332,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "The syncer cannot write pull Secrets"
-      description: "Rewritten pods cannot pull. Read the PullSecretInjectionFailed events."
+      description: "Rewritten pods cannot pull. Read the PullSecretInjectionFailed events in kube-system."
       runbook_url: docs/troubleshooting.md#kuiksecretapplyfailing
   - alert: KuikSecretApplyFlapping
     expr: |
