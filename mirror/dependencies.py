@@ -28,6 +28,7 @@ from mirror.pacing.sources import PacedSources
 from mirror.pacing.windows import Pacer
 from mirror.records.store import RecordStore
 from mirror.records.writer import RecordWriter, StoredRecord
+from mirror.reporting.privacy import ImageLabels
 from mirror.rights import Rights
 from mirror.templates import Templates
 
@@ -75,3 +76,4 @@ class Services:
     checker: Checker
     start_times: StartTimes
     failed_pulls: FailedPulls
+    image_labels: ImageLabels

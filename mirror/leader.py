@@ -47,6 +47,7 @@ from mirror.records.store import RecordStore
 from mirror.records.writer import RecordWriter
 from mirror.reporting.other_content import OtherContentWarnings
 from mirror.reporting.pod_events import announce
+from mirror.reporting.privacy import ImageLabels
 from mirror.reporting.stuck_pods import StuckPods
 from mirror.rescue.rescuer import Rescuer
 from mirror.rights import Rights
@@ -91,12 +92,12 @@ class Leader:
         for loop in LOOPS:
             LOOP_ERRORS.labels(loop)
         rescuer = Rescuer(dependencies, services.api, services.events, self._tasks)
-        stuck_pods = StuckPods(dependencies.pods.items)
         other_content = OtherContentWarnings(
             services.inventory.scope_of, services.records, services.start_times, services.events
         )
         migration = DefaultsMigration(self._resources, services.api, services.events)
         self._tasks.keep_running("resources", migration.run)
+        stuck_pods = StuckPods(dependencies.pods.items, services.image_labels)
         self._tasks.keep_running("status", stuck_pods.run)
         self._tasks.keep_running("records", services.record_writer.run)
         self._tasks.keep_running("resources", services.rights.run)
@@ -115,7 +116,11 @@ class Leader:
             (dependencies.access.order.clouds.listeners, self._settings_changed),
         )
         try:
-            with listeners, services.usage.subscription(CLUSTER, RUNS, services.repositories.runs_changed):
+            with (
+                services.image_labels.following(),
+                listeners,
+                services.usage.subscription(CLUSTER, RUNS, services.repositories.runs_changed),
+            ):
                 while True:
                     await self._catch_up()
                     await services.inventory.needs_recount.wait(self._until_next_restart())
@@ -336,4 +341,7 @@ def _build_services(
         checker=Checker(sources, dependencies.config, manifests, nodes.ask),
         start_times=start_times,
         failed_pulls=failed_pulls,
+        image_labels=ImageLabels(
+            dependencies.config, resources, inventory, dependencies.pods, dependencies.records, records
+        ),
     )

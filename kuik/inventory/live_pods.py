@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from kuik.documents.timestamps import parse_time
 from kuik.images.reference import Reference, reference_or_none
+from kuik.inventory.pull_refusals import is_refusal
 from kuik.resources.pods import (
     NO_PULL_SECRETS,
     ContainerStatus,
@@ -50,6 +51,8 @@ class ContainerUse(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     is_digest_doubtful: bool = False
     """That digest may be of another image than `image`."""
     has_failed_pull: bool = False
+    is_pull_refused: bool | None = None
+    """Whether that failure is a refusal, if the kubelet gives a cause."""
     mismatched_digests: tuple[str, ...] = ()
     has_bad_signature: bool = False
     has_recovered: bool = False
@@ -165,6 +168,7 @@ def _with_status(use: ContainerUse, status: ContainerStatus | None, pod: Pod) ->
         digest=status.reported_digest,
         is_digest_doubtful=_may_be_about_another_image(use, status, pod),
         has_failed_pull=status.has_failed_pull,
+        is_pull_refused=is_refusal(status.pull_error),
         mismatched_digests=status.mismatched_digests,
         has_bad_signature=status.has_bad_signature,
     )

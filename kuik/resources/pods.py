@@ -192,9 +192,13 @@ class ContainerStatus(msgspec.Struct, frozen=True, rename="camel", gc=False):
         return image.digest if (image := self.reported_image) else ""
 
     @property
+    def pull_error(self) -> str:
+        return (self.has_failed_pull and self.state and self.state.waiting and self.state.waiting.message) or ""
+
+    @property
     def mismatched_digests(self) -> tuple[str, ...]:
         """The digests in the error of a pull that got other bytes than it asked for. One is that of the blob."""
-        message = (self.has_failed_pull and self.state and self.state.waiting and self.state.waiting.message) or ""
+        message = self.pull_error
         return tuple(dict.fromkeys(_DIGEST.findall(message)))[:8] if _WRONG_BYTES.search(message) else ()
 
     @property

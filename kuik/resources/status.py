@@ -130,10 +130,14 @@ class FailedCopy(Failure, frozen=True, kw_only=True):
     last_attempt: Annotated[str, Meta(description="When it was last tried.", extra_json_schema=_TIME)] = ""
 
 
+NeedsLogin = Annotated[bool | None, Meta(description="Earlier checks were refused without a login. Absent if unknown.")]
+
+
 class UnavailableImage(Failure, frozen=True, kw_only=True):
     """An origin that fails a monitor's check."""
 
     pods: Pods = -1
+    needs_login: NeedsLogin = None
 
 
 class UnavailableAlternative(Failure, frozen=True, kw_only=True):
@@ -141,6 +145,7 @@ class UnavailableAlternative(Failure, frozen=True, kw_only=True):
 
     derived_from: OriginText = ""
     via: Annotated[str, Meta(description="The resource that offers it.")] = ""
+    needs_login: NeedsLogin = None
 
 
 class Drift(Sparse, frozen=True, kw_only=True):

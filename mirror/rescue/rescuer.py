@@ -5,6 +5,7 @@ import collections
 from functools import partial
 
 import msgspec
+from cachetools import TTLCache
 from prometheus_client import Counter, Gauge
 
 from kuik.cluster.api import JSON_PATCH, ApiError
@@ -28,6 +29,8 @@ from mirror.rescue.plan import StuckContainer, rescue_patch, stuck_containers
 RETRY_INTERVAL = 15.0
 CONFLICT_RETRY = 0.2
 PROBE_DEADLINE = 8.0
+# The kubelet's first pull may come before the syncer has filled the Secret. Its second comes some 10 to 25 s later.
+SECRET_DELAY = 30.0
 PODS_AT_ONCE = 64
 PODS_AT_ONCE_IN_A_NAMESPACE = 16
 REGISTRATION_LIFETIME = 60.0
@@ -58,6 +61,7 @@ class Rescuer:
         for key, pod in self._pods.items.items():
             self._note_signatures(key, pod)
         self._busy: set[str] = set()
+        self._awaiting_secret: TTLCache[str, bool] = TTLCache(10_000, SECRET_DELAY, self._clock.monotonic)
         self._changed = Signal()
         self._registration: tuple[float, Registration | None] = (float("-inf"), None)
         self._reads: SingleFlight[None, Registration | None] = SingleFlight("read-registration")
@@ -127,6 +131,8 @@ class Rescuer:
         namespace, _, name = key.partition("/")
         if (known := self._pods.items.get(key)) is None or (scope := await self._scope_of(known)) is None:
             return
+        if known.uid in self._awaiting_secret:
+            return
         path = f"/api/v1/namespaces/{namespace}/pods/{name}"
         pod = msgspec.json.decode(await self._api.get(path), type=Pod)
         if pod.labels != known.label_map():
@@ -140,6 +146,8 @@ class Rescuer:
             return
         await self._api.patch(path, rescue_patch(pod, moves), JSON_PATCH)
         for each, winner in moves:
+            if winner.pull_secret:
+                self._awaiting_secret[known.uid] = True
             RESCUES.labels("Rescued").inc()
             note = f"Container {each.slot.key} could not pull {each.slot.image}: it now uses {winner.text}"
             self._events.emit(subject, "ImageRescued", note)
@@ -163,7 +171,7 @@ class Rescuer:
                 f"{other.text} is available, and needs a pull Secret that a pod cannot be given later: recreate the pod"
             )
             if other.stored_tag:
-                note += f". With destination.pull.attachToAllPods in {other.by}, new pods can be rescued in place"
+                note += f". New pods name that Secret, unless {other.by} has destination.pull.attachToAllPods: false"
             self._events.emit(subject, "ImageRescueNeedsNewPod", note, warning=True, once=note)
         return winner or await winner_of(stuck.own_image)
 

@@ -166,7 +166,8 @@ async def test_a_failure_names_its_reason_and_side_and_survives_a_restart(sim, h
     await sim.run(mirror(), alternative("a.io", "b.io"), pod(APP), seconds=50)
     (before,) = sim.status()["failedImageCopies"]
     assert (before["ref"], before["reason"], host in before["message"]) == (APP, reason, True)
-    assert sample("kuik_image_copy_failed", **OWN, image=APP, registry=host, reason=reason) == 1
+    label = "private" if (host, reason) == ("b.io", "Unauthorized") else APP
+    assert sample("kuik_image_copy_failed", **OWN, image=label, registry=host, reason=reason) == 1
     assert (conditions(sim.status())["Ready"], len(sim.events("ImageUnrecoverable"))) == (
         {"down": "DestinationUnreachable", 401: "ManageCredentialRefused"}.get(
             host == "mirror.test" and fault, "IsReady"

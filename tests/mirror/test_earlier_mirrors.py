@@ -294,7 +294,7 @@ async def test_pods_are_sent_there_only_with_a_login_that_they_get(sim, publish,
     assert sim.copied() == 1
     secret = sim.api.get("secrets", "kuik-inject-imagemirror-prod", "default")
     logins = json.loads(base64.b64decode(secret["data"][".dockerconfigjson"]))["auths"] if secret else {}
-    assert list(logins) == (["old.test/o"] if is_injected else [])
+    assert list(logins) == (["old.test/o/"] if is_injected else [])
 
 
 async def test_its_login_opens_no_other_path_of_its_host(sim, publish):

@@ -55,9 +55,10 @@ async def test_a_failure_enters_survives_a_restart_and_leaves_at_the_first_succe
     assert sample("kuik_resource_condition", **OWN, type="ImagesUnavailable") == 1
     await sim.restart()
     await sleep(3)
+    label = "private" if fault == 401 else APP
     assert (
         status(sim)["unavailableImages"],
-        sample("kuik_image_origin_unavailable", **OWN, image=APP, registry="a.io", reason=reason),
+        sample("kuik_image_origin_unavailable", **OWN, image=label, registry="a.io", reason=reason),
     ) == ([entry], 1)
     await sleep(10)
     assert len(sim.events("AnonymousAccessDenied")) == (fault == 401)
@@ -67,7 +68,7 @@ async def test_a_failure_enters_survives_a_restart_and_leaves_at_the_first_succe
         {"origin": counts(tracked=1, inUse=1, running=1, available=1)},
         {"Ready": "IsReady"},
     )
-    assert sample("kuik_image_origin_unavailable", **OWN, image=APP, registry="a.io", reason=reason) is None
+    assert sample("kuik_image_origin_unavailable", **OWN, image=label, registry="a.io", reason=reason) is None
 
 
 async def test_an_image_is_retained_and_checked_after_its_last_pod(sim, publish):

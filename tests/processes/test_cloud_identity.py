@@ -66,7 +66,7 @@ def test_each_service_account_flow_serves_the_webhook_and_the_syncer(lab, chart_
         stored = until(lambda name=name: lab.get(pull_secret(f"kuik-inject-imagealternative-{name}", {}, "default")))
         assert (
             "Basic "
-            + json.loads(base64.b64decode(stored["data"][".dockerconfigjson"]))["auths"][f"{host}/team"]["auth"]
+            + json.loads(base64.b64decode(stored["data"][".dockerconfigjson"]))["auths"][f"{host}/team/"]["auth"]
             in clouds.logins[host]
         )
     reviewed = {call for call in clouds.calls if isinstance(call[1], str)}

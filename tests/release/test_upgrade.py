@@ -1,5 +1,6 @@
 """Today's processes carry on in the cluster and the registries that a release left."""
 
+import base64
 import json
 from asyncio import sleep
 
@@ -121,4 +122,14 @@ async def test_injected_secrets_have_the_same_names_labels_owners_and_content(si
     await sim.start_syncer()
     await sleep(30)
     assert injected
-    assert [each for secret in injected for each in lost(secret, current(sim, secret))] == []
+    assert [each for secret in injected for each in lost(with_closed_keys(secret), current(sim, secret))] == []
+
+
+def with_closed_keys(secret):
+    """The Secret with a slash at the end of each key that has a path, which the first releases left out."""
+    auths = json.loads(base64.b64decode(secret["data"][".dockerconfigjson"]))["auths"]
+    content = json.dumps(
+        {"auths": {key.rstrip("/") + "/" if "/" in key else key: login for key, login in auths.items()}},
+        separators=(",", ":"),
+    )
+    return secret | {"data": {".dockerconfigjson": base64.b64encode(content.encode()).decode()}}

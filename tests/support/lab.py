@@ -176,4 +176,5 @@ class Lab(ControlPlane):
             name = item["metadata"]["name"]
             for plural in ("pods", "secrets", "events", "configmaps") if not name.startswith("kube-") else ():
                 self.request("DELETE", f"/api/v1/namespaces/{name}/{plural}")
+        self.request("DELETE", "/api/v1/namespaces/kube-system/events")
         self.request("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kuik-system/leases")

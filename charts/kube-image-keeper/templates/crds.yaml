@@ -1599,6 +1599,9 @@ spec:
                     pods:
                       description: The number of live pods that are affected.
                       type: integer
+                    needsLogin:
+                      description: Earlier checks were refused without a login. Absent if unknown.
+                      type: boolean
                   required:
                   - ref
               unavailableAlternatives:
@@ -1626,6 +1629,9 @@ spec:
                     via:
                       description: The resource that offers it.
                       type: string
+                    needsLogin:
+                      description: Earlier checks were refused without a login. Absent if unknown.
+                      type: boolean
                   required:
                   - ref
               checks:

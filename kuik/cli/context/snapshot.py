@@ -30,6 +30,7 @@ from kuik.resources.model import Resource
 from kuik.resources.namespaces import NAMESPACE_NAME
 from kuik.resources.pods import STATIC_POD_ANNOTATION, Pod, PullSecrets, spellings_of
 from kuik.resources.templates import dig
+from kuik.routing.attaching import images_of, without_idle_secrets
 from kuik.routing.candidates import Candidate
 from kuik.routing.catalog import Catalog, Scope
 from kuik.routing.hints import hints_of
@@ -152,7 +153,8 @@ class ClusterSnapshot:
             why_unseen = "it is a static pod"
         spellings = spellings_of(pod, read_records(pod.annotations).origins_as_written)
         secrets = PullSecrets(namespace, await self._pull_secret_names(namespace, pod), spellings)
-        return PodContext(self.catalog.scope(labels, pod.labels), labels, secrets, why_unseen)
+        scope = self.catalog.scope(labels, pod.labels)
+        return PodContext(scope, labels, without_idle_secrets(secrets, scope, images_of(pod)), why_unseen)
 
     async def _pull_secret_names(self, namespace: str, pod: Pod) -> tuple[str, ...]:
         """Returns the names of a pod's pull Secrets. A new pod that names none gets those of its ServiceAccount."""

@@ -58,7 +58,7 @@ def _keep_running(cluster: ControlPlane, printer: _Printer) -> None:
     kubectl = shlex.quote(str(cluster.sandbox.programs / "kubectl"))
     printer.step("Everything keeps running until Ctrl-C. In another terminal:")
     printer.show(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
-    for arguments in ("get kuik", "get imagemirror demo -o yaml", "get pod second -o yaml", "get events"):
+    for arguments in ("get kuik", "get imagemirror demo -o yaml", "get pod second -o yaml", "get events -A"):
         printer.show(f"{kubectl} {arguments}")
     printer.show(f"{shlex.quote(sys.executable)} -m kuik status")
     printer.show(f"tail -f {shlex.quote(str(cluster.sandbox.folder))}/*-reconciler.log")

@@ -14,6 +14,7 @@ from kuik.inventory.live_pods import ContainerUse, State
 from kuik.resources.model import Mirror
 from kuik.resources.pods import ImageSlot, Pod
 from kuik.resources.templates import pod_in
+from kuik.routing.attaching import attached_secrets, images_of
 from kuik.routing.order import why_not_offered
 from kuik.routing.records import Rewrite
 
@@ -73,7 +74,7 @@ class Explanation(JsonReport):
     lacks_access: bool = False
     """A candidate refused, and the cluster may have a credential for it that this user has not."""
     attached_secrets: list[str] = []
-    """The pull Secrets that a new pod gets through `attachToAllPods`, whichever candidate wins."""
+    """The pull Secrets that a new pod names for a rescue, whichever candidate wins."""
     missing_secrets: list[str] = []
     """Those of them that an existing pod does not name."""
 
@@ -97,7 +98,9 @@ async def explain(
         if pull:
             explanation = await _explain(snapshot, pull, context, pod, probe)
         if not context.why_unseen:
-            explanation.attached_secrets = context.scope.attached_secrets
+            explanation.attached_secrets = attached_secrets(
+                context.scope, images_of(pod), rescue_is_on=snapshot.config.rescue.enabled
+            )
         if exists:
             named = pod.spec.pull_secret_names if pod.spec else ()
             explanation.missing_secrets = [name for name in explanation.attached_secrets if name not in named]

@@ -4,6 +4,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from kuik.resources.templates import dig
+from kuik.runtime.redaction import without_secrets
 
 CONTENT_FOLDER = "io.containerd.content.v1.content"
 DEFAULT_CONTENT_DIR = f"/var/lib/containerd/{CONTENT_FOLDER}"
@@ -101,7 +102,7 @@ def start_failure(pod: dict[str, Any], warnings: list[str], folder: str) -> Star
     status = pod.get("status", {})
     container = next(iter(status.get("containerStatuses", ())), None)
     state = dig(container, "state", "waiting") or dig(container, "state", "terminated") or status
-    cause = ": ".join(filter(None, (state.get("reason"), state.get("message"))))
+    cause = without_secrets(": ".join(filter(None, (state.get("reason"), state.get("message")))))
     if state.get("reason") in _PULL_FAILURES:
         advice = "give an image with Python 3 that the node has or can pull, with --helper-image"
         return StartFailure(f"it cannot pull the helper's image ({cause[:300]}): {advice}", is_of_image=True)

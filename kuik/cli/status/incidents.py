@@ -15,6 +15,7 @@ from kuik.registry.errors import CheckReason
 from kuik.resources.pods import ContainerStateWaiting
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.probing.race import best
+from kuik.runtime.redaction import without_secrets
 from kuik.runtime.tasks import for_each
 
 
@@ -53,7 +54,7 @@ async def _failing_image(
         pods=list(map(str, pods)),
         cause=cause,
         summary=_summary(summary_of(cause, image.host if image else "its registry"), remedy),
-        message=waiting.message or "",
+        message=without_secrets(waiting.message or ""),
         new_pod_gets=prospects.winner,
         next=remedy.command,
     )

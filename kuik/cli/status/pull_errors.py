@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from kuik.images.reference import reference_or_none
+from kuik.inventory.pull_refusals import REFUSAL
 from kuik.registry.errors import CheckReason
 from kuik.resources.pods import ContainerStateWaiting, ImageSlot, images_named_in
 
@@ -26,7 +27,7 @@ _SIGNS = {
     "PlatformMissing": r"no match for platform|no image found in .* for architecture",
     CheckReason.QUOTA_EXCEEDED.value: r"too ?many ?requests|rate limit",
     "UntrustedCertificate": r"x509: ",
-    CheckReason.UNAUTHORIZED.value: r"unauthorized|403 Forbidden|denied|no basic auth|authorization failed",
+    CheckReason.UNAUTHORIZED.value: REFUSAL,
     CheckReason.UNREACHABLE.value: r"RegistryUnavailable|dial tcp|timeout|deadline exceeded|connection re|\bEOF\b"
     r"|\b5\d\d (Internal|Bad|Service|Gateway)",
     CheckReason.INCOMPLETE.value: r"could not fetch content descriptor|blob unknown",
