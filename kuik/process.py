@@ -118,10 +118,10 @@ class Process:
             self.readiness.require(f"the cache of {informer.name} has not synced", informer.synced.is_set)
             self.start(f"watch-{informer.name}", informer.run())
 
-    async def watch_records(self, informer: Informer[Any]) -> None:
-        """Starts an informer of the records, and waits for its first list.
+    async def watch_if_allowed(self, informer: Informer[Any]) -> None:
+        """Starts an informer, and waits for its first list unless that is refused.
 
-        A process works without them, since an upgrade may start it before their CRD or its rights are in place.
+        An upgrade may start a process before a new CRD or right is in place, and pods must be routed meanwhile.
         """
         self.start(f"watch-{informer.name}", informer.run())
         await informer.listed_or_refused()

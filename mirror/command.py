@@ -48,7 +48,7 @@ async def _serve(leader_elect: bool, initial_id: str, process: Process) -> None:
         has_identity = True
         if identity.is_foreign:
             log.error("the cluster ID is another cluster's, so mirrors are read-only: see their ReadOnly condition")
-        await process.watch_records(records)
+        await process.watch_if_allowed(records)
         await process.synced()
         dependencies = Dependencies(
             api=process.api,

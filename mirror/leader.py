@@ -121,9 +121,11 @@ class Leader:
                 listeners,
                 services.usage.subscription(CLUSTER, RUNS, services.repositories.runs_changed),
             ):
+                await self._catch_up()
+                other_content.catch_up(dependencies.pods.items)
                 while True:
-                    await self._catch_up()
                     await services.inventory.needs_recount.wait(self._until_next_restart())
+                    await self._catch_up()
         finally:
             services.inventory.close()
             for key in list(self._controllers):

@@ -13,11 +13,10 @@ from kuik.cluster.api import Api, ApiError
 from kuik.config.live import LiveConfig
 from kuik.resources.conditions import READY, Problem
 from kuik.resources.model import Mirror, Monitor, Policy
-from kuik.resources.templates import WORKLOAD_GROUPS
+from kuik.resources.templates import REVISION_GROUPS, WORKLOAD_GROUPS
 from kuik.routing.catalog import Catalog
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import LOOP_ERRORS
-from mirror.templates import REVISION_KINDS
 
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 INTERVAL = 60.0
@@ -48,7 +47,7 @@ def _rights(verbs: str, *resources: str) -> tuple[Right, ...]:
 
 
 _GRANT = "grant that in its ClusterRole"
-_TEMPLATES = [f"{kind.lower()}s.{WORKLOAD_GROUPS.get(kind, 'apps')}" for kind in (*WORKLOAD_GROUPS, *REVISION_KINDS)]
+_TEMPLATES = [f"{kind.lower()}s.{group}" for kind, group in (WORKLOAD_GROUPS | REVISION_GROUPS).items()]
 _ASKING = Right("create", "selfsubjectaccessreviews.authorization.k8s.io")
 NEEDS = (
     Need(

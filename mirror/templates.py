@@ -15,27 +15,17 @@ from kuik.inventory.inventory import Inventory
 from kuik.inventory.live_pods import LivePod, Workload, live_pod
 from kuik.inventory.owners import ImageOwners
 from kuik.resources.namespaces import Namespace
-from kuik.resources.pods import ObjectMeta
-from kuik.resources.templates import WORKLOAD_GROUPS, dig, pod_in
+from kuik.resources.templates import REVISION_GROUPS, WORKLOAD_GROUPS, collection_of, dig, template_of
 from kuik.routing.catalog import Catalog, Scope
 from kuik.runtime.tasks import TaskOwner
 
-REVISION_KINDS = ("ReplicaSet", "ControllerRevision")
 FIRST_LIST_MAX_WAIT = 5.0
 
 
 def _read(kind: str, body: msgspec.Raw) -> LivePod | None:
     item = msgspec.json.decode(body)
-    if kind == "ControllerRevision":
-        # Its data is a patch of a StatefulSet or a DaemonSet, which both have their template in the same place.
-        item["spec"] = dig(item, "data", "spec")
-        kind = "DaemonSet"
-    if (pod := pod_in(item | {"apiVersion": f"{WORKLOAD_GROUPS.get(kind, 'apps')}/v1", "kind": kind})) is None:
-        return None
-    pod.metadata = ObjectMeta(
-        namespace=dig(item, "metadata", "namespace"), labels=pod.labels, annotations=pod.annotations
-    )
-    live = live_pod(pod)
+    pod = template_of(kind, item)
+    live = live_pod(pod) if pod else None
     return live and replace(live, controller=f"{kind}/{dig(item, 'metadata', 'name')}")
 
 
@@ -90,8 +80,7 @@ class Templates:
     def _watch(
         self, kind: str, catalog: Catalog, facts_of: Callable[[Scope, Workload], tuple[Fact, ...]]
     ) -> Informer[LivePod]:
-        path = f"/apis/{WORKLOAD_GROUPS.get(kind, 'apps')}/v1/{kind.lower()}s"
-        informer = Informer(self._api, path, partial(_read, kind))
+        informer = Informer(self._api, collection_of(kind), partial(_read, kind))
         self._watched[informer] = Inventory(
             informer,
             self._namespaces,
@@ -107,7 +96,7 @@ class Templates:
     async def _start(self, catalog: Catalog) -> None:
         for kind in WORKLOAD_GROUPS:
             self._watch(kind, catalog, facts_of_template)
-        self._of_revisions = [self._watch(kind, catalog, facts_of_revision) for kind in REVISION_KINDS]
+        self._of_revisions = [self._watch(kind, catalog, facts_of_revision) for kind in REVISION_GROUPS]
         # Wait for the first lists, or a controller would briefly report these images as gone.
         now = asyncio.get_running_loop().time
         deadline = now() + FIRST_LIST_MAX_WAIT

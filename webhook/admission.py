@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from kuik.cluster.api import ApiError
+from kuik.cluster.informer import Informer
 from kuik.config.live import LiveConfig
 from kuik.resources.pods import Pod, pull_secrets_of
 from kuik.routing.attaching import images_of, without_idle_secrets
@@ -12,6 +13,7 @@ from kuik.routing.plan import Plan, is_routable, refuse_too_many_images
 from kuik.routing.router import Router
 from kuik.runtime.logs import Logger
 from kuik.runtime.turnstile import Slices
+from webhook.accounts import may_name_any_secret
 from webhook.decisions import Decision, DecisionCache, cache_key, decision_of
 from webhook.metrics import AdmissionResult, RoutingCounters
 from webhook.namespaces import Namespaces
@@ -30,12 +32,14 @@ class Admission:
         self,
         catalog: Callable[[], Catalog],
         namespaces: Namespaces,
+        enforcing_accounts: Informer[bool],
         router: Router,
         config: LiveConfig,
         counters: RoutingCounters,
     ) -> None:
         self._catalog = catalog
         self._namespaces = namespaces
+        self._enforcing_accounts = enforcing_accounts
         self._router = router
         self._config = config
         self._counters = counters
@@ -67,7 +71,9 @@ class Admission:
         scope = catalog.scope(found.labels if found else {}, pod.labels)
         name = _name(request, pod)
         demote_mirror = self._config.current.webhook.demote_mirror_with_pull_policy_always
-        for_rescue = self._config.current.rescue.enabled
+        for_rescue = self._config.current.rescue.enabled and may_name_any_secret(
+            self._enforcing_accounts, pod, namespace
+        )
         key = cache_key(pod, name, scope, demote_mirror, for_rescue)
         secrets = without_idle_secrets(pull_secrets_of(pod, namespace), scope, images_of(pod))
         decision = self.cache.get(catalog, key)

@@ -15,6 +15,7 @@ from kuik.resources.model import Mirror, Resource
 from kuik.runtime.address import Address
 from kuik.runtime.endpoints import serving
 from kuik.runtime.logs import Logger
+from webhook.accounts import watch_enforcing_accounts
 from webhook.certificates.folder import CertificateFolder
 from webhook.certificates.keeper import CertificateKeeper
 from webhook.certificates.serving import ServingCertificate
@@ -82,10 +83,19 @@ async def _serve(address: Address, certificate_source: Path | str, shutdown_dela
 
     async def start_routing() -> None:
         identity = await wait_for_identity(process.api, process.namespace, create=False)
-        await process.watch_records(process.resources.watch_hints())
+        await process.watch_if_allowed(process.resources.watch_hints())
+        accounts = watch_enforcing_accounts(process.api)
+        await process.watch_if_allowed(accounts)
         await process.synced()
         server.admission = build_admission(
-            process.api, process.namespace, process.access, process.config, process.resources, identity.id, counters
+            process.api,
+            process.namespace,
+            process.access,
+            process.config,
+            process.resources,
+            accounts,
+            identity.id,
+            counters,
         )
         log.info("routing pods", port=address.port)
 

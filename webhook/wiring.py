@@ -3,6 +3,7 @@
 from functools import partial
 
 from kuik.cluster.api import Api
+from kuik.cluster.informer import Informer
 from kuik.config.live import LiveConfig
 from kuik.credentials.access import RegistryAccess
 from kuik.credentials.injected import InjectedSecrets
@@ -19,6 +20,7 @@ def build_admission(
     access: RegistryAccess,
     config: LiveConfig,
     resources: ResourceCache,
+    enforcing_accounts: Informer[bool],
     cluster_id: str,
     counters: RoutingCounters,
 ) -> Admission:
@@ -26,4 +28,4 @@ def build_admission(
     namespaces = Namespaces(api, resources.namespaces)
     injected = InjectedSecrets(access.order, api, own_namespace, lambda key: catalog().uid_of(key), namespaces.uid_of)
     router = Router(access, config, cluster_id, resources.known_failures, injected=injected)
-    return Admission(catalog, namespaces, router, config, counters)
+    return Admission(catalog, namespaces, enforcing_accounts, router, config, counters)

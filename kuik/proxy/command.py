@@ -42,7 +42,7 @@ async def _serve(address: Address, process: Process) -> None:
 
     async def start_serving() -> None:
         identity = await wait_for_identity(process.api, process.namespace, create=False)
-        await process.watch_records(process.resources.watch_hints())
+        await process.watch_if_allowed(process.resources.watch_hints())
         await process.synced()
         catalog = partial(process.resources.catalog, identity.id)
         server.sources = ProxySources(process.access, process.config, catalog, process.resources.known_failures)

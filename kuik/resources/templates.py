@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
-from kuik.resources.pods import Pod, PodSpec
+from kuik.resources.pods import ObjectMeta, Pod, PodSpec
 
 WORKLOAD_GROUPS = {"Deployment": "apps", "StatefulSet": "apps", "DaemonSet": "apps", "Job": "batch", "CronJob": "batch"}
 """The API group of each kind of workload that kuik tracks."""
+REVISION_GROUPS = {"ReplicaSet": "apps", "ControllerRevision": "apps"}
+"""The same, for the kinds that hold the templates which a rollback could return to."""
 _IN_SPEC = ("spec", "template")
 TEMPLATE_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
     ("", "Pod"): (),
@@ -65,3 +67,20 @@ def has_containers(value: Any) -> bool:
     return (isinstance(containers, list) and any(dig(each, "image") for each in containers)) or has_containers(
         [*value.values()]
     )
+
+
+def collection_of(kind: str) -> str:
+    """The API path of all workloads or revisions of a kind."""
+    return f"/apis/{(WORKLOAD_GROUPS | REVISION_GROUPS)[kind]}/v1/{kind.lower()}s"
+
+
+def template_of(kind: str, item: Mapping[str, Any]) -> Pod | None:
+    """Returns the template of a listed workload or revision, as a pod of its namespace."""
+    if kind == "ControllerRevision":
+        # Its data is a patch of a StatefulSet or a DaemonSet, which both have their template in the same place.
+        return template_of("DaemonSet", {**item, "spec": dig(item, "data", "spec")})
+    pod = pod_in({**item, "apiVersion": f"{(WORKLOAD_GROUPS | REVISION_GROUPS)[kind]}/v1", "kind": kind})
+    if pod:
+        namespace = dig(item, "metadata", "namespace")
+        pod.metadata = ObjectMeta(namespace=namespace, labels=pod.labels, annotations=pod.annotations)
+    return pod

@@ -285,7 +285,7 @@ class Sweeper:
 
     def _announce_orphan(self, stored: Reference) -> None:
         log.info("found an orphan tag", image=str(stored), resource=self._reporter.key)
-        note = f"No mirror uses {stored}: it will be deleted after the retention"
+        note = f"No mirror uses {stored}: it will be deleted after the retention, unless it is kept as a last copy"
         self._reporter.emit("OrphanTagFound", note, warning=True)
 
     def _announce_failure(self, stored: Reference, error: RegistryError) -> None:

@@ -1,6 +1,8 @@
 """Warns on a pod that kuik has sent to other content than the newest pods of its image run."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
 
 from kuik.cluster.events import EventRecorder, Subject
 from kuik.images.reference import Reference
@@ -10,6 +12,7 @@ from kuik.resources.copies import CopyRecord
 from kuik.routing.candidates import Candidate, offer_for
 from kuik.routing.catalog import Scope
 from mirror.records.store import RecordStore
+from mirror.reporting.pod_events import RECENT
 
 
 class OtherContentWarnings:
@@ -23,18 +26,25 @@ class OtherContentWarnings:
         self._start_times = start_times
         self._events = events
 
+    def catch_up(self, pods: Mapping[str, LivePod]) -> None:
+        """Looks at the pods that were created while no reconciler led."""
+        for key, pod in pods.items():
+            if time.time() - pod.created <= RECENT:
+                self.pod_changed(key, None, pod)
+
     def pod_changed(self, key: str, old: LivePod | None, pod: LivePod | None) -> None:
         if pod is None or (old and old.workload is pod.workload):
             return
         before = set(map(_content_of, old.workload.containers)) if old and old.uid == pod.uid else set()
-        for container in pod.workload.containers:
+        for index, container in enumerate(pod.workload.containers):
             if container.state is not State.REWRITTEN or _content_of(container) in before:
                 continue
-            if note := self._note_for(self._scope_of(pod), container):
+            started = pod.started_at(index) if _content_of(container)[1] else math.inf
+            if note := self._note_for(self._scope_of(pod), container, started):
                 subject = Subject("v1", "Pod", key.partition("/")[2], pod.uid, pod.namespace)
                 self._events.emit(subject, "ImageContentDiffers", note, warning=True, once=note)
 
-    def _note_for(self, scope: Scope, container: ContainerUse) -> str:
+    def _note_for(self, scope: Scope, container: ContainerUse, started: float) -> str:
         origin = container.origin
         offer = offer_for(scope, origin, False) if origin and not origin.digest else None
         source = next((each for each in offer.candidates if each.text == container.running), None) if offer else None
@@ -50,6 +60,8 @@ class OtherContentWarnings:
         same = {got, content.source_digest, *content.children} if content and content.has(got) else {got}
         if not got or not newest[0] or not same.isdisjoint(newest):
             return ""
+        if any(self._start_times.of(origin, each).first[0] > started for each in newest):
+            return ""  # It had what was the newest when it started.
         return f"{source.text} is {got}, and the newest pods of {origin} run {newest[0]}"
 
 

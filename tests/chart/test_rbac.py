@@ -23,6 +23,7 @@ def table(mode):
         ("delete", KUIK, "imagecopies", "", "", "r"),
         ("list", "", "namespaces", "", "", "wrs"),
         ("watch", "", "pods", "", "", "rs"),
+        ("watch", "", "serviceaccounts", "", "", "w"),
         ("watch", "", "nodes", "", "", "r"),
         ("patch", "", "pods", "default", "", "r"),
         ("delete", "", "pods", "default", "", ""),

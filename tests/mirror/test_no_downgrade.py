@@ -1,9 +1,11 @@
 """With the smallest mirror, a new pod never gets older content in silence. `b.io` is an alternative of `a.io`."""
 
+import time
 from asyncio import sleep
 
 import pytest
 
+from kuik.documents.timestamps import format_time
 from tests.support import images
 from tests.support.objects import alternative, failing_to_pull, mirror, pod, running, workload
 
@@ -165,3 +167,18 @@ async def test_a_cluster_without_a_mirror_gets_the_warning_too(sim, publish):
         assert await start_pod(sim, name, old.digest, minute) == OTHER
     note = f"{OTHER} is {old.digest}, and the newest pods of {APP} run {new.digest}"
     assert warnings(sim) == [("Warning", "first", note), ("Warning", "second", note)]
+
+
+@pytest.mark.parametrize(("minute", "is_warned"), [(30, True), (5, False)])
+async def test_a_pod_from_a_time_without_a_leader_is_warned_unless_it_came_before_the_new_content(
+    sim, publish, minute, is_warned
+):
+    old = publish(APP)
+    await sim.run(mirror(driftPolicy="Ignore"), runs(old.digest))
+    await sim.stop()
+    dies(sim, "a.io")
+    admitted = await sim.admit(pod(APP, name="new"))
+    admitted["metadata"]["creationTimestamp"] = format_time(time.time())
+    sim.apply(running(admitted, old.digest, started=f"2026-01-01T00:{minute:02}:00Z"))
+    await sim.run(runs(publish(APP).digest, "q", minute=10))
+    assert [name for _, name, _ in warnings(sim)] == ["new"] * is_warned

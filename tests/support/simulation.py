@@ -32,6 +32,7 @@ from syncer.leader import SyncerLeader
 from tests.support import objects
 from tests.support.memory_api import MemoryApi
 from tests.support.memory_registry import MemoryTransport
+from webhook.accounts import watch_enforcing_accounts
 from webhook.metrics import RoutingCounters
 from webhook.review import allow, read_review
 from webhook.wiring import build_admission
@@ -166,12 +167,13 @@ class Simulation:
         self._syncer.append(asyncio.create_task(leader.run()))
 
     async def start_webhook(self):
-        resources, _, access, synced = await self._start_caches(self._webhook)
+        accounts = watch_enforcing_accounts(self.api)
+        resources, _, access, synced = await self._start_caches(self._webhook, accounts)
         counters = RoutingCounters()
         resources.listeners.append(counters.update)
         await synced
         self.admission = build_admission(
-            self.api, "kuik-system", access, self.config, resources, self.identity.id, counters
+            self.api, "kuik-system", access, self.config, resources, accounts, self.identity.id, counters
         )
 
     async def admit(self, pod, timeout=9, **request):

@@ -271,3 +271,14 @@ async def test_a_mirror_that_is_being_deleted_attaches_nothing(sim, pull):
     ending["metadata"] |= {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["x"]}
     sim.apply(ending)
     assert secrets(await sim.admit(pod(APP))) == []
+
+
+@pytest.mark.parametrize(("account", "is_named"), [("open", True), ("enforcing", False), ("default", False)])
+async def test_no_secret_is_named_ahead_for_an_account_that_would_have_the_pod_denied(sim, account, is_named):
+    sim.registries["a.io"].push("app:1", images.image())
+    for name, value in {"open": "false", "enforcing": "true", "default": "True"}.items():
+        annotations = {"kubernetes.io/enforce-mountable-secrets": value}
+        sim.api.put("serviceaccounts", {"metadata": {"name": name, "namespace": "default", "annotations": annotations}})
+    sim.apply(mirror(destination={"pull": auth("reader")}))
+    admitted = await sim.admit(pod("a.io/app:1", **({} if account == "default" else {"serviceAccountName": account})))
+    assert ("imagePullSecrets" in admitted["spec"]) is is_named

@@ -198,7 +198,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.kind }}/{{ $labels.name }} finds more and more orphan tags"
-      description: "They will be deleted after the retention. Make sure that no other cluster has this cluster's ID."
+      description: "Those that a source still has are deleted after the retention, and `kuik prune` lists all. Make sure that no other cluster has this cluster's ID."
       runbook_url: docs/troubleshooting.md#kuikmirrororphantagsgrowing
   - alert: KuikMirrorManyOrphanDeletions
     expr: |

@@ -1253,7 +1253,7 @@ spec:
                 items:
                   type: string
               copyFingerprints:
-                description: 'With nodeCredentials or copyFrom: a short hash of each whole copy.'
+                description: Only an earlier release's status has it. The records replace it.
                 type: array
                 items:
                   type: string

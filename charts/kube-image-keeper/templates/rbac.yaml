@@ -44,6 +44,9 @@ rules:
 {{- else }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
 {{- end }}
+{{- if eq $name "webhook" }}
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [list, watch]}
+{{- end }}
 {{- if $leads }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

@@ -1,7 +1,7 @@
 """Finds who needs each copy.
 
 It reads the workloads itself, since the reconciler does not see those of a mirror with `trackWorkloads: false`.
-Selectors and exclusions make no difference: an edit of the mirror can undo them, and nothing can undo a deletion.
+Selectors make no difference, since a label can change. Only `excludeImages` says that a mirror is not for an image.
 """
 
 import time
@@ -20,11 +20,9 @@ from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import live_pod
 from kuik.resources.copies import CopyRecord
 from kuik.resources.model import Mirror
-from kuik.resources.pods import ObjectMeta, Pod
+from kuik.resources.pods import Pod
 from kuik.resources.reservations import read_reservations
-from kuik.resources.templates import WORKLOAD_GROUPS, dig, pod_in
-
-_REVISION_GROUPS = {"ReplicaSet": "apps", "ControllerRevision": "apps"}
+from kuik.resources.templates import REVISION_GROUPS, WORKLOAD_GROUPS, collection_of, dig, template_of
 
 
 class Needs:
@@ -37,8 +35,11 @@ class Needs:
         self._pins: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._running: dict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def add_image(self, who: str, image: Reference, running_digest: str = "") -> None:
-        for name in (image, *(mirror.copy_name(image, self._cluster_id).stored for mirror in self._mirrors)):
+    def add_image(
+        self, who: str, image: Reference, running_digest: str = "", *, even_if_excluded: bool = False
+    ) -> None:
+        mirrors = (each for each in self._mirrors if even_if_excluded or not each.exclusion_of(image))
+        for name in (image, *(mirror.copy_name(image, self._cluster_id).stored for mirror in mirrors)):
             self._tags[copy_key(name)].add(who)
             if image.digest:
                 self._pins[repository_key(name), image.digest].add(who)
@@ -75,7 +76,7 @@ async def read_needs(snapshot: ClusterSnapshot, api: Api) -> Needs:
     for resource in snapshot.resources:
         if isinstance(mirror := resource.policy, Mirror):
             for image in filter(None, mirror.listed_images.values()):
-                needs.add_image(f"spec.images of {mirror.key}", image)
+                needs.add_image(f"spec.images of {mirror.key}", image, even_if_excluded=True)
             for image in read_reservations(resource.metadata.annotations.preflight, time.time()):
                 needs.add_image(f"a reservation on {mirror.key}", image)
     return needs
@@ -83,13 +84,9 @@ async def read_needs(snapshot: ClusterSnapshot, api: Api) -> Needs:
 
 async def _templates(api: Api) -> AsyncIterator[NamedPod]:
     """Yields the pod template of each workload, and of each revision that a rollback could return to."""
-    for kind, group in (WORKLOAD_GROUPS | _REVISION_GROUPS).items():
-        async for body in list_all(api, f"/apis/{group}/v1/{kind.lower()}s"):
-            item = msgspec.json.decode(body) | {"apiVersion": f"{group}/v1", "kind": kind}
-            if kind == "ControllerRevision":
-                # Its data is a patch of a StatefulSet or a DaemonSet, which have their template in the same place.
-                item |= {"kind": "DaemonSet", "spec": dig(item, "data", "spec")}
-            if pod := pod_in(item):
+    for kind in WORKLOAD_GROUPS | REVISION_GROUPS:
+        async for body in list_all(api, collection_of(kind)):
+            item = msgspec.json.decode(body)
+            if pod := template_of(kind, item):
                 namespace = dig(item, "metadata", "namespace")
-                pod.metadata = ObjectMeta(namespace=namespace, labels=pod.labels, annotations=pod.annotations)
                 yield NamedPod(f"{namespace}/{kind}/{dig(item, 'metadata', 'name')}", namespace, pod)

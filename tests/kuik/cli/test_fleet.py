@@ -35,7 +35,7 @@ def test_maps_merge_the_higher_layer_wins_and_explain_says_which(fleet):
     setters = {each["field"]: (each["layer"], each["file"].removeprefix(f"{fleet}/")) for each in eu["fields"]}
     assert (setters["availability"], setters["spec.destination.path"]) == (
         ("prod", "prod/layer.yaml:12"),
-        ("base", "base/mirror.yaml:8"),
+        ("base", "base/mirror.yaml:7"),
     )
 
 

@@ -69,6 +69,7 @@ def test_a_plain_mirror_keeps_its_path_and_deletes_nothing():
         "cleanup": {"enabled": False},
         "privateImages": "Share",
     }
+    assert "privateImages: Share" in migrated.said
 
 
 def test_each_entry_becomes_a_mirror_in_the_order_of_its_priority():

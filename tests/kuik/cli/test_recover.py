@@ -13,7 +13,7 @@ from tests.support import images
 from tests.support.kubelets import Kubelets
 from tests.support.lab import path_of, until
 from tests.support.objects import auth, copy_of, failing_to_pull, mirror, pod, pull_secret, running
-from tests.support.registries import Distribution
+from tests.support.registries import PASSWORD, Distribution
 
 OWN_IMAGE = "127.0.0.1:1/kuik:1"
 _numbers = itertools.count()
@@ -117,6 +117,8 @@ def test_the_platforms_of_several_nodes_become_a_copy_that_the_reconciler_keeps(
     ran = scene.recover("--all", "--timeout=5m")
     assert (ran.code, ran.out.splitlines()[0]) == (0, f"recovered: {scene.image}")
     assert "linux/amd64, linux/arm64" in ran.out
+    assert first["readers"] == [f"anyone who can reach {scene.destination.host}, with no login"]
+    assert "will be readable by anyone" in ran.err
     assert max(map(len, ran.out.splitlines())) <= 100
     scene.validate()
     until(lambda: lab.status(scene.mirror)["images"]["copy"]["available"] == 1)
@@ -296,3 +298,17 @@ def test_the_timeout_leaves_no_helper_and_one_of_a_killed_command_is_removed(sce
     old = lab.create(pod(OWN_IMAGE, name="old", namespace="kuik-system", labels={"kuik.enix.io/recover": "helper"}))
     until(lambda: lab.status(old)["phase"] == "Failed")
     assert scene.report("--timeout", "1s")["message"] == "it was not recovered within --timeout"
+
+
+def test_the_nodes_do_not_undo_the_refusal_of_a_private_image(scene, lab, sandbox):
+    origin = Distribution(sandbox, htpasswd=True)
+    built = origin.remote.push("app:1", images.image())
+    scene.image = f"{origin.host}/app:1"
+    scene.repository = copy_of(scene.image, "m").partition(":")[0]
+    scene.kubelets.add("a1", built)
+    lab.create(pull_secret("own", {origin.host: PASSWORD}, "default"))
+    scene.start(pod(scene.image, nodeName="a1", secrets=["own"], terminationGracePeriodSeconds=0), built.digest)
+    lab.reconciler()
+    until(lambda: any(each.get("reason") == "Private" for each in lab.records()))
+    origin.child.stop()
+    assert "privateImages: Share" in scene.refusal()
