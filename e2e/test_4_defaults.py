@@ -8,7 +8,7 @@ from e2e import layers
 from e2e.cluster import PACE, until
 from kuik.resources.copies import RECORDS_PATH
 from tests.support.objects import auth, mirror, pull_secret, workload
-from tests.support.registries import PASSWORD
+from tests.support.registries import PASSWORD, TEAM_PASSWORD
 
 # By default, a mirror starts one copy from each registry every 3 minutes.
 TWO_COPY_INTERVALS = 400
@@ -52,7 +52,7 @@ def test_an_outage_with_default_values(cluster, destination):
     """One test, so that all its images wait for their turn together."""
     cluster.install(config={})
     jobs, moving, steady = cluster.registry(), cluster.registry(), cluster.registry()
-    private = cluster.registry(htpasswd=True)
+    private = cluster.registry(htpasswd=True, password=TEAM_PASSWORD)
     job, latest, app, secret_app = (f"{each.host}/app:latest" for each in (jobs, moving, steady, private))
     old, *_ = (each.remote.push("app:latest", layers.sleeper()) for each in (moving, jobs, steady, private))
     resource = cluster.create(smallest_mirror(destination))
@@ -61,7 +61,7 @@ def test_an_outage_with_default_values(cluster, destination):
     )
     cron_job = workload("CronJob", job, namespace=cluster.namespace, terminationGracePeriodSeconds=0)
     cron_job["spec"] |= {"schedule": "* * * * *", "suspend": True}
-    cluster.create(cron_job, pull_secret("own", {private.host: PASSWORD}, cluster.namespace))
+    cluster.create(cron_job, pull_secret("own", {private.host: TEAM_PASSWORD}, cluster.namespace))
     first, restarted = cluster.pod(latest), always_pulling(cluster.pod(app, shareProcessNamespace=True))
     for pod in (first, restarted, cluster.pod(secret_app, secrets=["own"])):
         cluster.run(pod)

@@ -63,12 +63,14 @@ class Origin(Watched):
 
     async def serve(self, request):
         repository, is_blob, _ = request.path.partition("/blobs/")
-        caller = self.world.reconciler_of(request) if is_blob else None
+        # A check reads at most the first byte of a blob.
+        is_download = is_blob and request.method == "GET" and "Range" not in request.headers
+        caller = self.world.reconciler_of(request) if is_download else None
         if caller is None:
             return await super().serve(request)
         cluster, process = caller
         read = rules.last_read(self.reads[cluster.id], repository.removeprefix("/v2/"))
-        if read and request.method == "GET" and "Range" not in request.headers:
+        if read:
             read.is_copy = True
         downloads = self._downloads[id(process)]
         downloads[repository] += 1

@@ -6,14 +6,14 @@ from tests.support import images
 from tests.support.commands import dump
 from tests.support.lab import until
 from tests.support.objects import auth, conditions, copy_of, mirror, pod, pull_secret, selector
-from tests.support.registries import PASSWORD, Distribution
+from tests.support.registries import PASSWORD, TEAM_PASSWORD, Distribution
 
 
 class Team:
     """A namespace with a private image, and a mirror that needs a login."""
 
     def __init__(self, lab, sandbox):
-        self.origin = Distribution(sandbox, htpasswd=True)
+        self.origin = Distribution(sandbox, htpasswd=True, password=TEAM_PASSWORD)
         self.destination = Distribution(sandbox, htpasswd=True)
         self.built = self.origin.remote.push("app:1", images.image())
         self.image = f"{self.origin.host}/app:1"
@@ -22,7 +22,7 @@ class Team:
         self.stored = copy_of(self.image, "m")
         lab.choose_id()
         lab.create(pull_secret("mirror", {self.destination.host: PASSWORD}))
-        lab.create(pull_secret("own", {self.origin.host: PASSWORD}, self.namespace))
+        lab.create(pull_secret("own", {self.origin.host: TEAM_PASSWORD}, self.namespace))
 
     def mirror(self, **spec):
         logins = {"manage": auth("mirror"), "pull": auth("mirror")}

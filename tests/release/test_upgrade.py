@@ -18,6 +18,8 @@ pytestmark = pytest.mark.looptime
 DESTINATION, DOWNTIME = "mirror.test", 600
 # Words for people, and what moves on with each check.
 PASSING = {"message", "selfChecked", "lastAttempt", "cursor", "cycleStarted", "cycleDuration"}
+# Hashes of the names of copies, which the records now hold in full.
+REPLACED = {"copyFingerprints"}
 
 
 @pytest.fixture
@@ -64,7 +66,7 @@ async def test_the_reconciler_keeps_every_status_with_its_times_and_copies_nothi
     await upgrade()
     await sim.run(seconds=300)
     for item in stored("ImageAlternative", "ImageMirror", "ImageMonitor"):
-        assert lost(without(PASSING, item), current(sim, item)) == []
+        assert lost(without(PASSING | REPLACED, item), current(sim, item)) == []
     for mirror in stored("ImageMirror"):
         assert current(sim, mirror)["status"]["selfChecked"] > mirror["status"]["selfChecked"]
     assert [call for call in sim.registries[DESTINATION].calls if call.method not in ("GET", "HEAD")] == []

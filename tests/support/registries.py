@@ -18,8 +18,12 @@ from tests.support.images import Remote
 from tests.support.programs import program
 
 USER, PASSWORD = "reader", "s3cret-of-the-reader"
-# bcrypt, at the lowest cost, of PASSWORD.
-HTPASSWD = "reader:$2b$04$NE54d1NZQQnTHQ0PDn3qj.jNiB2r5ts7ZUyH97DRX6RqqQ2tgPQGu\n"
+TEAM_PASSWORD = "s3cret-of-the-team"
+# bcrypt, at the lowest cost.
+HASHES = {
+    PASSWORD: "$2b$04$NE54d1NZQQnTHQ0PDn3qj.jNiB2r5ts7ZUyH97DRX6RqqQ2tgPQGu",
+    TEAM_PASSWORD: "$2b$04$hBYC.ZVb9dYR/bpp.f5Hm./.1wBPUQwfhwCay/1bjc6eB/oOuMd62",
+}
 
 
 class Crane(Registry):
@@ -30,7 +34,18 @@ class Crane(Registry):
 
 
 class Distribution:
-    def __init__(self, sandbox, *, htpasswd=False, tokens=None, ca=None, names=(), delete=True, address="127.0.0.1"):
+    def __init__(
+        self,
+        sandbox,
+        *,
+        htpasswd=False,
+        password=PASSWORD,
+        tokens=None,
+        ca=None,
+        names=(),
+        delete=True,
+        address="127.0.0.1",
+    ):
         self.sandbox, self.port = sandbox, free_port()
         self.address = address
         self.host, folder = f"{address}:{self.port}", f"distribution-{self.port}"
@@ -45,8 +60,9 @@ class Distribution:
         }
         auth, verify = None, True
         if htpasswd:
-            config["auth"] = {"htpasswd": {"realm": "test", "path": str(sandbox.write(f"{folder}/users", HTPASSWD))}}
-            auth = (USER, PASSWORD)
+            users = sandbox.write(f"{folder}/users", f"{USER}:{HASHES[password]}\n")
+            config["auth"] = {"htpasswd": {"realm": "test", "path": str(users)}}
+            auth = (USER, password)
         if tokens:
             bundle = sandbox.write(f"{folder}/tokens.crt", tokens.ca.certificate)
             config["auth"] = {

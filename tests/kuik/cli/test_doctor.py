@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -37,9 +38,15 @@ def policy(lab):
         binding = {"policyName": "hosts", "validationActions": ["Deny"]}
         lab.request("POST", f"{POLICIES}ybindings", {"metadata": {"name": "hosts"}, "spec": binding})
 
+    def is_lifted():
+        trial = pod("127.0.0.1:1/app:1", name="trial", secrets=["s"])
+        with contextlib.suppress(ApiError):
+            return lab.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", trial)
+
     yield install
     for plural in ("ybindings", "ies"):
         lab.request("DELETE", POLICIES + plural)
+    until(is_lifted)
 
 
 def test_waits_for_admission_and_then_finds_each_fault(lab, crane, policy):
