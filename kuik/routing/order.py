@@ -44,7 +44,7 @@ def is_offered(candidate: Candidate, offer: Offer, failures: KnownFailures, name
 
 def why_not_offered(candidate: Candidate, offer: Offer, failures: KnownFailures, namespace: str) -> str:
     """Says why a pod does not get a mirror's copy, for reasons that no probe could see. Empty if it may."""
-    if not candidate.stored_tag:
+    if not (candidate.stored_tag or candidate.moves_to):
         return ""
     if not failures.may_read(candidate, namespace):
         return "not offered: the image is private, and this namespace is not known to be allowed to read it"

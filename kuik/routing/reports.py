@@ -96,7 +96,7 @@ class KnownFailures:
 
     def may_read(self, candidate: Candidate, namespace: str) -> bool:
         """Whether a namespace may be offered a copy. Its repository counts, as a digest reaches any tag's image."""
-        private = self._with_readers.get(_repository_of(candidate.stored_tag), {})
+        private = self._with_readers.get(_repository_of(candidate.stored_tag or candidate.moves_to), {})
         limited = [
             hints.readers or ()
             for hints in private.values()

@@ -17,7 +17,7 @@ from kuik.copies.choice import refused_copies
 from kuik.copies.deletion import Deletion
 from kuik.copies.image import CopyState, EarlierCopy, Privacy
 from kuik.copies.pod_digests import with_lack, with_pod_digests
-from kuik.copies.privacy import shares_all, sharing_under, with_users
+from kuik.copies.privacy import shares_all
 from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
 from kuik.copying.opening import Change
@@ -29,7 +29,6 @@ from kuik.inventory.running import StartTimes
 from kuik.inventory.users import ImageUser
 from kuik.registry.copying import FoundCopy
 from kuik.registry.errors import RegistryError
-from kuik.registry.standing import Standing
 from kuik.resources.copies import CopyContent, CopyFailure, CopyRecord, CopyVerdict, Unprotected
 from kuik.resources.model import Mirror
 from kuik.resources.status import Drift
@@ -37,9 +36,10 @@ from kuik.runtime.backoff import doubling
 from kuik.runtime.clock import Clock
 from kuik.runtime.timestamp import Timestamp
 from mirror.cleanup.recorded import RecordedRepositories
-from mirror.imagemirror.actions import Action, EffectiveSpec, after_wait, is_return, needed_copy
+from mirror.imagemirror.actions import EffectiveSpec, after_wait, is_return
 from mirror.imagemirror.counts import counts_of
 from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError
+from mirror.imagemirror.transitions import tidied, to_be_judged_again, to_be_tried_again, with_sharing, without_earlier
 from mirror.pacing.schedule import copy_backoff
 from mirror.records.of_mirror import MirrorRecords
 from mirror.reporting.counts import ImageCounts
@@ -101,8 +101,8 @@ class MirroredImages:
         self.spec = spec
         self.records.set_surroundings(spec.surroundings)
         for image in self:
-            changed = _to_be_tried_again(image) if has_other_readers else image
-            self._store_or_drop(_without_earlier(changed) if has_other_earlier_mirrors else changed)
+            changed = to_be_tried_again(image) if has_other_readers else image
+            self._store_or_drop(without_earlier(changed) if has_other_earlier_mirrors else changed)
 
     def users_changed(self, origin: Reference) -> None:
         if (image := self._images.get(origin)) and image.privacy.needs_login:
@@ -321,20 +321,9 @@ class MirroredImages:
     def _with_usage(self, image: MirroredImage, usage: Usage) -> MirroredImage:
         changed = with_pod_digests(replace(image, usage=usage), self._start_times, self.mirror)
         if image.privacy.needs_login and set(pull_secrets_in(usage.uses)) - set(pull_secrets_in(image.usage.uses)):
-            changed = _to_be_tried_again(changed)
+            changed = to_be_tried_again(changed)
         has_other_digests = [each.digest for each in changed.pod_digests] != [each.digest for each in image.pod_digests]
-        return _to_be_judged_again(changed) if image.earlier and not image.is_stored and has_other_digests else changed
-
-    def _with_sharing(self, image: MirroredImage) -> MirroredImage:
-        """The image with who may read it now. A refused copy is tried again once there is a new reader."""
-        privacy = image.privacy
-        if not privacy.needs_login:
-            return image
-        image = with_users(image, self.users_of(image.origin), self.spec.config)
-        sharing = sharing_under(privacy.sharing, True, self.mirror, self.spec.surroundings.audience)
-        if image.privacy.readers != privacy.readers:
-            image = _to_be_tried_again(image)
-        return replace(image, privacy=image.privacy._replace(sharing=sharing))
+        return to_be_judged_again(changed) if image.earlier and not image.is_stored and has_other_digests else changed
 
     def _change(self, origin: Reference, **fields: Any) -> None:
         if image := self._images.get(origin):
@@ -351,8 +340,10 @@ class MirroredImages:
 
     def _store(self, image: MirroredImage) -> None:
         old = self._images.get(image.origin)
-        image = self._with_sharing(with_lack(image, self.mirror, self._clock.now()))
-        image = self._images[image.origin] = _tidied(image, self.mirror)
+        image = with_lack(image, self.mirror, self._clock.now())
+        if image.privacy.needs_login:
+            image = with_sharing(image, self.users_of(image.origin), self.spec)
+        image = self._images[image.origin] = tidied(image, self.mirror)
         verdict = self.verdict_of(image)
         self.counts.set(image.origin, *counts_of(image, verdict, self.mirror))
         is_short = image.problem or verdict.reason == Unprotected.BROKEN or (image.copy and image.copy.unserved)
@@ -395,37 +386,3 @@ def _differs(record: CopyRecord, image: MirroredImage) -> bool:
 
 def _stored_facts(record: CopyRecord | None) -> object:
     return record and (record.content, record.problem, record.anchor_of, record.needs_login, record.readers)
-
-
-def _to_be_tried_again(image: MirroredImage) -> MirroredImage:
-    """The image without its backoff, if its copy was refused for being private."""
-    is_refused = image.failure is not None and image.failure.reason == Unprotected.PRIVATE
-    return replace(image, attempts=Attempts()) if is_refused else image
-
-
-def _without_earlier(image: MirroredImage) -> MirroredImage:
-    """The image after `copyFrom` has changed. A look-up asks the new entries."""
-    lookups = image.lookups if image.is_stored else image.lookups._replace(due_at=0.0)
-    return replace(image, earlier=None, lookups=lookups)
-
-
-def _to_be_judged_again(image: MirroredImage) -> MirroredImage:
-    """Returns the image with its earlier copies due for another look-up, since pods now run another digest."""
-    earlier = tuple(
-        each._replace(standing=Standing.UNCONFIRMED) if each.standing is Standing.FALLBACK else each
-        for each in image.earlier or ()
-    )
-    return replace(image, earlier=earlier, lookups=image.lookups._replace(due_at=0.0))
-
-
-def _tidied(image: MirroredImage, mirror: Mirror) -> MirroredImage:
-    """The image without what the spec or a complete copy has made irrelevant."""
-    if image.can_be_completed and not (image.copy and (image.copy.unserved or image.copy.may_lack_platforms)):
-        image = replace(image, can_be_completed=False)
-    if not image.is_stored:
-        return image
-    if image.drift and not mirror.watches_drift:
-        image = replace(image, drift=None)
-    if needed_copy(image, mirror) is Action.NOTHING:
-        image = replace(image, state=CopyState.STORED, failure=None, attempts=Attempts())
-    return image

@@ -360,3 +360,15 @@ async def test_a_private_layer_is_mounted_for_another_repository_of_its_registry
     await sleep(5)
     assert destination.blobs["m/a.io/second"] == (destination.blobs[REPOSITORY] if is_served else {})
     assert destination.count("PUT", "/m/a.io/second/blobs/") == 0
+
+
+async def test_an_earlier_mirrors_private_image_is_offered_only_to_its_readers(sim, app, publish, destination):
+    earlier = "old.test/m/a.io/app:1_test-1"
+    publish(earlier, built=app)
+    sim.registries["old.test"].login = basic("old")
+    sim.apply(pull_secret("old", {"old.test": "old"}))
+    await sim.run(mirror(destination=LOGINS, copyFrom=[{"path": "old.test/m"} | auth("old")]), owner(), seconds=60)
+    origin_dies(sim)
+    assert not is_copied(destination)
+    assert await image_in(sim, "one") == earlier
+    assert await image_in(sim, "two") == APP

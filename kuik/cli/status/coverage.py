@@ -101,6 +101,8 @@ class CoverageCheck:
         )
 
     async def _of_other(self, pull: ImagePull, candidate: Candidate) -> Assessment:
+        if not self._snapshot.failures.may_read(candidate, pull.secrets.namespace):
+            return gaps.not_a_reader(candidate, pull.secrets.namespace)
         verdict = await self._snapshot.pull_verdict(candidate, pull.secrets)
         if verdict.has_other_content:
             return gaps.outdated(candidate, verdict.message, None)

@@ -1,0 +1,56 @@
+"""What a change of the spec, the pods or the copy means for the work on an image. No I/O happens here."""
+
+from msgspec.structs import replace
+
+from kuik.copies.image import CopyState
+from kuik.copies.privacy import sharing_under, with_users
+from kuik.inventory.users import ImageUser
+from kuik.registry.standing import Standing
+from kuik.resources.copies import Unprotected
+from kuik.resources.model import Mirror
+from mirror.imagemirror.actions import Action, EffectiveSpec, needed_copy
+from mirror.imagemirror.image import Attempts, MirroredImage
+
+
+def with_sharing(image: MirroredImage, users: tuple[ImageUser, ...], spec: EffectiveSpec) -> MirroredImage:
+    """A private image with who may read it now. A refused copy is tried again once there is a new reader."""
+    before = image.privacy
+    image = with_users(image, users, spec.config)
+    if image.privacy.readers != before.readers:
+        image = to_be_tried_again(image)
+    sharing = sharing_under(before.sharing, before.needs_login, spec.mirror, spec.surroundings.audience)
+    return replace(image, privacy=image.privacy._replace(sharing=sharing))
+
+
+def to_be_tried_again(image: MirroredImage) -> MirroredImage:
+    """The image without its backoff, if its copy was refused for being private."""
+    is_refused = image.failure is not None and image.failure.reason == Unprotected.PRIVATE
+    return replace(image, attempts=Attempts()) if is_refused else image
+
+
+def without_earlier(image: MirroredImage) -> MirroredImage:
+    """The image after `copyFrom` has changed. A look-up asks the new entries."""
+    lookups = image.lookups if image.is_stored else image.lookups._replace(due_at=0.0)
+    return replace(image, earlier=None, lookups=lookups)
+
+
+def to_be_judged_again(image: MirroredImage) -> MirroredImage:
+    """Returns the image with its earlier copies due for another look-up, since pods now run another digest."""
+    earlier = tuple(
+        each._replace(standing=Standing.UNCONFIRMED) if each.standing is Standing.FALLBACK else each
+        for each in image.earlier or ()
+    )
+    return replace(image, earlier=earlier, lookups=image.lookups._replace(due_at=0.0))
+
+
+def tidied(image: MirroredImage, mirror: Mirror) -> MirroredImage:
+    """The image without what the spec or a complete copy has made irrelevant."""
+    if image.can_be_completed and not (image.copy and (image.copy.unserved or image.copy.may_lack_platforms)):
+        image = replace(image, can_be_completed=False)
+    if not image.is_stored:
+        return image
+    if image.drift and not mirror.watches_drift:
+        image = replace(image, drift=None)
+    if needed_copy(image, mirror) is Action.NOTHING:
+        image = replace(image, state=CopyState.STORED, failure=None, attempts=Attempts())
+    return image
