@@ -33,9 +33,9 @@ def test_images_follows_a_copy_from_its_first_pod_to_its_retention(cluster):
     origin.remote.delete("app", built.digest)
     cluster.delete(pod)
     until(lambda: cluster.status(resource).get("pendingDeletion"))
-    assert held("pods", "whole", "lastCopy", "dueForDeletion") == (0, True, True, True)
+    assert held("pods", "whole", "lastCopy", "dueForDeletion") == (0, True, True, False)
 
     destination.lose_blob(copy.partition("/")[2].partition(":")[0], list(built.blobs)[-1])
     ran = listed("--verify")
-    assert (ran.returncode, "BROKEN, LAST COPY, due for deletion" in ran.stdout) == (1, True)
+    assert (ran.returncode, "BROKEN, LAST COPY" in ran.stdout) == (1, True)
     assert max(map(len, ran.stdout.splitlines())) <= 100

@@ -93,7 +93,11 @@ class Leader:
             LOOP_ERRORS.labels(loop)
         rescuer = Rescuer(dependencies, services.api, services.events, self._tasks)
         other_content = OtherContentWarnings(
-            services.inventory.scope_of, services.records, services.start_times, services.events
+            services.inventory.scope_of,
+            services.records,
+            self._resources.known_failures,
+            services.start_times,
+            services.events,
         )
         migration = DefaultsMigration(self._resources, services.api, services.events)
         self._tasks.keep_running("resources", migration.run)
@@ -159,7 +163,7 @@ class Leader:
                 self._start(resource)
         if (names := set(self._resources.kinds[MIRROR].items)) != self._mirror_names:
             self._mirror_names = names
-            services.records.keep_only(names)
+            services.records.keep_only(names, {each.path_key for each in services.inventory.catalog.mirrors})
         for resource in self._resources:
             warn_of_sweepers(services.events, services.repositories, resource)
         services.pacer.show_destinations({mirror.host for mirror in services.inventory.catalog.mirrors})

@@ -1,15 +1,13 @@
 """Works out who gets the logins that may open a mirror's destination."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kuik.config.schema import Config
 from kuik.credentials.injection import injected_entries
-from kuik.images.naming import fingerprint
 from kuik.images.paths import is_below, without_default_port
 from kuik.resources.auth import Auth
 from kuik.resources.model import Alternative, Mirror, Policy
-from kuik.resources.namespaces import NAMESPACE_NAME
 from kuik.routing.catalog import Catalog
 
 
@@ -45,18 +43,6 @@ def grants_for(mirror: Mirror, catalog: Catalog, config: Config) -> tuple[Grant,
     return tuple(each for each in grants if without_default_port(each.path.partition("/")[0]) == host)
 
 
-def audience_of(grants: Iterable[Grant]) -> str:
-    """A hash that changes when a login changes hands."""
-    return fingerprint(*sorted({repr(grant) for grant in grants}))
-
-
-def only_namespace(policy: Policy) -> str:
-    """The one namespace that a resource selects by its name. Empty if it may select several."""
-    selector = policy.namespace_selector
-    listed = (each.values for each in selector.match_expressions if (each.key, each.operator) == (NAMESPACE_NAME, "In"))
-    return selector.match_labels.get(NAMESPACE_NAME) or next((each[0] for each in listed if len(set(each)) == 1), "")
-
-
 def _grants_of(policy: Policy, config: Config) -> Iterator[Grant]:
     if isinstance(policy, Mirror):
         yield from _of_nodes(policy, config)
@@ -66,7 +52,7 @@ def _grants_of(policy: Policy, config: Config) -> Iterator[Grant]:
         sources = config.proxy.private_sources
         is_for_proxy = policy.key in sources or policy.name in sources
         for path, auth in injected_entries(policy).items():
-            yield Grant(policy.key, path, auth, "" if is_for_proxy else only_namespace(policy), is_for_proxy)
+            yield Grant(policy.key, path, auth, "" if is_for_proxy else policy.only_namespace, is_for_proxy)
 
 
 def _of_nodes(mirror: Mirror, config: Config) -> Iterator[Grant]:

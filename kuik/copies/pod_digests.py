@@ -130,6 +130,11 @@ def lacking(image: KnownImage) -> PodDigest | None:
 
 
 def with_answer(image: ImageT, digest: str, answer: OriginAnswer) -> ImageT:
+    before = image.pod_digest(digest)
+    if before and before.answer and image.copy and not answer.is_tagged:
+        # The tag may move again, and the copy is then still the newer of the two.
+        followed_by = image.copy.source_digest if is_behind(image.copy, before) else before.answer.followed_by
+        answer = replace(answer, followed_by="" if followed_by == answer.tag_digest else followed_by)
     return _with_changed(image, digest, answer=answer, is_unfit=False)
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kuik.config.schema import Config
 from kuik.copies.image import ImageT, KnownImage, Privacy
 from kuik.inventory.users import ImageUser
-from kuik.resources.copies import Sharing
+from kuik.resources.copies import CopyRecord, MirrorEntry, Sharing
 from kuik.resources.model import Mirror
 
 MAX_READERS = 2000
@@ -25,7 +25,7 @@ DECISION = (
 
 
 def shares_all(mirror: Mirror) -> bool:
-    return mirror.spec.private_images == "Share"
+    return not mirror.audience
 
 
 def picked_by_fallback_auth(users: Iterable[ImageUser], repository: str, config: Config) -> set[str]:
@@ -51,17 +51,30 @@ def with_privacy(image: ImageT, privacy: Privacy) -> ImageT:
     return replace(image, privacy=with_readers(privacy, image.privacy.readers) if privacy.needs_login else privacy)
 
 
-def sharing_under(sharing: Sharing | None, needs_login: bool | None, mirror: Mirror, audience: str) -> Sharing | None:
-    """How a copy is shared now. A check counts only while the same namespaces and nodes get the logins."""
+def sharing_under(sharing: Sharing | None, needs_login: bool | None, mirror: Mirror) -> Sharing | None:
+    """How a copy is shared now. A check counts only while the mirror gives the same namespaces the same login."""
     if not needs_login or shares_all(mirror):
         return None
     sharing = sharing or Sharing()
-    return replace(sharing, only_for_readers=bool(sharing.objection) or sharing.audience != audience)
+    return replace(sharing, only_for_readers=sharing.cleared_for != mirror.audience)
 
 
-def is_exposed(sharing: Sharing | None) -> bool:
-    """Whether a copy can be read by some who could not read its source."""
-    return sharing is not None and bool(sharing.objection)
+def objection_to(record: CopyRecord, entry: MirrorEntry, mirror: Mirror, *, can_be_checked: bool) -> str:
+    """Says who can read a stored copy, and could not read its source. Empty if nobody is known to."""
+    if entry.sharing is None or not entry.sharing.only_for_readers:
+        return ""
+    is_explained = can_be_checked or mirror.only_namespace in record.readers
+    return entry.sharing.objection or ("" if is_explained else "the mirror has other readers than when it was copied")
+
+
+def privacy_of_repository(image: KnownImage, records: Iterable[CopyRecord], mirror: Mirror) -> Privacy | None:
+    """What the private copies of its repository say about an image that no source has been asked about."""
+    private = [each for each in records if each.needs_login]
+    telling = [each for each in private if each.content and each.content.has(image.origin.digest)] or private
+    if not telling:
+        return None
+    sharing = next((entry.sharing for each in telling for entry in each.entries_of(mirror.name)), None)
+    return with_readers(Privacy(True, sharing=sharing), (name for each in telling for name in each.readers))
 
 
 def unserved_namespaces(image: KnownImage) -> list[str]:

@@ -1,9 +1,9 @@
 """Tells routing what an image's pods run, so that a new pod is not given older content in silence."""
 
 from kuik.copies.image import KnownImage, PodDigest
-from kuik.copies.pod_digests import is_behind, is_believed, lacking, newer_than_copy
+from kuik.copies.pod_digests import is_believed, lacking, newer_than_copy
 from kuik.inventory.running import PulledFrom
-from kuik.resources.copies import RunningContent
+from kuik.resources.copies import CopyContent, RunningContent
 from kuik.resources.model import Mirror
 
 MAX_TOLERATED = 16
@@ -23,17 +23,18 @@ def running_content(image: KnownImage, mirror: Mirror) -> RunningContent | None:
         tolerated.add(image.drift.upstream_digest)
     if newest:
         names = _names_of(newest)
-        if copy and (is_behind(copy, newest) or any(map(copy.has, tolerated))):
+        if copy and (_is_newer(copy, newest) or any(map(copy.has, tolerated))):
             tolerated |= {copy.digest, copy.source_digest}
         tolerated -= set(names)
     else:
         names = ()
         tolerated = {each for each in tolerated if not (copy and copy.has(each))}
+    # A pod that has ended may have started from a node's cache, or long before the tag last moved.
+    is_certain = image.has_run if newest is None else newest.is_running or bool(copy and newest.answer)
     content = RunningContent(
         newest=names,
         tolerated=tuple(sorted(tolerated))[:MAX_TOLERATED],
-        # While no pod is known to have run anything, nothing is known to be a downgrade.
-        is_required=image.has_run and mirror.drift_policy not in ("Ignore", "Warn"),
+        is_required=is_certain and mirror.drift_policy not in ("Ignore", "Warn"),
     )
     return None if content == RunningContent() else content
 
@@ -45,6 +46,12 @@ def _newest_unless_copied(image: KnownImage) -> PodDigest | None:
         return newest
     from_origin = (each for each in newer_than_copy(image) if each.pulled_from is PulledFrom.ORIGIN)
     return next(from_origin, None) if newest or image.copy is None else None
+
+
+def _is_newer(copy: CopyContent, pod_digest: PodDigest) -> bool:
+    """Whether the origin's tag has pointed at a copy's content after it pointed at a digest."""
+    answer = pod_digest.answer
+    return answer is not None and copy.source_digest in (answer.tag_digest, answer.followed_by)
 
 
 def _names_of(pod_digest: PodDigest) -> tuple[str, ...]:

@@ -29,8 +29,6 @@ class Surroundings(NamedTuple):
     """The platforms of the nodes. None if they cannot be listed."""
     destination_problem: str = ""
     """The reason for which nodes cannot pull from the destination, if there is one."""
-    audience: str = ""
-    """The `audience_of` its grants."""
 
 
 def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = False) -> CopyVerdict:

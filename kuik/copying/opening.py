@@ -74,7 +74,7 @@ class SourceOpener(NamedTuple):
             privacy = await self.privacy.before_copy(image, route, chosen.source)
         except PrivateImage as error:
             # That another source needs a login says nothing about the origin, or about a copy that exists.
-            if route.reference == first_route(image).reference:
+            if error.source.reference == first_route(image).reference:
                 self.note(partial(with_privacy, privacy=error.privacy))
             raise
         self.note(partial(with_privacy, privacy=privacy))

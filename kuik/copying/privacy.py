@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kuik.config.schema import Config
-from kuik.copies.audience import Grant, audience_of
+from kuik.copies.audience import Grant
 from kuik.copies.choice import first_route
 from kuik.copies.image import KnownImage, Privacy
 from kuik.copies.privacy import picked_by_fallback_auth, shares_all, with_readers, with_users
@@ -35,6 +35,7 @@ class PrivateImage(RegistryError):
 
     def __init__(self, source: Route, privacy: Privacy, objection: str) -> None:
         super().__init__(f"{source.reference} is private, and {objection}", reason=CheckReason.UNAUTHORIZED)
+        self.source = source
         self.privacy = privacy
 
 
@@ -87,8 +88,12 @@ class PrivacyCheck(NamedTuple):
                 return Privacy(needs_login=False)
         except RegistryError as error:
             doubt = error
-        if route.reference != first_route(image).reference and await self._is_public_at(first_route(image), digest):
-            return Privacy(needs_login=False)
+        origin = first_route(image)
+        if route.reference != origin.reference:
+            if await self._is_public_at(origin, digest):
+                return Privacy(needs_login=False)
+            if not shares_all(self.destination.mirror):
+                await self._refuse_if_private_at(origin, image, digest)
         if login.secret_name in pull_secrets_in(image.usage.uses):
             image = replace(image, privacy=with_readers(image.privacy, [login.secret_name.partition("/")[0]]))
         privacy = await self._as_private(image, source, only_granted=True)
@@ -98,6 +103,16 @@ class PrivacyCheck(NamedTuple):
             raise PrivateImage(route, privacy, privacy.sharing.objection)
         doubt.message = f"the copy waits, since it is not known whether the image needs a login: {doubt.message}"
         raise doubt.on(Side.SOURCE)
+
+    async def _refuse_if_private_at(self, origin: Route, image: KnownImage, digest: str) -> None:
+        """Applies the rule to the origin too, since another source may be open to more than the origin is."""
+        privacy = image.privacy
+        with contextlib.suppress(RegistryError):
+            source = await self._source_that_answers(origin, digest)
+            is_public = await source.opens_for(ANONYMOUS)
+            privacy = Privacy() if is_public else await self._as_private(image, source, only_granted=False)
+        if privacy.sharing and privacy.sharing.objection:
+            raise PrivateImage(origin, privacy, privacy.sharing.objection)
 
     async def of_copy(self, image: KnownImage, copy: CopyContent) -> tuple[Privacy, bool]:
         """Checks an image that is stored, and says whether its source has answered. Raises RegistryError.
@@ -161,7 +176,7 @@ class PrivacyCheck(NamedTuple):
             found = await self._readers_at(source, lambda name: name in granted or not only_granted, privacy)
             privacy = with_readers(privacy, found)
         objection = await self._objection(image, source, privacy)
-        return privacy._replace(sharing=Sharing(audience=audience_of(self.grants), objection=objection))
+        return privacy._replace(sharing=Sharing(audience=self.destination.mirror.audience, objection=objection))
 
     async def _readers_at(self, source: _Source, matters: Callable[[str], bool], known: Privacy) -> set[str]:
         route = source.route

@@ -94,6 +94,7 @@ class OriginAnswer(Sparse, frozen=True, kw_only=True):
     has_digest: Annotated[bool, _described("The origin serves the digest.")] = False
     tag_digest: Annotated[str, _described("Where its tag points. Absent if the tag is gone.")] = ""
     is_tagged: Annotated[bool, _described("The tag points at the digest, or at an index that has it.")] = False
+    followed_by: Annotated[str, _described("The copy's digest, if the tag has pointed at that since.")] = ""
 
 
 class RecordedDigest(Sparse, frozen=True, kw_only=True):
@@ -142,9 +143,14 @@ class RunningContent(Sparse, frozen=True, kw_only=True):
 class Sharing(Sparse, frozen=True, kw_only=True):
     """Whether a mirror may offer its copy of a private image to every namespace that it selects."""
 
-    audience: Annotated[str, _described("A hash of who got the mirror's logins when that was checked.")] = ""
+    audience: Annotated[str, _described("A hash of the mirror's namespace and login at that check.")] = ""
     objection: Annotated[str, _described("Who can read the copy, and could not read its source.")] = ""
     only_for_readers: Annotated[bool, _described("It is offered only to the record's readers.")] = False
+
+    @property
+    def cleared_for(self) -> str:
+        """The audience that may all be offered the copy. Empty if there is none."""
+        return "" if self.objection else self.audience
 
 
 class MirrorEntry(Sparse, frozen=True, kw_only=True):

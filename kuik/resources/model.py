@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from kuik.documents.durations import Duration
 from kuik.documents.text import printable
 from kuik.images.globs import image_globs
-from kuik.images.naming import CopyName, copy_name
+from kuik.images.naming import CopyName, copy_name, fingerprint
 from kuik.images.paths import is_below, parse_entry, parse_group, without_default_port
 from kuik.images.platforms import Platform, platforms_in
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.auth import Auth
 from kuik.resources.earlier import EarlierMirror
 from kuik.resources.kinds import Kind
+from kuik.resources.namespaces import NAMESPACE_NAME
 from kuik.resources.old_defaults import clear, old_defaults_in
 from kuik.resources.selectors import Selector
 from kuik.resources.specs import (
@@ -85,6 +86,11 @@ class Policy:
         if isinstance(spec, TrackingSpec):
             self.listed_images = {text: reference_or_none(text) for text in spec.images}
 
+    @property
+    def only_namespace(self) -> str:
+        """The one namespace that it selects by name. Empty if it may select several."""
+        return self.namespace_selector.only_value_of(NAMESPACE_NAME)
+
     def selects(self, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
         return self.namespace_selector.selects(namespace_labels) and self.pod_selector.selects(pod_labels)
 
@@ -131,8 +137,15 @@ class Mirror(Policy):
         """The credentials of its pull Secret, by path. The `manage` one is never among them."""
         self.earlier_mirrors = tuple(map(self._earlier_mirror, spec.copy_from))
         self._exclusions = image_globs(spec.exclude_images)
+        self.audience = "" if spec.private_images == "Share" else self._audience()
+        """A hash of who is offered its copies, and with which login. Empty if it shares private images with all."""
         self.node_platforms: tuple[Platform, ...] | None = None
         """With `platforms.mode: Auto`, those of the cluster's nodes, if they are known."""
+
+    def _audience(self) -> str:
+        routes = self.spec.rewrite_policy != "None"
+        login = msgspec.json.encode(self.pull_auth).decode()
+        return fingerprint(self.only_namespace, login, str(routes))
 
     def _earlier_mirror(self, entry: CopyFromEntry) -> EarlierMirror:
         """Parses an entry of `copyFrom`, and adds its credential to those that are injected."""

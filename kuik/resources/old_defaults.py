@@ -33,7 +33,17 @@ OLD_DEFAULTS: dict[Kind, dict[str, str | bool]] = {
     MONITOR: {"trackWorkloads": False, "unusedImageRetention": "168h", "monitorAlternatives": False},
 }
 _ALWAYS_STORED = {
-    MIRROR: ("rewritePolicy", "trackWorkloads", "driftPolicy", "copyReferrers", "destination.insecure"),
+    MIRROR: (
+        "rewritePolicy",
+        "trackWorkloads",
+        "driftPolicy",
+        "copyReferrers",
+        "destination.insecure",
+        "cleanup.enabled",
+        "cleanup.retention",
+        "cleanup.deleteByDigest",
+        "cleanup.onDelete",
+    ),
     MONITOR: tuple(OLD_DEFAULTS[MONITOR]),
 }
 _ALWAYS_STORED_BY_ENIX = ("rewritePolicy", "driftPolicy")
@@ -115,7 +125,9 @@ def _is_from_old_crd(kind: Kind, spec: Any, managers: list[_Manager]) -> bool:
         return True
     # Today's CRD fills in the layout, which then belongs to whoever made the mirror. Enix's has no such field.
     is_made_with_layout = any(each.owns("spec", "destination", "layout") for each in managers)
-    return kind is MIRROR and has_all(_ALWAYS_STORED_BY_ENIX) and not is_made_with_layout
+    # Server-side apply owns no default, so there `managedFields` has told already.
+    is_applied = any(each.operation == "Apply" and each.owns("spec", "destination", "path") for each in managers)
+    return kind is MIRROR and has_all(_ALWAYS_STORED_BY_ENIX) and not is_made_with_layout and not is_applied
 
 
 def clear(spec: Any, paths: Iterable[str]) -> None:

@@ -57,6 +57,11 @@ class Selector(Validated, frozen=True, kw_only=True):
             [*(f"{key}={value}" for key, value in self.match_labels.items()), *map(str, self.match_expressions)]
         )
 
+    def only_value_of(self, key: str) -> str:
+        """The value that it requires of a label. Empty if it allows several, or none."""
+        listed = (each.values for each in self.match_expressions if (each.key, each.operator) == (key, "In"))
+        return self.match_labels.get(key) or next((values[0] for values in listed if len(set(values)) == 1), "")
+
     def includes(self, other: "Selector") -> bool:
         """Whether it selects all that another one does.
 

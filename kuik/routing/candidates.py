@@ -43,6 +43,8 @@ class Candidate(msgspec.Struct, frozen=True, cache_hash=True, kw_only=True):
     """For the original: its entry is marked `unavailable`."""
     needs_proof: bool = False
     """For a mirror's source: its ImageAlternative does not apply to every pod that could get the copy."""
+    audience: str = ""
+    """For a copy or an earlier mirror's: the `audience` of its mirror."""
     compared_with: tuple["Candidate", ...] = ()
     """For an alternative: the mirrors' copies of the same image, whose records say what its pods run."""
 
@@ -167,14 +169,14 @@ def _copy(mirror: Mirror, image: Reference, cluster_id: str, last: bool) -> Cand
         return None
     policy = "OnFailure" if last else mirror.spec.rewrite_policy
     candidate = _offered(mirror, mirror.path, name.in_pod, mirror.spec.destination.insecure, mirror.pull_auth, policy)
-    return replace(candidate, stored_tag=copy_key(name.stored))
+    return replace(candidate, stored_tag=copy_key(name.stored), audience=mirror.audience)
 
 
 def _earlier_copies(mirror: Mirror, image: Reference, cluster_id: str) -> Iterator[Candidate]:
     stored = copy_key(mirror.copy_name(image, cluster_id).stored)
     for earlier in mirror.earlier_mirrors:
         if earlier.serves_nodes and (name := earlier.name_of(image, cluster_id)):
-            yield replace(_at_earlier_mirror(mirror, earlier, name), moves_to=stored)
+            yield replace(_at_earlier_mirror(mirror, earlier, name), moves_to=stored, audience=mirror.audience)
 
 
 def _at_earlier_mirror(mirror: Mirror, earlier: EarlierMirror, name: Reference) -> Candidate:

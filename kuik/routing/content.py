@@ -30,6 +30,11 @@ class ExpectedContent(NamedTuple):
     def newest(self) -> list[str]:
         return [short_digest(each) for each in self.running.newest] or self.copy.digests.split()
 
+    @property
+    def newest_digest(self) -> str:
+        """The digest under which a source would have what the newest pods run."""
+        return self.running.newest[-1] if self.running.newest else self.copy.source_digest
+
     def match_of_copy(self) -> ContentMatch:
         is_outdated = self.running.newest and self.copy.digests
         return self._of_other(self.copy.digests.split()) if is_outdated else ContentMatch.SAME
@@ -37,7 +42,7 @@ class ExpectedContent(NamedTuple):
     def match_of(self, digest: str, contents: Collection[str]) -> ContentMatch:
         """Compares a tag that points at `digest`. `contents` are the digests in its manifest, if that was read."""
         names = {short_digest(each) for each in (digest, *contents)}
-        is_one_platform = not self.running.newest and short_digest(digest) in self.copy.children.split()
+        is_one_platform = not self.running.newest and self.copy.has(digest)
         return ContentMatch.SAME if is_one_platform or not names.isdisjoint(self.newest) else self._of_other(names)
 
     def _of_other(self, names: Collection[str]) -> ContentMatch:

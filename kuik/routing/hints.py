@@ -26,7 +26,7 @@ class MirrorHints(NamedTuple):
     missing_platforms: tuple[Platform, ...] = ()
     earlier_copies: tuple[str, ...] = ()
     refused_copies: tuple[str, ...] = ()
-    is_only_for_readers: bool = False
+    cleared_for: str = ""
     running: RunningContent | None = None
 
     @property
@@ -46,11 +46,16 @@ class CopyHints(msgspec.Struct, frozen=True, gc=False):
     digests: str
     """The short digests of its content: its own, and its source's."""
     children: str
-    readers: frozenset[str] | None
+    source_digest: str
+    needs_login: bool | None
+    readers: tuple[str, ...]
+
+    def has(self, digest: str) -> bool:
+        return bool(digest) and short_digest(digest) in f"{self.digests} {self.children}".split()
 
 
 def hints_of(record: CopyRecord) -> CopyHints:
-    mirrors = tuple(each for each in map(_of_entry, record.mirrors) if any(each[1:]))
+    mirrors = tuple(each for each in map(_of_entry, record.mirrors) if each != MirrorHints(each.mirror))
     content = record.content
     return CopyHints(
         copy=record.copy,
@@ -59,7 +64,9 @@ def hints_of(record: CopyRecord) -> CopyHints:
         mirrors=_shared(mirrors),
         digests=_joined((content.digest, content.source_digest)) if content else "",
         children=_joined(content.children) if content else "",
-        readers=frozenset(record.readers) if any(each.is_only_for_readers for each in mirrors) else None,
+        source_digest=content.source_digest if content else "",
+        needs_login=record.needs_login,
+        readers=record.readers,
     )
 
 
@@ -77,6 +84,6 @@ def _of_entry(entry: MirrorEntry) -> MirrorHints:
         missing_platforms=platforms_in(verdict.missing_platforms),
         earlier_copies=entry.earlier_copies,
         refused_copies=tuple(each.ref for each in entry.refused_copies),
-        is_only_for_readers=entry.sharing is not None and entry.sharing.only_for_readers,
+        cleared_for=entry.sharing.cleared_for if entry.sharing else "",
         running=entry.running,
     )

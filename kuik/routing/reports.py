@@ -25,7 +25,7 @@ _ONLY_THE_COPY_IS_KNOWN = RunningContent()
 
 
 class KnownFailures:
-    """An index of the candidates that fail, lack a platform or are due for deletion.
+    """An index of what speaks against each candidate: it fails, is private or outdated, or is about to go.
 
     One look-up answers for any number of resources and records.
     """
@@ -34,8 +34,8 @@ class KnownFailures:
         self._by_resource: dict[str, list[_ReportKey]] = {}
         self._reports: dict[_ReportKey, dict[str, float]] = {}
         self._copies: dict[str, CopyHints] = {}
-        self._with_readers: dict[str, dict[str, CopyHints]] = {}
-        """By repository and tag, the copies that some mirror offers only to their readers."""
+        self._private: dict[str, dict[str, CopyHints]] = {}
+        """By repository and tag, the copies of private images."""
         for resource in resources:
             self.update(resource.key, resource)
 
@@ -52,19 +52,19 @@ class KnownFailures:
     def update_copy(self, old: CopyHints | None, new: CopyHints | None) -> None:
         if old:
             self._copies.pop(old.copy, None)
-            private = self._with_readers.get(_repository_of(old.copy), {})
+            private = self._private.get(_repository_of(old.copy), {})
             if private.pop(old.copy, None) and not private:
-                del self._with_readers[_repository_of(old.copy)]
+                del self._private[_repository_of(old.copy)]
         if new:
             self._copies[new.copy] = new
-            if new.readers is not None:
-                self._with_readers.setdefault(_repository_of(new.copy), {})[new.copy] = new
+            if new.needs_login:
+                self._private.setdefault(_repository_of(new.copy), {})[new.copy] = new
 
     def mentions(self, offer: Offer) -> bool:
         """Whether anything is reported that could change an offer. Usually nothing is, which this finds out fast."""
         for each in offer.candidates:
             hints = self._copies.get(each.stored_tag)
-            if each.moves_to or (self._with_readers and _repository_of(each.stored_tag) in self._with_readers):
+            if each.moves_to or (each.audience and self._private and _repository_of(each.stored_tag) in self._private):
                 return True
             if hints and (hints.delete_at or any(mirror.may_change_order for mirror in hints.mirrors)):
                 return True
@@ -95,14 +95,25 @@ class KnownFailures:
         return self._hints(candidate).missing_platforms if candidate.stored_tag else ()
 
     def may_read(self, candidate: Candidate, namespace: str) -> bool:
-        """Whether a namespace may be offered a copy. Its repository counts, as a digest reaches any tag's image."""
-        private = self._with_readers.get(_repository_of(candidate.stored_tag or candidate.moves_to), {})
-        limited = [
-            hints.readers or ()
-            for hints in private.values()
-            if any(each.is_only_for_readers and each.mirror == candidate.by for each in hints.mirrors)
-        ]
-        return not limited or any(namespace in readers for readers in limited)
+        """Whether a namespace may be offered a copy.
+
+        Until its own record says whether it is private, those of its repository do, as in `privacy_of_repository`.
+        """
+        if not candidate.audience:
+            return True
+        key = candidate.stored_tag or candidate.moves_to
+        own = self._copies.get(key)
+        if own and own.needs_login is not None:
+            telling = [own] if own.needs_login else []
+        else:
+            private = list(self._private.get(_repository_of(key), {}).values())
+            telling = [each for each in private if each.has(candidate.reference.digest)] or private
+
+        def allows(hints: CopyHints) -> bool:
+            cleared_for = (each.cleared_for for each in hints.mirrors if each.mirror == candidate.by)
+            return candidate.audience in cleared_for or namespace in hints.readers
+
+        return not telling or any(map(allows, telling))
 
     def expected_content(self, copy: Candidate) -> ExpectedContent | None:
         """What the newest pods run, if a mirror's record says so."""

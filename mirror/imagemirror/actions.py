@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from kuik.config.schema import Config
-from kuik.copies.audience import Grant, audience_of
+from kuik.copies.audience import Grant
 from kuik.copies.choice import routes_for, source_of
 from kuik.copies.content import trim_in
 from kuik.copies.image import CopyState, KnownImage
@@ -49,7 +49,7 @@ class EffectiveSpec:
 
     @cached_property
     def surroundings(self) -> Surroundings:
-        return Surroundings(self.mirror, self.nodes, self.destination_problem, audience_of(self.grants))
+        return Surroundings(self.mirror, self.nodes, self.destination_problem)
 
     @property
     def may_write(self) -> bool:

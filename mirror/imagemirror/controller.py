@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Collection, Iterable
 from functools import partial
 
-from kuik.copies.audience import Grant, grants_for, only_namespace
+from kuik.copies.audience import Grant, grants_for
 from kuik.copies.deletion import settings_of, sources_to_ask
 from kuik.copies.records import recorded_uses
 from kuik.copying.earlier_mirrors import EarlierSources
@@ -200,7 +200,7 @@ class MirrorController(Controller):
     def _users_of(self, origin: Reference) -> tuple[ImageUser, ...]:
         """The namespaces that use an image. Without a pod, that is the mirror's one namespace, if it has one."""
         users = self.services.usage.details(self.resource.key, USERS, origin)
-        if users or not (namespace := only_namespace(self._mirror)):
+        if users or not (namespace := self._mirror.only_namespace):
             return users
         return (ImageUser(namespace, self.services.access.order.selectors_met_by(self._mirror)),)
 

@@ -7,6 +7,7 @@ from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
 from kuik.copies.image import CopyState
 from kuik.copies.pod_digests import digest_to_follow, with_unfit
+from kuik.copies.privacy import with_privacy
 from kuik.copying.earlier_mirrors import EarlierSources
 from kuik.copying.opening import ChosenImage, SourceOpener
 from kuik.credentials.route import Route
@@ -24,6 +25,7 @@ from mirror.imagemirror.destination import MirrorDestination
 from mirror.imagemirror.image import MirroredImage, QuotaWait, SourceError
 from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason, log_fields
+from mirror.imagemirror.privacy import is_to_watch
 from mirror.pacing.paced_repository import SourceActivity
 from mirror.pacing.schedule import Outcome
 from mirror.pacing.sources import PacedReader, PacedSources
@@ -112,11 +114,19 @@ class CopyJobs:
             await self._destination.prepare_push(image)
             copy = await self._copy_image(image, route, chosen, target, found)
             self._images.records.source_was_read(image, chosen.source.repository.credential.secret_name)
+        if copy and not chosen and (image := self._image_that_needs(origin, Action.COPY_REFERRERS)):
+            await self._find_out_if_private(image, reader)
         if copy and not route.needs_proof and (image := self._image_that_needs(origin, Action.COPY_REFERRERS)):
             await self._destination.prepare_push(image)
             repository = chosen.source.repository if chosen else await reader.open_repository(route)
             self._outcomes.copied_referrers(origin, await target.copy_referrers(repository, copy))
             self._images.set_referrers(origin, are_copied=True)
+
+    async def _find_out_if_private(self, image: MirroredImage, reader: PacedReader) -> None:
+        """Checks a copy that this mirror did not make, since its signatures and SBOMs are as private as it is."""
+        if image.copy and image.privacy.needs_login is None and is_to_watch(image, self._images.spec):
+            privacy, _ = await self._destination.privacy_check(image, reader).of_copy(image, image.copy)
+            self._images.update(image.origin, partial(with_privacy, privacy=privacy))
 
     def _image_that_needs(self, origin: Reference, action: Action) -> MirroredImage | None:
         image = self._images.get(origin)

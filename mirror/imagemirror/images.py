@@ -17,7 +17,7 @@ from kuik.copies.choice import refused_copies
 from kuik.copies.deletion import Deletion
 from kuik.copies.image import CopyState, EarlierCopy, Privacy
 from kuik.copies.pod_digests import with_lack, with_pod_digests
-from kuik.copies.privacy import shares_all
+from kuik.copies.privacy import privacy_of_repository
 from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
 from kuik.copying.opening import Change
@@ -97,7 +97,7 @@ class MirroredImages:
 
     def set_spec(self, spec: EffectiveSpec) -> None:
         has_other_earlier_mirrors = spec.mirror.earlier_mirrors != self.mirror.earlier_mirrors
-        has_other_readers = (spec.grants, shares_all(spec.mirror)) != (self.spec.grants, shares_all(self.mirror))
+        has_other_readers = (spec.grants, spec.mirror.audience) != (self.spec.grants, self.mirror.audience)
         self.spec = spec
         self.records.set_surroundings(spec.surroundings)
         for image in self:
@@ -220,6 +220,8 @@ class MirroredImages:
                 self._take_privacy(image, new)
                 if _differs(new, image):
                     self.request_lookup(image.origin)
+            elif record.needs_login and image.privacy.needs_login is None:
+                self._change(image.origin)
         if new:
             self.records.judge_again(new)
 
@@ -341,6 +343,9 @@ class MirroredImages:
     def _store(self, image: MirroredImage) -> None:
         old = self._images.get(image.origin)
         image = with_lack(image, self.mirror, self._clock.now())
+        if image.privacy.needs_login is None and image.is_stored and self.records.store.private:
+            siblings = self.records.store.in_repository(repository_key(image.name.stored))
+            image = replace(image, privacy=privacy_of_repository(image, siblings, self.mirror) or image.privacy)
         if image.privacy.needs_login:
             image = with_sharing(image, self.users_of(image.origin), self.spec)
         image = self._images[image.origin] = tidied(image, self.mirror)

@@ -48,14 +48,11 @@ def is_to_watch(image: MirroredImage, spec: EffectiveSpec) -> bool:
 
 
 def doubt_about(image: MirroredImage, spec: EffectiveSpec) -> Hashable:
-    """What calls for a check at once. It changes with whatever may have changed the answer, and is None if nothing."""
-    if image.privacy.needs_login is None:
-        return first_route(image).pods
-    return (
-        (spec.surroundings.audience, first_route(image).pods, image.privacy.readers)
-        if image.is_only_for_readers
-        else None
-    )
+    """What may change the answer of a check, so that the next one is due at once."""
+    if image.privacy.needs_login is False:
+        return None
+    is_open = image.privacy.needs_login is None or image.is_only_for_readers
+    return spec.grants, spec.mirror.audience, first_route(image).pods if is_open else ()
 
 
 class PrivacyWatch:
@@ -86,7 +83,9 @@ class PrivacyWatch:
             return
         doubt = doubt_about(image, self._images.spec)
         if origin not in self._next or self._next[origin].doubt != doubt:
-            self._next[origin] = _NextCheck(doubt, self._next_regular_check(image) if doubt is None else 0.0)
+            # A copy that has just been made has just been checked.
+            is_checked = doubt is None or (image.is_being_copied and origin not in self._next)
+            self._next[origin] = _NextCheck(doubt, self._next_regular_check(image) if is_checked else 0.0)
         self.queue.add(origin, first_route(image).reference.host, self._next[origin].due_at)
 
     def _next_regular_check(self, image: MirroredImage) -> float:

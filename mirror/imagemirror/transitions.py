@@ -18,7 +18,7 @@ def with_sharing(image: MirroredImage, users: tuple[ImageUser, ...], spec: Effec
     image = with_users(image, users, spec.config)
     if image.privacy.readers != before.readers:
         image = to_be_tried_again(image)
-    sharing = sharing_under(before.sharing, before.needs_login, spec.mirror, spec.surroundings.audience)
+    sharing = sharing_under(before.sharing, before.needs_login, spec.mirror)
     return replace(image, privacy=image.privacy._replace(sharing=sharing))
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kuik.copies.image import CopyState, KnownImage
-from kuik.copies.privacy import sharing_under
+from kuik.copies.privacy import objection_to, sharing_under
 from kuik.copies.records import MAX_PULL_SECRETS, anchors_of, entry_of, judged_without_pod, pull_secrets_in
 from kuik.copies.verdict import NOT_CHECKED, Surroundings
 from kuik.images.naming import copy_key, repository_key
@@ -57,8 +57,9 @@ class MirrorRecords:
         if record is None or (old and _what_is_stored(old) != _what_is_stored(new)):
             content, problem, corrupt = _what_is_stored(new)
             fields = {"content": content, "problem": problem, "corrupt_blobs": corrupt}
-        if record is None or (record.needs_login, frozenset(record.readers)) != new.privacy[:2]:
-            fields |= {"needs_login": new.privacy.needs_login, "readers": tuple(sorted(new.privacy.readers))}
+        privacy = new.privacy
+        if record is None or (record.needs_login, frozenset(record.readers)) != (privacy.needs_login, privacy.readers):
+            fields |= {"needs_login": privacy.needs_login, "readers": tuple(sorted(privacy.readers))}
         is_first_content = new.copy is not None and (record is None or record.content is None)
         has_become_unused = old is not None and old.usage.is_live and not new.usage.is_live
         if is_first_content or has_become_unused:
@@ -126,23 +127,22 @@ class MirrorRecords:
                 verdict = judged_without_pod(
                     parse_reference(record.copy), record, self._surroundings, self._clock.now()
                 )
-                sharing = sharing_under(
-                    entry.sharing, record.needs_login, self._surroundings.mirror, self._surroundings.audience
-                )
+                sharing = sharing_under(entry.sharing, record.needs_login, self._surroundings.mirror)
                 self.store.set_entry(
                     record.copy, MirrorEntry(mirror=self._name, origin=entry.origin, verdict=verdict, sharing=sharing)
                 )
 
     def exposed(self) -> list[tuple[str, str]]:
         """The origin of each copy that more can read than its source, with who those are."""
-        records = (self.store.get(key) for key in self.store.with_objection)
-        return sorted(
-            (entry.origin, entry.sharing.objection)
+        mirror = self._surroundings.mirror
+        records = filter(None, map(self.store.get, self.store.private))
+        objections = (
+            (entry.origin, objection_to(record, entry, mirror, can_be_checked=entry.origin in self._tracked))
             for record in records
-            if record and record.content and not (record.problem and record.problem.reason == CheckReason.NOT_FOUND)
+            if record.content and not (record.problem and record.problem.reason == CheckReason.NOT_FOUND)
             for entry in record.entries_of(self._name)
-            if entry.sharing and entry.sharing.objection
         )
+        return sorted((origin, objection) for origin, objection in objections if objection)
 
     def _set_entry(self, stored: Reference, entry: MirrorEntry, **fields: Any) -> None:
         record = self.get(stored)

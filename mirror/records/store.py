@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kuik.copies.privacy import is_exposed
 from kuik.copies.records import summarised
 from kuik.images.naming import is_anchor_tag
+from kuik.images.paths import is_below
 from kuik.resources.copies import CopyRecord, MirrorEntry
 
 OnChange = Callable[[CopyRecord | None, CopyRecord | None], None]
@@ -19,8 +19,8 @@ class RecordStore:
     def __init__(self) -> None:
         self.listeners: list[OnChange] = []
         """Each gets a record as it was and as it is."""
-        self.with_objection: set[str] = set()
-        """The records of private images that some mirror must not have."""
+        self.private: set[str] = set()
+        """The keys of the records of private images."""
         self._records: dict[str, CopyRecord] = {}
         self._by_repository: dict[str, list[str]] = {}
 
@@ -65,10 +65,17 @@ class RecordStore:
             entries = tuple(each for each in record.mirrors if not is_removed(each))
             self._set(key, summarised(replace(record, mirrors=entries)) if entries else None)
 
-    def keep_only(self, mirrors: Collection[str]) -> None:
-        """Removes the entries of the mirrors that are gone."""
+    def keep_only(self, mirrors: Collection[str], paths: Collection[str]) -> None:
+        """Removes the entries of the mirrors that are gone.
+
+        That a copy is private must be known for as long as a mirror of one of `paths` could offer it.
+        """
         for record in self:
-            if any(each.mirror not in mirrors for each in record.mirrors):
+            entries = tuple(each for each in record.mirrors if each.mirror in mirrors)
+            is_on_offer = record.needs_login and record.content and any(is_below(record.copy, each) for each in paths)
+            if is_on_offer and not entries:
+                self._set(record.copy, replace(record, mirrors=(), protected=None, reason="", delete_after=""))
+            elif entries != record.mirrors or not entries:
                 self.remove_entries(record.copy, lambda entry: entry.mirror not in mirrors)
 
     def remove(self, key: str) -> None:
@@ -88,9 +95,9 @@ class RecordStore:
             self._records[key] = new
             if old is None:
                 self._by_repository.setdefault(repository, []).append(key)
-        if new and any(is_exposed(each.sharing) for each in new.mirrors):
-            self.with_objection.add(key)
+        if new and new.needs_login:
+            self.private.add(key)
         else:
-            self.with_objection.discard(key)
+            self.private.discard(key)
         for listener in tuple(self.listeners):
             listener(old, new)

@@ -1,8 +1,8 @@
-"""Warns on a pod that kuik has sent to other content than the newest pods of its image run."""
+"""Warns on a pod that kuik has sent to other content than the newest pods of its image run, or keeps from it."""
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kuik.cluster.events import EventRecorder, Subject
 from kuik.images.reference import Reference
@@ -11,6 +11,8 @@ from kuik.inventory.running import PulledFrom, StartTimes
 from kuik.resources.copies import CopyRecord
 from kuik.routing.candidates import Candidate, offer_for
 from kuik.routing.catalog import Scope
+from kuik.routing.content import ContentMatch
+from kuik.routing.reports import KnownFailures
 from mirror.records.store import RecordStore
 from mirror.reporting.pod_events import RECENT
 
@@ -19,10 +21,16 @@ class OtherContentWarnings:
     """Compares when a pod is sent to a copy, whose record has its digest, and when the kubelet reports one."""
 
     def __init__(
-        self, scope_of: Callable[[LivePod], Scope], records: RecordStore, start_times: StartTimes, events: EventRecorder
+        self,
+        scope_of: Callable[[LivePod], Scope],
+        records: RecordStore,
+        failures: KnownFailures,
+        start_times: StartTimes,
+        events: EventRecorder,
     ) -> None:
         self._scope_of = scope_of
         self._records = records
+        self._failures = failures
         self._start_times = start_times
         self._events = events
 
@@ -35,14 +43,28 @@ class OtherContentWarnings:
     def pod_changed(self, key: str, old: LivePod | None, pod: LivePod | None) -> None:
         if pod is None or (old and old.workload is pod.workload):
             return
+        subject = Subject("v1", "Pod", key.partition("/")[2], pod.uid, pod.namespace)
         before = set(map(_content_of, old.workload.containers)) if old and old.uid == pod.uid else set()
         for index, container in enumerate(pod.workload.containers):
+            if container.state is State.NO_ALTERNATIVES or container.has_failed_pull:
+                for note in self._why_withheld(self._scope_of(pod), container):
+                    self._events.emit(subject, "OlderContentWithheld", note, warning=True, once=note)
             if container.state is not State.REWRITTEN or _content_of(container) in before:
                 continue
             started = pod.started_at(index) if _content_of(container)[1] else math.inf
             if note := self._note_for(self._scope_of(pod), container, started):
-                subject = Subject("v1", "Pod", key.partition("/")[2], pod.uid, pod.namespace)
                 self._events.emit(subject, "ImageContentDiffers", note, warning=True, once=note)
+
+    def _why_withheld(self, scope: Scope, container: ContainerUse) -> Iterator[str]:
+        """Tells a pod that waits for its image of each copy that it could have, were that not a downgrade."""
+        offer = offer_for(scope, container.origin, False) if container.origin and not container.has_recovered else None
+        for copy in offer.candidates if offer else ():
+            expected = self._failures.expected_content(copy)
+            if expected and expected.match_of_copy() is ContentMatch.DOWNGRADE:
+                yield (
+                    f"{copy.text} is not used: it is {expected.copy.source_digest}, and the newest pods run "
+                    f"{expected.newest_digest}. driftPolicy: Warn in {copy.by} would allow it"
+                )
 
     def _note_for(self, scope: Scope, container: ContainerUse, started: float) -> str:
         origin = container.origin

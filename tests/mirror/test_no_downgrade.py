@@ -118,14 +118,18 @@ async def test_an_outdated_copy_goes_behind_an_alternative_that_has_what_runs(si
     assert await sim.image_for(APP) == OTHER
 
 
-async def test_rescue_makes_no_downgrade_either(sim, publish):
-    await sim.run(mirror(), runs(publish(APP).digest))
+async def test_rescue_makes_no_downgrade_either_and_the_pod_is_told_why(sim, publish):
+    old = publish(APP)
+    await sim.run(mirror(), runs(old.digest))
     dies(sim, "a.io")
-    sim.apply(runs(publish(APP).digest, minute=1))
+    new = publish(APP)
+    sim.apply(runs(new.digest, minute=1))
     await sleep(5)
     sim.apply(failing_to_pull(pod(APP, name="stuck")))
     await sleep(60)
     assert sim.api.get("pods", "stuck", "default")["spec"]["containers"][0]["image"] == APP
+    (note,) = sim.events("OlderContentWithheld")
+    assert f"it is {old.digest}, and the newest pods run {new.digest}. driftPolicy: Warn" in note
 
 
 async def test_a_copy_that_is_ahead_of_its_pods_is_no_downgrade(sim, publish):
@@ -182,3 +186,37 @@ async def test_a_pod_from_a_time_without_a_leader_is_warned_unless_it_came_befor
     sim.apply(running(admitted, old.digest, started=f"2026-01-01T00:{minute:02}:00Z"))
     await sim.run(runs(publish(APP).digest, "q", minute=10))
     assert [name for _, name, _ in warnings(sim)] == ["new"] * is_warned
+
+
+@pytest.mark.parametrize(("policy", "expected"), [("Always", OTHER), ("OnFailure", COPY)])
+async def test_an_alternative_whose_tag_has_moved_on_is_no_downgrade(sim, publish, policy, expected):
+    await sim.run(mirror(), alternative("a.io", "b.io", rewritePolicy=policy), runs(publish(APP, OTHER).digest))
+    publish(APP, OTHER)
+    dies(sim, "a.io")
+    assert await sim.image_for(APP) == expected
+    dies(sim, "mirror.test")
+    await sleep(60)
+    assert await sim.image_for(APP) == OTHER
+
+
+async def test_a_job_from_a_nodes_cache_withholds_the_copy_only_while_it_runs(sim, publish):
+    stale = publish(APP)
+    await sim.run(mirror(), workload("CronJob", APP), runs(publish(APP).digest))
+    sim.delete_pod()
+    dies(sim, "a.io")
+    sim.apply(runs(stale.digest, "job", minute=30))
+    await sleep(20)
+    sim.delete_pod("job")
+    await sleep(20)
+    assert await sim.image_for(APP) == COPY
+
+
+async def test_a_copy_that_is_newer_than_what_runs_stays_on_offer_when_the_tag_moves_again(sim, publish):
+    publish(APP)
+    await sim.run(mirror(), runs(images.image().digest), seconds=100)
+    publish(APP)
+    await sleep(2000)
+    await sim.restart()
+    await sleep(200)
+    dies(sim, "a.io")
+    assert await sim.image_for(APP) == COPY

@@ -372,3 +372,79 @@ async def test_an_earlier_mirrors_private_image_is_offered_only_to_its_readers(s
     assert not is_copied(destination)
     assert await image_in(sim, "one") == earlier
     assert await image_in(sim, "two") == APP
+
+
+async def test_the_webhook_needs_no_reconciler_to_see_that_a_mirror_has_been_opened(sim):
+    await sim.run(mirror(destination=LOGINS, **ONLY_ONE), owner())
+    await sim.stop()
+    sim.apply(mirror(destination=LOGINS))
+    await sleep(1)
+    assert await image_in(sim, "two") == APP
+
+
+@pytest.mark.parametrize("replaces_the_first", [False, True])
+async def test_another_mirror_of_the_path_does_not_offer_the_copy(sim, replaces_the_first):
+    await sim.run(mirror(destination=LOGINS, **ONLY_ONE), owner())
+    sim.delete_pod(namespace="one")
+    sim.apply(mirror("second", destination=LOGINS))
+    await sleep(20)
+    if replaces_the_first:
+        sim.api.delete("imagemirrors", "prod")
+    await sleep(100)
+    await sim.restart()
+    await sleep(100)
+    origin_dies(sim)
+    assert await image_in(sim, "two") == APP
+    assert await image_in(sim, "one") == COPY
+    sim.apply(pod(APP, namespace="two"))
+    await sleep(100)
+    assert await image_in(sim, "two") == APP
+    assert "PrivateImagesExposed" in conditions(sim.status(name="second"))
+
+
+async def test_a_last_copy_asks_for_a_decision_when_its_mirror_is_opened(sim):
+    await sim.run(mirror(destination=LOGINS, cleanup={"retention": "100s"}, **ONLY_ONE), owner())
+    sim.registries["a.io"].tags["app"].clear()
+    sim.delete_pod(namespace="one")
+    await sleep(300)
+    assert "PrivateImagesExposed" not in conditions(sim.status())
+    sim.apply(mirror(destination=LOGINS, cleanup={"retention": "100s"}))
+    await sleep(5)
+    assert "PrivateImagesExposed" in conditions(sim.status())
+
+
+async def test_an_earlier_mirror_that_the_pull_login_opens_is_no_way_around_the_rule(sim, app, publish, destination):
+    publish("mirror.test/old/a.io/app:1_test-1", built=app)
+    earlier = {"path": "mirror.test/old"} | auth("reader")
+    await sim.run(mirror(destination=LOGINS, copyFrom=[earlier]), owner(), seconds=100)
+    origin_dies(sim)
+    await sleep(4000)
+    assert not is_copied(destination)
+    assert await image_in(sim, "two") == APP
+
+
+async def test_the_attestations_of_an_inherited_copy_are_not_added(sim, app, publish, destination):
+    publish(COPY, built=app)
+    publish(f"a.io/app:{app.digest.replace(':', '-')}.att")
+    await sim.run(mirror(destination=LOGINS, copyReferrers=True), owner(), seconds=300)
+    assert destination.tags[REPOSITORY].keys() == {"1_test-1"}
+
+
+async def test_a_pinned_digest_of_an_exposed_copy_is_not_called_protected(sim, app, inherited):
+    await inherited()
+    origin_returns(sim)
+    await sleep(200)
+    pinned = f"a.io/app@{app.digest}"
+    sim.apply(pod(pinned, namespace="two"))
+    await sleep(100)
+    assert sim.record(pinned)["reason"] == "Private"
+
+
+async def test_an_unrelated_login_takes_no_copy_away_in_an_outage(sim, destination):
+    sim.registries["a.io"].login = {basic("read")}
+    sim.apply(pull_secret("own", {"a.io": "read"}, "one"))
+    await sim.run(mirror(destination=LOGINS), owner())
+    origin_dies(sim)
+    sim.apply(mirror("other", "mirror.test/other", LOGINS, excludeImages=["**"]))
+    await sleep(300)
+    assert await image_in(sim, "two") == COPY

@@ -121,8 +121,9 @@ def _without_spec(item):
 @pytest.mark.parametrize("how", [APPLY, SERVER_SIDE, CREATE])
 def test_a_new_mirror_keeps_the_old_values_that_it_asks_for(lab, how):
     cleanup = {"enabled": True, "retention": "168h", "keepLastCopy": False}
-    write(lab, how, mirror(rewritePolicy="OnFailure", driftPolicy="Ignore", trackWorkloads=False, cleanup=cleanup))
+    spec = {"rewritePolicy": "OnFailure", "driftPolicy": "Ignore", "trackWorkloads": False, "copyReferrers": False}
+    write(lab, how, mirror(destination={"insecure": True}, cleanup=cleanup, **spec))
     assert settings(lab, "prod") == ("Ignore", False, False)
-    write(lab, how, mirror("later"))
+    write(lab, how, mirror("later", rewritePolicy="Always", driftPolicy="Warn"))
     patch(lab, "later", driftPolicy="Ignore", cleanup={"keepLastCopy": False})
     assert settings(lab, "later") == ("Ignore", False, True)

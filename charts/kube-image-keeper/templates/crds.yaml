@@ -1781,6 +1781,9 @@ spec:
                           isTagged:
                             description: The tag points at the digest, or at an index that has it.
                             type: boolean
+                          followedBy:
+                            description: The copy's digest, if the tag has pointed at that since.
+                            type: string
                     required:
                     - digest
                 outdatedSince:
@@ -1809,7 +1812,7 @@ spec:
                   type: object
                   properties:
                     audience:
-                      description: A hash of who got the mirror's logins when that was checked.
+                      description: A hash of the mirror's namespace and login at that check.
                       type: string
                     objection:
                       description: Who can read the copy, and could not read its source.

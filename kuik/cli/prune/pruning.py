@@ -36,6 +36,12 @@ async def prune(
     chosen = chosen_records(choice, records, snapshot.catalog.mirrors, snapshot.identity.id, now)
     needs = await read_needs(snapshot, api) if chosen else Needs((), snapshot.identity.id)
     copies = judge_copies(choice, chosen, records, snapshot.resources, needs.of)
+    for mirror in snapshot.catalog.mirrors:
+        if choice.image and mirror.earlier_mirrors and mirror.spec.rewrite_policy != "None":
+            snapshot.notes.append(
+                f"Pods can still get the image from an earlier mirror of {mirror.key} that has it. kuik only reads "
+                "those: delete it there too, or remove the entry from copyFrom"
+            )
     if deletes and has_reconciler:
         by_mirror: dict[str, list[ChosenCopy]] = defaultdict(list)
         for each in copies:
