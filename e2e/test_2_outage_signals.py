@@ -41,6 +41,8 @@ def test_alerts_and_counts_follow_an_outage_and_a_deletion_names_its_workloads(c
     prometheus.stop()
     assert "AlternativesExhausted" not in conditions(cluster.status(mirrored.resource))
 
+    cluster.delete(never_copied)  # Rescue may have been quicker than the kubelet, and moved it to the copy.
+    until(lambda: cluster.get(never_copied) is None)
     cluster.delete(mirrored.resource)
     assert f"Workloads: {cluster.namespace}/Deployment/web. " in until(deletion_blocked)
     cluster.delete(web)

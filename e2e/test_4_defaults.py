@@ -12,6 +12,7 @@ from tests.support.registries import PASSWORD, TEAM_PASSWORD
 
 # By default, a mirror starts one copy from each registry every 3 minutes.
 TWO_COPY_INTERVALS = 400
+UNTIL_STOPPED = "until [ -e /stop ]; do /busybox sleep 1; done"
 
 
 @pytest.fixture
@@ -55,6 +56,8 @@ def test_an_outage_with_default_values(cluster, destination):
     private = cluster.registry(htpasswd=True, password=TEAM_PASSWORD)
     job, latest, app, secret_app = (f"{each.host}/app:latest" for each in (jobs, moving, steady, private))
     old, *_ = (each.remote.push("app:latest", layers.sleeper()) for each in (moving, jobs, steady, private))
+    # A first copy by kuik would take one more interval.
+    destination.remote.push(f"m/{moving.host.replace(':', '_')}/app:latest_{cluster.cluster_id}", old)
     resource = cluster.create(smallest_mirror(destination))
     until(
         lambda: cluster.request("GET", f"/api/v1/namespaces/{cluster.namespace}/secrets/kuik-inject-imagemirror-prod")
@@ -62,10 +65,11 @@ def test_an_outage_with_default_values(cluster, destination):
     cron_job = workload("CronJob", job, namespace=cluster.namespace, terminationGracePeriodSeconds=0)
     cron_job["spec"] |= {"schedule": "* * * * *", "suspend": True}
     cluster.create(cron_job, pull_secret("own", {private.host: TEAM_PASSWORD}, cluster.namespace))
-    first, restarted = cluster.pod(latest), always_pulling(cluster.pod(app, shareProcessNamespace=True))
+    first, restarted = cluster.pod(latest), always_pulling(cluster.pod(app))
+    restarted["spec"]["containers"][0]["command"] = ["/busybox", "sh", "-c", UNTIL_STOPPED]
     for pod in (first, restarted, cluster.pod(secret_app, secrets=["own"])):
         cluster.run(pod)
-    until(lambda: copied_digest(cluster, latest) == old.digest, TWO_COPY_INTERVALS)
+    until(lambda: copied_digest(cluster, latest) == old.digest)
     new = moving.remote.push("app:latest", layers.sleeper())
     cluster.run(always_pulling(cluster.pod(latest)))
     cluster.delete(first)
@@ -91,8 +95,7 @@ def test_an_outage_with_default_values(cluster, destination):
 
     # A CronJob fires, and a container restarts.
     cluster.kubectl("-n", cluster.namespace, "patch", "cronjob/web", "-p", json.dumps({"spec": {"suspend": False}}))
-    stop_its_program = ("/busybox", "sh", "-c", "kill $(/busybox pidof -o $$ busybox); true")
-    cluster.kubectl("-n", cluster.namespace, "exec", restarted["metadata"]["name"], "--", *stop_its_program)
+    cluster.kubectl("-n", cluster.namespace, "exec", restarted["metadata"]["name"], "--", "/busybox", "touch", "/stop")
 
     # A tag that was pushed again keeps its new content.
     replica = cluster.pod(latest)
