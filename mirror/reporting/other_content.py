@@ -37,7 +37,9 @@ class OtherContentWarnings:
     def catch_up(self, pods: Mapping[str, LivePod]) -> None:
         """Looks at the pods that were created while no reconciler led."""
         for key, pod in pods.items():
-            if time.time() - pod.created <= RECENT:
+            if time.time() - pod.created <= RECENT and any(
+                each.rewrite or each.offered_by for each in pod.workload.containers
+            ):
                 self.pod_changed(key, None, pod)
 
     def pod_changed(self, key: str, old: LivePod | None, pod: LivePod | None) -> None:
