@@ -58,6 +58,9 @@ class Controller:
         """Counts the extra images again, since their alternatives may have changed."""
         self._extra_images.update(self.resource)
 
+    def mirrors_changed(self) -> None:
+        """Called when a mirror has come or gone, once the records have lost the entries of those that have gone."""
+
     def halt(self) -> None:
         """Makes it start nothing more. `stop` then waits for its tasks."""
         self.tasks.cancel()

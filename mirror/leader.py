@@ -163,7 +163,10 @@ class Leader:
                 self._start(resource)
         if (names := set(self._resources.kinds[MIRROR].items)) != self._mirror_names:
             self._mirror_names = names
-            services.records.keep_only(names, {each.path_key for each in services.inventory.catalog.mirrors})
+            services.records.keep_only(names, services.inventory.catalog.mirrors)
+            for key, controller in list(self._controllers.items()):
+                with self._restart_on_fault(key):
+                    controller.mirrors_changed()
         for resource in self._resources:
             warn_of_sweepers(services.events, services.repositories, resource)
         services.pacer.show_destinations({mirror.host for mirror in services.inventory.catalog.mirrors})

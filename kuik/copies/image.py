@@ -106,6 +106,8 @@ class KnownImage(msgspec.Struct, frozen=True):
     """Newest first."""
     has_run: bool = False
     """Some pod has reported a digest for it, now or earlier."""
+    pulled: tuple[str, ...] = ()
+    """What pods have got from alternatives, as NAME@DIGEST, for as long as the copy or a pod has that digest."""
     lack: Lack | None = None
     drift: Drift | None = None
     can_be_completed: bool = False

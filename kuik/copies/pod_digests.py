@@ -1,6 +1,6 @@
 """Works out which digest the newest pods run, and whether a copy lacks it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -34,7 +34,25 @@ def with_pod_digests(image: ImageT, start_times: StartTimes, mirror: Mirror | No
         for each in ordered
         if each.is_running or (each is newest and _is_remembered(image, each, ordered, start_times, mirror))
     ]
-    return replace(image, pod_digests=tuple(kept), has_run=image.has_run or newest is not None)
+    image = replace(image, pod_digests=tuple(kept), has_run=image.has_run or newest is not None)
+    return replace(image, pulled=_pulled_from_alternatives(image))
+
+
+def _pulled_from_alternatives(image: KnownImage) -> tuple[str, ...]:
+    now = {
+        f"{name}@{digest}"
+        for use in image.usage.live_uses
+        for digest, source in use.digests
+        if source is PulledFrom.TRUSTED and len(use.running) == 1
+        for name in use.running
+    }
+    before = pulls_of(image, lambda digest: bool(image.pod_digest(digest) or (image.copy and image.copy.has(digest))))
+    return tuple(sorted(now.union(before)))
+
+
+def pulls_of(image: KnownImage, is_meant: Callable[[str], bool]) -> tuple[str, ...]:
+    """What pods have got from alternatives, for some digests."""
+    return tuple(each for each in image.pulled if is_meant(each.rpartition("@")[2]))
 
 
 def _is_remembered(

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from kuik.config.schema import Config
 from kuik.copies.image import ImageT, KnownImage, Privacy
+from kuik.images.paths import is_below
 from kuik.inventory.users import ImageUser
 from kuik.resources.copies import CopyRecord, MirrorEntry, Sharing
 from kuik.resources.model import Mirror
@@ -25,7 +26,14 @@ DECISION = (
 
 
 def shares_all(mirror: Mirror) -> bool:
-    return not mirror.audience
+    return mirror.spec.private_images == "Share"
+
+
+def is_private_and_on_offer(record: CopyRecord, mirrors: Iterable[Mirror]) -> bool:
+    """Whether a mirror could send pods to a private image, at its destination or at an earlier mirror."""
+    return bool(record.needs_login) and any(
+        is_below(record.copy, each.path_key) and (record.content or each.earlier_mirrors) for each in mirrors
+    )
 
 
 def picked_by_fallback_auth(users: Iterable[ImageUser], repository: str, config: Config) -> set[str]:

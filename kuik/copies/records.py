@@ -1,7 +1,7 @@
 """Turns what is known of an image into its record, and back."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -17,7 +17,15 @@ from kuik.images.reference import Reference, is_digest, reference_or_none
 from kuik.inventory.facts import ImageUse
 from kuik.inventory.retention import Usage
 from kuik.inventory.running import PulledFrom
-from kuik.resources.copies import CopyContent, CopyRecord, CopyVerdict, MirrorEntry, RecordedDigest, Unprotected
+from kuik.resources.copies import (
+    CopyContent,
+    CopyRecord,
+    CopyVerdict,
+    MirrorEntry,
+    RecordedDigest,
+    RunningContent,
+    Unprotected,
+)
 from kuik.resources.model import Mirror
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import RefusedCopy
@@ -64,6 +72,12 @@ def summarised(record: CopyRecord) -> CopyRecord:
     return replace(record, origin=origin, protected=not reason, reason=reason, size=size)
 
 
+def without_entries(record: CopyRecord, is_removed: Callable[[MirrorEntry], bool]) -> CopyRecord:
+    if entries := tuple(each for each in record.mirrors if not is_removed(each)):
+        return summarised(replace(record, mirrors=entries))
+    return replace(record, mirrors=(), protected=None, reason="", delete_after="")
+
+
 def with_record(image: ImageT, record: CopyRecord, mirror: Mirror, now: Timestamp) -> ImageT:
     """Returns an image with all that its record says."""
     entry = record.entry_of(mirror.name, str(image.origin))
@@ -80,8 +94,9 @@ def with_record(image: ImageT, record: CopyRecord, mirror: Mirror, now: Timestam
     digests = tuple(_restored(each, place) for place, each in enumerate(entry.pod_digests) if is_digest(each.digest))
     is_outdated = digests and entry.outdated_since
     lack = Lack(digests[0].digest, now.back_to(entry.outdated_since)) if is_outdated else None
-    has_run = entry.running is not None and entry.running.is_required
-    return replace(image, pod_digests=digests, has_run=has_run, lack=lack, drift=entry.drift, failure=entry.failure)
+    running = entry.running or RunningContent()
+    image = replace(image, pod_digests=digests, has_run=running.is_required, pulled=running.pulled)
+    return replace(image, lack=lack, drift=entry.drift, failure=entry.failure)
 
 
 def _state_in(record: CopyRecord, entry: MirrorEntry | None) -> CopyState:

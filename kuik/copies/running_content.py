@@ -1,7 +1,7 @@
 """Tells routing what an image's pods run, so that a new pod is not given older content in silence."""
 
 from kuik.copies.image import KnownImage, PodDigest
-from kuik.copies.pod_digests import is_believed, lacking, newer_than_copy
+from kuik.copies.pod_digests import is_believed, lacking, newer_than_copy, pulls_of
 from kuik.inventory.running import PulledFrom
 from kuik.resources.copies import CopyContent, RunningContent
 from kuik.resources.model import Mirror
@@ -29,11 +29,11 @@ def running_content(image: KnownImage, mirror: Mirror) -> RunningContent | None:
     else:
         names = ()
         tolerated = {each for each in tolerated if not (copy and copy.has(each))}
-    # A pod that has ended may have started from a node's cache, or long before the tag last moved.
-    is_certain = image.has_run if newest is None else newest.is_running or bool(copy and newest.answer)
+    is_certain = _is_certain(image, newest) if newest else image.has_run
     content = RunningContent(
         newest=names,
         tolerated=tuple(sorted(tolerated))[:MAX_TOLERATED],
+        pulled=pulls_of(image, lambda digest: digest in names if names else bool(copy and copy.has(digest))),
         is_required=is_certain and mirror.drift_policy not in ("Ignore", "Warn"),
     )
     return None if content == RunningContent() else content
@@ -46,6 +46,12 @@ def _newest_unless_copied(image: KnownImage) -> PodDigest | None:
         return newest
     from_origin = (each for each in newer_than_copy(image) if each.pulled_from is PulledFrom.ORIGIN)
     return next(from_origin, None) if newest or image.copy is None else None
+
+
+def _is_certain(image: KnownImage, newest: PodDigest) -> bool:
+    """Whether a digest is the newest beyond doubt. A pod that has ended may have had it from a node's cache."""
+    came_before_the_copy = any(each.has(newest.digest) for each in image.anchors)
+    return newest.is_running or (image.copy is not None and (newest.answer is not None or not came_before_the_copy))
 
 
 def _is_newer(copy: CopyContent, pod_digest: PodDigest) -> bool:

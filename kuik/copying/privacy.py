@@ -190,7 +190,9 @@ class PrivacyCheck(NamedTuple):
 
     async def _objection(self, image: KnownImage, source: _Source | None, privacy: Privacy) -> str:
         """Says who could read the copy and not the source. Empty if nobody could."""
-        for grant in self.grants:
+        # The copy may have been cleared against another source, so an origin's silence does not overturn that.
+        is_cleared = privacy.sharing is not None and privacy.sharing.cleared_for == self.destination.mirror.audience
+        for grant in () if source is None and is_cleared else self.grants:
             if grant.namespace in privacy.readers or not await self._opens_copy(grant, image):
                 continue
             if not await self._opens_source(grant, first_route(image), source):

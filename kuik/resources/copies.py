@@ -137,6 +137,9 @@ class RunningContent(Sparse, frozen=True, kw_only=True):
     tolerated: Annotated[
         tuple[str, ...], _described("Other digests that live pods run, or that the origin's tag has moved on to.")
     ] = ()
+    pulled: Annotated[
+        tuple[str, ...], _described("The alternatives whose tag has given pods the newest content, as NAME@DIGEST.")
+    ] = ()
     is_required: Annotated[bool, _described("A source with any other content is not offered at all.")] = False
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kuik.images.reference import short_digest
 from kuik.resources.copies import RunningContent
+from kuik.routing.candidates import Candidate
 from kuik.routing.hints import CopyHints
 
 
@@ -30,20 +31,20 @@ class ExpectedContent(NamedTuple):
     def newest(self) -> list[str]:
         return [short_digest(each) for each in self.running.newest] or self.copy.digests.split()
 
-    @property
-    def newest_digest(self) -> str:
-        """The digest under which a source would have what the newest pods run."""
-        return self.running.newest[-1] if self.running.newest else self.copy.source_digest
-
     def match_of_copy(self) -> ContentMatch:
         is_outdated = self.running.newest and self.copy.digests
         return self._of_other(self.copy.digests.split()) if is_outdated else ContentMatch.SAME
 
-    def match_of(self, digest: str, contents: Collection[str]) -> ContentMatch:
+    def match_of(self, alternative: Candidate, digest: str, contents: Collection[str]) -> ContentMatch:
         """Compares a tag that points at `digest`. `contents` are the digests in its manifest, if that was read."""
         names = {short_digest(each) for each in (digest, *contents)}
         is_one_platform = not self.running.newest and self.copy.has(digest)
-        return ContentMatch.SAME if is_one_platform or not names.isdisjoint(self.newest) else self._of_other(names)
+        if is_one_platform or not names.isdisjoint(self.newest):
+            return ContentMatch.SAME
+        if any(each.startswith(f"{alternative.text}@") for each in self.running.pulled):
+            # Its tag has moved on from what the pods run. Those of an `Always` one may get updates from nowhere else.
+            return ContentMatch.SAME if alternative.policy == "Always" else ContentMatch.OTHER
+        return self._of_other(names)
 
     def _of_other(self, names: Collection[str]) -> ContentMatch:
         is_tolerated = any(short_digest(each) in names for each in self.running.tolerated)

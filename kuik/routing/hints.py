@@ -46,7 +46,6 @@ class CopyHints(msgspec.Struct, frozen=True, gc=False):
     digests: str
     """The short digests of its content: its own, and its source's."""
     children: str
-    source_digest: str
     needs_login: bool | None
     readers: tuple[str, ...]
 
@@ -64,7 +63,6 @@ def hints_of(record: CopyRecord) -> CopyHints:
         mirrors=_shared(mirrors),
         digests=_joined((content.digest, content.source_digest)) if content else "",
         children=_joined(content.children) if content else "",
-        source_digest=content.source_digest if content else "",
         needs_login=record.needs_login,
         readers=record.readers,
     )

@@ -236,6 +236,7 @@ class MirrorController(Controller):
             services.clock.now(),
             partial(use_without_pod, services.inventory.catalog, self._mirror),
         )
+        self.mirrors_changed()
         self._judge_again()
         self._announce_pushes(self._extra_images.reserved)
         self.on_halt.enter_context(listening((services.records.listeners, self._images.record_changed)))
@@ -276,6 +277,10 @@ class MirrorController(Controller):
     def catalog_changed(self) -> None:
         super().catalog_changed()
         self._follow_readers()
+
+    def mirrors_changed(self) -> None:
+        self._images.records.adopt_private_copies(self.services.identity.id)
+        self.reporter.status_changed()
 
     def _follow_readers(self) -> None:
         """Takes in a change of the config or of another resource, since either may hand out a login."""

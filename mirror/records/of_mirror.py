@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from kuik.copies.from_status import own_tag
 from kuik.copies.image import CopyState, KnownImage
-from kuik.copies.privacy import objection_to, sharing_under
+from kuik.copies.privacy import is_private_and_on_offer, objection_to, sharing_under
 from kuik.copies.records import MAX_PULL_SECRETS, anchors_of, entry_of, judged_without_pod, pull_secrets_in
 from kuik.copies.verdict import NOT_CHECKED, Surroundings
 from kuik.images.naming import copy_key, repository_key
@@ -74,8 +75,19 @@ class MirrorRecords:
             return
         if record.content or record.push_started:
             self.judge_again(record)
-        else:
-            self.store.remove_entries(record.copy, lambda each: (each.mirror, each.origin) == (self._name, origin))
+            return
+        is_at_earlier_mirror = image.earlier is None or any(each.digest for each in image.earlier)
+        must_stay = is_at_earlier_mirror and is_private_and_on_offer(record, [self._surroundings.mirror])
+        remove = self.store.leave if must_stay else self.store.remove_entries
+        remove(record.copy, lambda each: (each.mirror, each.origin) == (self._name, origin))
+
+    def adopt_private_copies(self, cluster_id: str) -> None:
+        """Takes over the private copies that a deleted mirror of the path has left, so that they can be pruned."""
+        for record in filter(None, map(self.store.get, sorted(self.store.private))):
+            stored = own_tag(record.copy, self._surroundings.mirror, cluster_id)
+            if stored and record.content and not record.mirrors:
+                self._recorded.record(stored)
+                self.tag_found(stored)
 
     def push_starts(self, image: KnownImage, verdict: CopyVerdict) -> None:
         self._set_entry(image.name.stored, entry_of(image, self._surroundings.mirror, verdict), push_started=True)
@@ -137,7 +149,10 @@ class MirrorRecords:
         mirror = self._surroundings.mirror
         records = filter(None, map(self.store.get, self.store.private))
         objections = (
-            (entry.origin, objection_to(record, entry, mirror, can_be_checked=entry.origin in self._tracked))
+            (
+                entry.origin or record.origin,
+                objection_to(record, entry, mirror, can_be_checked=entry.origin in self._tracked),
+            )
             for record in records
             if record.content and not (record.problem and record.problem.reason == CheckReason.NOT_FOUND)
             for entry in record.entries_of(self._name)

@@ -5,16 +5,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kuik.copies.records import summarised
+from kuik.copies.privacy import is_private_and_on_offer
+from kuik.copies.records import summarised, without_entries
 from kuik.images.naming import is_anchor_tag
-from kuik.images.paths import is_below
 from kuik.resources.copies import CopyRecord, MirrorEntry
+from kuik.resources.model import Mirror
 
 OnChange = Callable[[CopyRecord | None, CopyRecord | None], None]
 
 
 class RecordStore:
-    """Holds the record of each copy, by its `copy_key`. A record lasts while some mirror has an entry in it."""
+    """Holds the record of each copy, by its `copy_key`.
+
+    A record lasts while some mirror has an entry in it, or while it is all that says that an image on offer is private.
+    """
 
     def __init__(self) -> None:
         self.listeners: list[OnChange] = []
@@ -62,21 +66,19 @@ class RecordStore:
 
     def remove_entries(self, key: str, is_removed: Callable[[MirrorEntry], bool]) -> None:
         if record := self._records.get(key):
-            entries = tuple(each for each in record.mirrors if not is_removed(each))
-            self._set(key, summarised(replace(record, mirrors=entries)) if entries else None)
+            rest = without_entries(record, is_removed)
+            self._set(key, rest if rest.mirrors else None)
 
-    def keep_only(self, mirrors: Collection[str], paths: Collection[str]) -> None:
-        """Removes the entries of the mirrors that are gone.
+    def leave(self, key: str, is_removed: Callable[[MirrorEntry], bool]) -> None:
+        """Removes entries from the record of a private image that is still on offer, which must stay known."""
+        self._set(key, without_entries(self._records[key], is_removed))
 
-        That a copy is private must be known for as long as a mirror of one of `paths` could offer it.
-        """
+    def keep_only(self, names: Collection[str], mirrors: Collection[Mirror]) -> None:
+        """Removes the entries of all mirrors but those named. `mirrors` are the valid ones among them."""
         for record in self:
-            entries = tuple(each for each in record.mirrors if each.mirror in mirrors)
-            is_on_offer = record.needs_login and record.content and any(is_below(record.copy, each) for each in paths)
-            if is_on_offer and not entries:
-                self._set(record.copy, replace(record, mirrors=(), protected=None, reason="", delete_after=""))
-            elif entries != record.mirrors or not entries:
-                self.remove_entries(record.copy, lambda entry: entry.mirror not in mirrors)
+            remove = self.leave if is_private_and_on_offer(record, mirrors) else self.remove_entries
+            if not record.mirrors or any(each.mirror not in names for each in record.mirrors):
+                remove(record.copy, lambda entry: entry.mirror not in names)
 
     def remove(self, key: str) -> None:
         self._set(key, None)

@@ -62,10 +62,11 @@ class OtherContentWarnings:
         offer = offer_for(scope, container.origin, False) if container.origin and not container.has_recovered else None
         for copy in offer.candidates if offer else ():
             expected = self._failures.expected_content(copy)
-            if expected and expected.match_of_copy() is ContentMatch.DOWNGRADE:
+            record = self._records.get(copy.stored_tag)
+            if expected and record and record.content and expected.match_of_copy() is ContentMatch.DOWNGRADE:
                 yield (
-                    f"{copy.text} is not used: it is {expected.copy.source_digest}, and the newest pods run "
-                    f"{expected.newest_digest}. driftPolicy: Warn in {copy.by} would allow it"
+                    f"{copy.text} is not used: it is {record.content.source_digest}, and the newest pods run "
+                    f"{expected.running.newest[-1]}. driftPolicy: Warn in {copy.by} would allow it"
                 )
 
     def _note_for(self, scope: Scope, container: ContainerUse, started: float) -> str:

@@ -188,27 +188,76 @@ async def test_a_pod_from_a_time_without_a_leader_is_warned_unless_it_came_befor
     assert [name for _, name, _ in warnings(sim)] == ["new"] * is_warned
 
 
+@pytest.mark.parametrize("has_pod", [True, False])
 @pytest.mark.parametrize(("policy", "expected"), [("Always", OTHER), ("OnFailure", COPY)])
-async def test_an_alternative_whose_tag_has_moved_on_is_no_downgrade(sim, publish, policy, expected):
-    await sim.run(mirror(), alternative("a.io", "b.io", rewritePolicy=policy), runs(publish(APP, OTHER).digest))
-    publish(APP, OTHER)
+async def test_an_alternative_whose_tag_has_moved_on_from_what_it_gave_pods_is_no_downgrade(
+    sim, publish, policy, expected, has_pod
+):
+    old = publish(APP, OTHER)
     dies(sim, "a.io")
+    await sim.run(mirror(), alternative("a.io", "b.io", rewritePolicy=policy), workload("CronJob", APP))
+    assert await start_pod(sim, "p", old.digest) == OTHER
+    await sleep(100)
+    if not has_pod:
+        sim.delete_pod()
+    await sleep(5)
+    await sim.restart()
+    publish(OTHER)
+    await sleep(60)
     assert await sim.image_for(APP) == expected
     dies(sim, "mirror.test")
     await sleep(60)
     assert await sim.image_for(APP) == OTHER
 
 
+@pytest.mark.parametrize("policy", ["Always", "OnFailure"])
+@pytest.mark.parametrize("why", ["it has a version tag", "the origin has rolled back"])
+async def test_a_lagging_alternative_is_not_offered_for_having_the_newest_digest_too(sim, publish, policy, why):
+    newest = publish(*(["b.io/app:2"] if why == "it has a version tag" else [APP, OTHER]))
+    await sim.run(mirror(), alternative("a.io", "b.io", rewritePolicy=policy), runs(publish(APP, OTHER).digest))
+    publish(APP, built=newest)
+    sim.apply(runs(newest.digest, "q", minute=1))
+    await sleep(30)
+    sim.delete_pod()
+    await sleep(30)
+    await sim.restart()
+    await sleep(60)
+    assert await sim.image_for(APP) == APP
+    dies(sim, "a.io")
+    await sleep(60)
+    assert await sim.image_for(APP) == COPY
+    dies(sim, "mirror.test")
+    await sleep(60)
+    assert await sim.image_for(APP) == APP
+
+
 async def test_a_job_from_a_nodes_cache_withholds_the_copy_only_while_it_runs(sim, publish):
     stale = publish(APP)
-    await sim.run(mirror(), workload("CronJob", APP), runs(publish(APP).digest))
+    await sim.run(mirror(), workload("CronJob", APP), runs(stale.digest))
+    sim.apply(runs(publish(APP).digest, minute=1))
+    await sleep(30)
     sim.delete_pod()
+    await sim.restart()
     dies(sim, "a.io")
     sim.apply(runs(stale.digest, "job", minute=30))
     await sleep(20)
     sim.delete_pod("job")
     await sleep(20)
     assert await sim.image_for(APP) == COPY
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_workloads_only_pod_is_not_replaced_by_an_older_one(sim, publish, restarts):
+    await sim.run(mirror(), workload("Deployment", APP), runs(publish(APP).digest))
+    dies(sim, "a.io")
+    sim.apply(runs(publish(APP).digest, minute=1))
+    await sleep(600)
+    sim.delete_pod()
+    await sleep(5)
+    if restarts:
+        await sim.restart()
+    await sleep(20)
+    assert await sim.image_for(APP) == APP
 
 
 async def test_a_copy_that_is_newer_than_what_runs_stays_on_offer_when_the_tag_moves_again(sim, publish):

@@ -4,6 +4,7 @@ from asyncio import sleep
 
 import pytest
 
+from tests.mirror.test_prune import run_prune
 from tests.support.objects import (
     alternative,
     auth,
@@ -14,6 +15,7 @@ from tests.support.objects import (
     pull_secret,
     running,
     selector,
+    workload,
 )
 from tests.support.simulation import ADAPTIVE, PACE
 
@@ -280,6 +282,8 @@ async def test_a_namespace_that_is_not_offered_the_copy_is_not_called_protected(
     for verify in (False, True):
         (gap,) = (await sim.kuik_status(verify))["exposed"]
         assert "two" in gap["reason"]
+    (held,) = (await sim.kuik_images())["mirrors"][0]["images"]
+    assert (held["whole"], held["protected"]) == (True, False)
     sim.apply(pull_secret("own", {"a.io": "team"}, "two"), pod(APP, namespace="two", name="q", secrets=["own"]))
     await sleep(30)
     assert reason(sim) == ""
@@ -367,11 +371,42 @@ async def test_an_earlier_mirrors_private_image_is_offered_only_to_its_readers(s
     publish(earlier, built=app)
     sim.registries["old.test"].login = basic("old")
     sim.apply(pull_secret("old", {"old.test": "old"}))
-    await sim.run(mirror(destination=LOGINS, copyFrom=[{"path": "old.test/m"} | auth("old")]), owner(), seconds=60)
+    spec = {"copyFrom": [{"path": "old.test/m"} | auth("old")], "cleanup": {"retention": "100s"}}
+    await sim.run(mirror(destination=LOGINS, **spec), owner(), seconds=60)
     origin_dies(sim)
     assert not is_copied(destination)
     assert await image_in(sim, "one") == earlier
     assert await image_in(sim, "two") == APP
+    sim.delete_pod(namespace="one")
+    await sleep(600)
+    await sim.restart()
+    await sleep(600)
+    assert await image_in(sim, "one") == earlier
+    assert await image_in(sim, "two") == APP
+    assert not (await run_prune(sim)).copies
+    sim.apply(mirror(destination=LOGINS))
+    await sim.restart()
+    await sleep(5)
+    assert not sim.records()
+
+
+@pytest.mark.parametrize("origin", ["is down", "has deleted it"])
+@pytest.mark.parametrize("source", ["an earlier mirror", "an alternative"])
+async def test_a_copy_from_a_source_that_the_pull_login_opens_stays_on_offer(sim, app, publish, source, origin):
+    publish("mirror.test/old/a.io/app:1_test-1", "mirror.test/proxy/app:1", built=app)
+    if origin == "is down":
+        origin_dies(sim)
+    else:
+        sim.registries["a.io"].tags["app"].clear()
+        sim.registries["a.io"].manifests["app"].clear()
+    if source == "an alternative":
+        sim.apply(alternative("a.io", {"repositoryGroup": "mirror.test/proxy"} | auth("reader")))
+    earlier = [{"path": "mirror.test/old"} | auth("reader")] * (source == "an earlier mirror")
+    await sim.run(mirror(destination=LOGINS, copyFrom=earlier), workload("CronJob", APP, namespace="two"), seconds=4000)
+    await sim.restart()
+    await sleep(200)
+    assert sim.record(APP)["protected"]
+    assert "PrivateImagesExposed" not in conditions(sim.status())
 
 
 async def test_the_webhook_needs_no_reconciler_to_see_that_a_mirror_has_been_opened(sim):
@@ -400,6 +435,25 @@ async def test_another_mirror_of_the_path_does_not_offer_the_copy(sim, replaces_
     await sleep(100)
     assert await image_in(sim, "two") == APP
     assert "PrivateImagesExposed" in conditions(sim.status(name="second"))
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("selects", [{}, ONLY_ONE])
+async def test_a_deleted_mirrors_private_last_copy_passes_to_the_next_mirror(sim, destination, selects, restarts):
+    await sim.run(mirror(destination=LOGINS, **ONLY_ONE), owner())
+    sim.registries["a.io"].tags["app"].clear()
+    sim.delete_pod(namespace="one")
+    sim.apply(mirror("second", destination=LOGINS, cleanup={"retention": "100s"}, **selects))
+    await sleep(20)
+    sim.api.delete("imagemirrors", "prod")
+    await sleep(20)
+    if restarts:
+        await sim.restart()
+    await sleep(4000)
+    assert is_copied(destination)
+    assert ("PrivateImagesExposed" in conditions(sim.status(name="second"))) is not bool(selects)
+    await run_prune(sim, APP, yes=True)
+    assert not is_copied(destination)
 
 
 async def test_a_last_copy_asks_for_a_decision_when_its_mirror_is_opened(sim):

@@ -1804,6 +1804,11 @@ spec:
                       type: array
                       items:
                         type: string
+                    pulled:
+                      description: The alternatives whose tag has given pods the newest content, as NAME@DIGEST.
+                      type: array
+                      items:
+                        type: string
                     isRequired:
                       description: A source with any other content is not offered at all.
                       type: boolean

@@ -28,6 +28,8 @@ from kuik.runtime.tasks import for_each
 # As kuik writes a mirror, or as kubectl does.
 _KIND_PREFIX = re.compile(rf"^{MIRROR.name}s?(\.[a-z.]+)?/", re.IGNORECASE)
 
+_WITHOUT_A_TAG = (Unprotected.NOT_COPIED, Unprotected.COPY_FAILED, Unprotected.PRIVATE)
+
 
 async def list_images(
     snapshot: ClusterSnapshot, names: Sequence[str], show: ShowProgress, *, asks_sources: bool
@@ -127,7 +129,7 @@ class MirrorListing:
         wanted = self._users.want_of(self._mirror, stored)
         origin = wanted.origin if wanted else None
         judged = await self._verdicts.of(self._mirror, stored, origin, wanted.secrets if wanted else None)
-        if judged.content is None and judged.verdict.reason in (Unprotected.NOT_COPIED, Unprotected.COPY_FAILED):
+        if judged.content is None and judged.verdict.reason in _WITHOUT_A_TAG:
             return  # The tag is gone, or is being deleted.
         record = self._snapshot.records.get(stored)
         entry = entry_for(record, self._mirror.name, str(origin or ""))
@@ -182,4 +184,4 @@ def _describe(image: HeldImage, judged: JudgedCopy) -> None:
     image.message = verdict.message
     image.outdated = verdict.reason == Unprotected.OUTDATED
     if verdict.reason != Unprotected.UNVERIFIED:
-        image.whole = verdict.reason in ("", Unprotected.OUTDATED)
+        image.whole = verdict.reason in ("", Unprotected.OUTDATED, Unprotected.PRIVATE)

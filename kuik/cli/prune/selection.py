@@ -44,7 +44,7 @@ def chosen_records(
     choice: PruneChoice, records: Iterable[CopyRecord], mirrors: Sequence[Mirror], cluster_id: str, now: float
 ) -> list[CopyRecord]:
     # Without content, a record that a mirror wants stands for a copy that has yet to be made.
-    stored = [each for each in records if each.content or not each.is_wanted_for_an_origin]
+    stored = [each for each in records if each.content or (each.mirrors and not each.is_wanted_for_an_origin)]
     if image := choice.image:
         names = [image, *(mirror.copy_name(image, cluster_id).in_pod for mirror in mirrors)]
         chosen = [each for each in stored if _is_named(each, image, names)]

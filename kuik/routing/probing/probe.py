@@ -41,8 +41,6 @@ class Verdict(NamedTuple):
     """After a pull check: every digest that a container which runs this image may report."""
     is_postponed: bool = False
     """kuik did not ask, to keep to a pause or a quota."""
-    former_digest: str = ""
-    """What the newest pods run, if the source has that, although its tag points elsewhere."""
     has_other_content: bool = False
     """It has not what the newest pods run, which makes it a last resort, or unavailable."""
 

@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 
 from cachetools import LRUCache
-from msgspec.structs import replace
 
 from kuik.config.live import LiveConfig
 from kuik.credentials.access import RegistryAccess
@@ -128,28 +127,14 @@ class Prober:
             return ContentMatch.SAME, None
         contents = self._contents.get(verdict.digest, ())
         expectations = filter(None, map(self._failures.expected_content, candidate.compared_with))
-        matches = ((each.match_of(verdict.digest, contents), each) for each in expectations)
-        match, expected = min(matches, key=lambda each: each[0], default=(ContentMatch.SAME, None))
-        if match and expected and verdict.former_digest == expected.newest_digest:
-            # It is ahead of the pods. Those of an `Always` alternative get their updates from nowhere else.
-            return ContentMatch.SAME if candidate.policy == "Always" else ContentMatch.OTHER, expected
-        return match, expected
+        matches = ((each.match_of(candidate, verdict.digest, contents), each) for each in expectations)
+        return min(matches, key=lambda each: each[0], default=(ContentMatch.SAME, None))
 
-    async def _look_closer(
-        self, candidate: Candidate, verdict: Verdict, probe: Probe, credentials: tuple[Credential, ...]
-    ) -> Verdict:
-        """Finds out whether an alternative with another digest has the same content after all, or has moved on."""
-        if verdict.digest not in self._contents:
-            # Pods may report one platform of an index, and an alternative may have a trimmed one.
-            read = await run_probe(self._access, probe._replace(reads_manifest=True), each_of(credentials))
-            if read.is_available:
-                self._contents[read.digest] = read.digests
-        match, expected = self._compare(candidate, verdict)
-        if not match or expected is None:
-            return verdict
-        pinned = replace(probe.image, tag="", digest=expected.newest_digest)
-        found = await run_probe(self._access, probe._replace(image=pinned), each_of(credentials))
-        return verdict._replace(former_digest=pinned.digest) if found.is_available else verdict
+    async def _read_contents(self, probe: Probe, credentials: tuple[Credential, ...]) -> None:
+        """Reads an alternative's manifest: pods may report one platform of an index, or it may have a trimmed one."""
+        read = await run_probe(self._access, probe._replace(reads_manifest=True), each_of(credentials))
+        if read.is_available:
+            self._contents[read.digest] = read.digests
 
     def _for_nodes(self, candidate: Candidate, verdict: Verdict) -> Verdict:
         refused = verdict.reason is CheckReason.UNAUTHORIZED or verdict.last_resort
@@ -166,8 +151,8 @@ class Prober:
         placeholder = placeholder_for(self._cluster_id) if is_cluster_tag(image.tag, self._cluster_id) else None
         probe = Probe(image, candidate.insecure, self._config.current.webhook.availability_check.timeout, placeholder)
         verdict = await run_probe(self._access, probe, each_of(credentials))
-        if self._compare(candidate, verdict)[0]:
-            verdict = await self._look_closer(candidate, verdict, probe, credentials)
+        if self._compare(candidate, verdict)[0] and verdict.digest not in self._contents:
+            await self._read_contents(probe, credentials)
         self._verdicts.pop(key, None)
         self._verdicts[key] = (self._now(), verdict)
         if len(self._verdicts) > MAX_VERDICTS:
