@@ -98,8 +98,7 @@ async def test_no_empty_secret_is_written_while_rescue_is_off(sim):
     assert held(sim) == {}
 
 
-@pytest.fixture
-async def protected(sim):
+async def protected_pod(sim):
     """A pod on its origin, which the smallest mirror has copied."""
     sim.registries["a.io"].push("app:1", images.image())
     sim.registries["mirror.test"].login = basic("s3cret")
@@ -118,8 +117,8 @@ def fail_pull(sim, message):
     sim.api.change("pods", "p", {"status": stuck["status"]}, "default")
 
 
-async def test_the_smallest_mirror_rescues_in_place_and_only_then_gives_its_login(sim, protected):
-    assert protected == pod(APP, secrets=[NAME])
+async def test_the_smallest_mirror_rescues_in_place_and_only_then_gives_its_login(sim):
+    assert await protected_pod(sim) == pod(APP, secrets=[NAME])
     assert held(sim) == {}
     sim.registries["a.io"].fault = lambda *_: "down"
     fail_pull(sim, "connection refused")
@@ -128,7 +127,8 @@ async def test_the_smallest_mirror_rescues_in_place_and_only_then_gives_its_logi
     assert held(sim) == HELD
 
 
-async def test_a_pull_that_came_before_the_login_does_not_cost_the_pod_its_copy(sim, protected):
+async def test_a_pull_that_came_before_the_login_does_not_cost_the_pod_its_copy(sim):
+    await protected_pod(sim)
     fail_pull(sim, "connection refused")
     await sleep(1)
     fail_pull(sim, "401 Unauthorized")
