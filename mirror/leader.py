@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kuik.cluster.events import EventRecorder
 from kuik.copies.verdict import NOT_CHECKED
+from kuik.images.naming import repository_of_copy
 from kuik.inventory.facts import CLUSTER, RUNS, facts_of
 from kuik.inventory.index import UsageIndex
 from kuik.inventory.inventory import Inventory
@@ -187,7 +188,7 @@ class Leader:
         """Stops deletions in the repositories of a mirror that does not work, and takes back its verdicts."""
         store = self._services.records
         records = store.of_mirror(resource.metadata.name)
-        stored = (each.copy.rpartition(":")[0] for each in records if each.content or each.push_started)
+        stored = (repository_of_copy(each.copy) for each in records if each.content or each.push_started)
         self._services.repositories.block(resource.key, {*status.repositories, *stored})
         verdict = replace(NOT_CHECKED, message=f"{resource.key} does not work")
         for record in records:

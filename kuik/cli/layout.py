@@ -43,5 +43,9 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
 
 
+def shortened(digest: str) -> str:
+    return digest[: len("sha256:") + 12]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

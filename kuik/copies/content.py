@@ -1,5 +1,6 @@
 """Describes the image behind a tag, and says which nodes could pull it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
@@ -39,6 +40,14 @@ def content_of(
         size=sum(sizes.values()),
         parts=" ".join(f"{short_digest(digest)}:{size}" for digest, size in sorted(sizes.items())),
     )
+
+
+def shared_size(copies: Iterable[tuple[str, str]]) -> int:
+    """Adds up copies, each given by its name and its `parts`. A registry stores a blob once, so it counts once."""
+    by_host: dict[str, set[str]] = defaultdict(set)
+    for name, parts in copies:
+        by_host[name.partition("/")[0]].update(parts.split())
+    return sum(int(part.partition(":")[2]) for parts in by_host.values() for part in parts)
 
 
 def platform_names(platforms: Iterable[Platform | None]) -> tuple[str, ...]:

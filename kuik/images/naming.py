@@ -56,6 +56,11 @@ def copy_key(stored: Reference) -> str:
     return f"{repository_key(stored)}:{stored.tag}"
 
 
+def repository_of_copy(key: str) -> str:
+    """The `repository_key` in a `copy_key`."""
+    return key.rpartition(":")[0]
+
+
 def record_name(key: str) -> str:
     """The name of a copy's ImageCopy: the end of its `copy_key`, and a hash of all of it."""
     readable = re.sub("[^a-z0-9]+", "-", key.partition("/")[2].rpartition("_")[0].lower())

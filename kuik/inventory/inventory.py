@@ -13,7 +13,7 @@ from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
 from kuik.inventory.index import Fact, UsageIndex
 from kuik.inventory.live_pods import LivePod, read_live_pod, with_origins
-from kuik.inventory.users import with_users
+from kuik.inventory.users import with_user_facts
 from kuik.resources.namespaces import Namespace
 from kuik.resources.pods import UNFINISHED
 from kuik.routing.catalog import Catalog, Scope
@@ -58,7 +58,9 @@ class Inventory:
         self._on_pod = on_pod
         self._pods = pods
         self._namespaces = namespaces
-        self._facts_of: FactsOf = lambda scope, pod: with_users(facts_of(scope, with_origins(scope, pod)), scope, pod)
+        self._facts_of: FactsOf = lambda scope, pod: with_user_facts(
+            facts_of(scope, with_origins(scope, pod)), scope, pod
+        )
         self._counted: dict[str, dict[str, Scope]] = {}
         """The scope in which each pod was counted, by namespace and pod, so that the same facts can be removed."""
         self._stale: set[str] = set(pods.items)

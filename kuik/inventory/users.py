@@ -30,7 +30,7 @@ def user_of(scope: Scope, pod: LivePod, origin: Reference) -> ImageUser:
     return ImageUser(pod.namespace, scope.selectors_met, has_run)
 
 
-def with_users(facts: tuple[Fact, ...], scope: Scope, pod: LivePod) -> tuple[Fact, ...]:
+def with_user_facts(facts: tuple[Fact, ...], scope: Scope, pod: LivePod) -> tuple[Fact, ...]:
     """Adds a pod's namespace to each image that the pod makes a mirror want."""
     users = [
         USERS.fact(owner, origin, user_of(scope, pod, origin))

@@ -7,6 +7,8 @@ from kuik.resources.status import Condition
 
 READY = "Ready"
 DESTINATION_UNREACHABLE = "DestinationUnreachable"
+DELETE_UNSUPPORTED = "RegistryDeleteUnsupported"
+DELETE_UNAUTHORIZED = "RegistryDeleteUnauthorized"
 
 
 class Problem(NamedTuple):

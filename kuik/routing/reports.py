@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from kuik.documents.timestamps import parse_time
+from kuik.images.naming import repository_of_copy
 from kuik.images.platforms import Platform
 from kuik.registry.errors import CheckReason
 from kuik.resources.conditions import DESTINATION_UNREACHABLE, READY
 from kuik.resources.copies import RunningContent
-from kuik.resources.model import PULL_SECRET_PREFIX, Resource
+from kuik.resources.model import Resource
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import MirrorStatus, MonitorStatus, RoutingStatus
+from kuik.routing.attaching import has_own_secret
 from kuik.routing.candidates import Candidate, Offer
 from kuik.routing.content import ExpectedContent
 from kuik.routing.hints import CopyHints, MirrorHints
@@ -52,19 +54,21 @@ class KnownFailures:
     def update_copy(self, old: CopyHints | None, new: CopyHints | None) -> None:
         if old:
             self._copies.pop(old.copy, None)
-            private = self._private.get(_repository_of(old.copy), {})
+            private = self._private.get(repository_of_copy(old.copy), {})
             if private.pop(old.copy, None) and not private:
-                del self._private[_repository_of(old.copy)]
+                del self._private[repository_of_copy(old.copy)]
         if new:
             self._copies[new.copy] = new
             if new.needs_login:
-                self._private.setdefault(_repository_of(new.copy), {})[new.copy] = new
+                self._private.setdefault(repository_of_copy(new.copy), {})[new.copy] = new
 
     def mentions(self, offer: Offer) -> bool:
         """Whether anything is reported that could change an offer. Usually nothing is, which this finds out fast."""
         for each in offer.candidates:
             hints = self._copies.get(each.stored_tag)
-            if each.moves_to or (each.audience and self._private and _repository_of(each.stored_tag) in self._private):
+            if each.moves_to or (
+                each.audience and self._private and repository_of_copy(each.stored_tag) in self._private
+            ):
                 return True
             if hints and (hints.delete_at or any(mirror.may_change_order for mirror in hints.mirrors)):
                 return True
@@ -79,8 +83,7 @@ class KnownFailures:
         """Whether a candidate is reported as failing. A monitor's spent or refused login is not the pod's."""
         if candidate.stored_tag:
             return self._hints(candidate).is_failing
-        has_own_login = any(not name.startswith(PULL_SECRET_PREFIX) for name in pod.names)
-        is_about_others = has_own_login and ("login", candidate.text) in self._reports
+        is_about_others = has_own_secret(pod) and ("login", candidate.text) in self._reports
         return self.failing_since(candidate) is not None and not is_about_others
 
     def pull_fails(self, candidate: Candidate, pod: PullSecrets) -> bool:
@@ -106,7 +109,7 @@ class KnownFailures:
         if own and own.needs_login is not None:
             telling = [own] if own.needs_login else []
         else:
-            private = list(self._private.get(_repository_of(key), {}).values())
+            private = list(self._private.get(repository_of_copy(key), {}).values())
             telling = [each for each in private if each.has(candidate.reference.digest)] or private
 
         def allows(hints: CopyHints) -> bool:
@@ -142,10 +145,6 @@ class KnownFailures:
     def _hints(self, candidate: Candidate) -> MirrorHints:
         hints = self._copies.get(candidate.stored_tag or candidate.moves_to)
         return next((each for each in hints.mirrors if each.mirror == candidate.by), _NO_HINTS) if hints else _NO_HINTS
-
-
-def _repository_of(copy_key: str) -> str:
-    return copy_key.rpartition(":")[0]
 
 
 def _reports_of(resource: Resource) -> Iterator[tuple[_ReportKey, float]]:

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from kuik.images.reference import Reference
 from kuik.registry.deletion import DeletionUnsupported
 from kuik.registry.errors import CheckReason, RegistryError
-from kuik.resources.conditions import READY, Problem
+from kuik.resources.conditions import DELETE_UNAUTHORIZED, DELETE_UNSUPPORTED, READY, Problem
 from kuik.resources.status import Condition
 from kuik.runtime.backoff import doubling
 
-_UNSUPPORTED = "RegistryDeleteUnsupported"
-_UNAUTHORIZED = "RegistryDeleteUnauthorized"
 _FAILING = "CleanupFailing"
 FAILED_SWEEPS_TO_REPORT = 3
 
@@ -19,7 +17,7 @@ class CleanupProblems:
     """Remembers failed deletions and what a deleted mirror waits for, for the status and for the next try."""
 
     def __init__(self, saved: Iterable[Condition]) -> None:
-        refusals = (each for each in saved if each.reason in (_UNSUPPORTED, _UNAUTHORIZED, _FAILING))
+        refusals = (each for each in saved if each.reason in (DELETE_UNSUPPORTED, DELETE_UNAUTHORIZED, _FAILING))
         self.refusal = next((Problem(READY, each.reason, each.message) for each in refusals), None)
         """Set while the destination refuses deletions, or sweeps keep failing."""
         self.retry_at = 0.0
@@ -77,7 +75,7 @@ class CleanupProblems:
 def _refusal_in(error: RegistryError) -> Problem | None:
     otherwise = f"or set cleanup.enabled: false. {error}"
     if isinstance(error, DeletionUnsupported):
-        return Problem(READY, _UNSUPPORTED, f"Allow deletions and mutable tags there, {otherwise}")
+        return Problem(READY, DELETE_UNSUPPORTED, f"Allow deletions and mutable tags there, {otherwise}")
     if error.reason is CheckReason.UNAUTHORIZED:
-        return Problem(READY, _UNAUTHORIZED, f"Give the manage credential the right to delete, {otherwise}")
+        return Problem(READY, DELETE_UNAUTHORIZED, f"Give the manage credential the right to delete, {otherwise}")
     return None

@@ -2,7 +2,7 @@
 
 from kuik.cluster.api import MERGE_PATCH, ApiError
 from kuik.copies.prune_requests import PruneRequest, read_requests, write_requests
-from kuik.images.naming import copy_key, repository_key
+from kuik.images.naming import copy_key, repository_key, repository_of_copy
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.model import PRUNE, Resource
 from kuik.resources.status import MirrorStatus
@@ -51,7 +51,7 @@ class PruneRequests:
 
     def repositories(self) -> set[str]:
         """The `repository_key` of each repository with a request in force."""
-        return {each.copy.rpartition(":")[0] for each in self._requests if self._is_in_force(each)}
+        return {repository_of_copy(each.copy) for each in self._requests if self._is_in_force(each)}
 
     def digests_in(self, repository: Reference) -> dict[str, str]:
         """By tag of a repository, the digest that a request in force names."""

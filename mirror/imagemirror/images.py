@@ -21,7 +21,7 @@ from kuik.copies.privacy import privacy_of_repository
 from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
 from kuik.copying.opening import Change
-from kuik.images.naming import copy_key, repository_key
+from kuik.images.naming import copy_key, repository_key, repository_of_copy
 from kuik.images.reference import Reference, short_digest
 from kuik.inventory.facts import ImageUse
 from kuik.inventory.retention import Usage
@@ -212,7 +212,7 @@ class MirroredImages:
         record = new or old
         if record is None or _stored_facts(old) == _stored_facts(new):
             return
-        for image in self.in_repository(record.copy.rpartition(":")[0]):
+        for image in self.in_repository(repository_of_copy(record.copy)):
             stored = image.name.stored
             if stored.tag in record.anchor_of:
                 self._change(image.origin, anchors=self.records.anchors_of(stored))

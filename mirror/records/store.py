@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kuik.copies.privacy import is_private_and_on_offer
 from kuik.copies.records import summarised, without_entries
-from kuik.images.naming import is_anchor_tag
+from kuik.images.naming import is_anchor_tag, repository_of_copy
 from kuik.resources.copies import CopyRecord, MirrorEntry
 from kuik.resources.model import Mirror
 
@@ -76,8 +76,8 @@ class RecordStore:
     def keep_only(self, names: Collection[str], mirrors: Collection[Mirror]) -> None:
         """Removes the entries of all mirrors but those named. `mirrors` are the valid ones among them."""
         for record in self:
-            remove = self.leave if is_private_and_on_offer(record, mirrors) else self.remove_entries
             if not record.mirrors or any(each.mirror not in names for each in record.mirrors):
+                remove = self.leave if is_private_and_on_offer(record, mirrors) else self.remove_entries
                 remove(record.copy, lambda entry: entry.mirror not in names)
 
     def remove(self, key: str) -> None:
@@ -87,7 +87,7 @@ class RecordStore:
         old = self._records.get(key)
         if new == old:
             return
-        repository = key.rpartition(":")[0]
+        repository = repository_of_copy(key)
         if new is None:
             del self._records[key]
             self._by_repository[repository].remove(key)

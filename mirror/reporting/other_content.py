@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from kuik.cluster.events import EventRecorder, Subject
 from kuik.images.reference import Reference
 from kuik.inventory.live_pods import ContainerUse, LivePod, State
-from kuik.inventory.running import PulledFrom, StartTimes
+from kuik.inventory.running import PulledFrom, StartTimes, candidate_of
 from kuik.resources.copies import CopyRecord
 from kuik.routing.candidates import Candidate, offer_for
 from kuik.routing.catalog import Scope
@@ -72,7 +72,7 @@ class OtherContentWarnings:
     def _note_for(self, scope: Scope, container: ContainerUse, started: float) -> str:
         origin = container.origin
         offer = offer_for(scope, origin, False) if origin and not origin.digest else None
-        source = next((each for each in offer.candidates if each.text == container.running), None) if offer else None
+        source = candidate_of(scope, container) if offer else None
         if origin is None or offer is None or source is None:
             return ""  # Its record is forged, or the resource is gone.
         copies = [source] if source.stored_tag else [each for each in offer.candidates if each.stored_tag]

@@ -19,7 +19,7 @@ from kuik.inventory.facts import IMAGES
 from kuik.inventory.inventory import Inventory
 from kuik.inventory.live_pods import LivePod
 from kuik.registry.errors import CheckReason
-from kuik.resources.copies import CopyRecord
+from kuik.resources.copies import CopyRecord, Unprotected
 from kuik.resources.status import MonitorStatus, UnavailableAlternative, UnavailableImage
 from kuik.routing.attaching import has_own_secret
 from kuik.routing.resource_cache import ResourceCache
@@ -219,7 +219,8 @@ def _answers_in(record: CopyRecord | None) -> set[tuple[str, bool]]:
     for entry in record.mirrors:
         failure = entry.failure
         is_refused = failure is not None and (
-            failure.reason == "Private" or (failure.reason == CheckReason.UNAUTHORIZED and not failure.at_destination)
+            failure.reason == Unprotected.PRIVATE
+            or (failure.reason == CheckReason.UNAUTHORIZED and not failure.at_destination)
         )
         needs_login = True if is_refused else record.needs_login
         if needs_login is not None and (origin := reference_or_none(entry.origin or record.origin)):

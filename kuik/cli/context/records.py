@@ -9,7 +9,7 @@ from kuik.cluster.lease import RECONCILER_LEASE, find_holder
 from kuik.cluster.listing import list_all
 from kuik.copies.from_status import records_in
 from kuik.copies.records import anchors_of
-from kuik.images.naming import copy_key, repository_key
+from kuik.images.naming import copy_key, repository_key, repository_of_copy
 from kuik.images.reference import Reference
 from kuik.resources.copies import RECORDS_OUT_OF_DATE, RECORDS_PATH, CopyContent, CopyRecord, MirrorEntry, read_record
 from kuik.resources.model import Mirror, Resource
@@ -26,7 +26,7 @@ class ClusterRecords:
         self._anchors: dict[str, list[CopyRecord]] = defaultdict(list)
         for record in self.by_copy.values():
             if record.anchor_of:
-                self._anchors[record.copy.rpartition(":")[0]].append(record)
+                self._anchors[repository_of_copy(record.copy)].append(record)
 
     def get(self, stored: Reference) -> CopyRecord | None:
         return self.by_copy.get(copy_key(stored))

@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 
 from kuik.cli.images.report import HeldImage, HeldTotals, ImagesReport, MirrorHoldings
-from kuik.cli.layout import counted, paragraph
+from kuik.cli.layout import counted, paragraph, shortened
 from kuik.documents.text import format_size
-
-_SHORT_DIGEST = len("sha256:") + 12
 
 
 def page(report: ImagesReport) -> Iterator[str]:
@@ -55,7 +53,7 @@ def _facts(image: HeldImage) -> Iterator[str]:
     yield counted(image.pods, "pod") + (f", {image.pods_on_copy} on the copy" if image.pods_on_copy else "")
     if image.digest:
         yield format_size(image.size or 0)
-        yield image.digest[:_SHORT_DIGEST]
+        yield shortened(image.digest)
         yield ", ".join(image.platforms) or "no platform"
 
 

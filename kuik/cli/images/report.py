@@ -1,10 +1,10 @@
 """What `kuik images` reports."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from kuik.cli.reports import JsonReport
+from kuik.copies.content import shared_size
 
 
 class HeldImage(JsonReport, kw_only=True):
@@ -84,9 +84,6 @@ class ImagesReport(JsonReport):
 def totals_of(holdings: Sequence[Holding]) -> HeldTotals:
     """Adds images up. A tag that mirrors of one path share counts once."""
     images = {each.image.copy: each.image for each in holdings}.values()
-    by_host: dict[str, set[str]] = defaultdict(set)
-    for each in holdings:
-        by_host[each.image.copy.partition("/")[0]].update(each.parts.split())
     return HeldTotals(
         images=len(images),
         whole=sum(each.whole is True for each in images),
@@ -95,6 +92,6 @@ def totals_of(holdings: Sequence[Holding]) -> HeldTotals:
         outdated=sum(each.outdated for each in images),
         last_copies=sum(each.last_copy is True for each in images),
         due_for_deletion=sum(each.due_for_deletion for each in images),
-        size=sum(int(part.partition(":")[2]) for parts in by_host.values() for part in parts),
+        size=shared_size((each.image.copy, each.parts) for each in holdings),
         size_unshared=sum(each.size or 0 for each in images),
     )

@@ -15,7 +15,7 @@ from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
-from kuik.images.naming import copy_key, repository_key
+from kuik.images.naming import copy_key, repository_key, repository_of_copy
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import live_pod
 from kuik.resources.copies import CopyRecord
@@ -57,7 +57,7 @@ class Needs:
 
     def of(self, record: CopyRecord) -> list[str]:
         found = set(self._tags.get(record.copy, ()))
-        repository = record.copy.rpartition(":")[0]
+        repository = repository_of_copy(record.copy)
         content = record.content
         for digest in (content.digest, content.source_digest, *content.children) if content else ():
             found.update(self._pins.get((repository, digest), ()))

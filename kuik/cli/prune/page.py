@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kuik.cli.layout import counted, paragraph
+from kuik.cli.layout import counted, paragraph, shortened
 from kuik.cli.prune.report import CopyKind, ListedCopy, PruneReport, PruneState, PruneTotal
 from kuik.cli.prune.selection import PruneChoice
 from kuik.documents.durations import format_duration
@@ -10,7 +10,6 @@ from kuik.documents.text import format_size
 from kuik.documents.timestamps import parse_time
 from kuik.resources.copies import SourceAnswer
 
-_SHORT_DIGEST = len("sha256:") + 12
 _KINDS = {
     CopyKind.LAST_COPY: "last copy",
     CopyKind.ORPHAN: "orphan",
@@ -47,7 +46,7 @@ def _facts(copy: ListedCopy, now: float) -> Iterator[str]:
     yield _KINDS[copy.kind] + _ANSWERS.get(copy.source_answer, "")
     if copy.digest:
         yield format_size(copy.size or 0)
-        yield copy.digest[:_SHORT_DIGEST]
+        yield shortened(copy.digest)
     if (since := parse_time(copy.unused_since or "")) is not None:
         yield f"unused for {_age(now - since)}"
 

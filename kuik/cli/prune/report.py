@@ -1,10 +1,10 @@
 """What `kuik prune` reports."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 
 from kuik.cli.reports import JsonReport
+from kuik.copies.content import shared_size
 from kuik.resources.copies import CopyRecord
 
 
@@ -67,7 +67,4 @@ class PruneReport(JsonReport, kw_only=True):
 
 def total_of(records: Iterable[CopyRecord]) -> PruneTotal:
     listed = list(records)
-    by_host: dict[str, set[str]] = defaultdict(set)
-    for record in listed:
-        by_host[record.copy.partition("/")[0]].update(record.content.parts.split() if record.content else ())
-    return PruneTotal(len(listed), sum(int(part.partition(":")[2]) for parts in by_host.values() for part in parts))
+    return PruneTotal(len(listed), shared_size((each.copy, each.content.parts) for each in listed if each.content))

@@ -9,7 +9,7 @@ from kuik.cluster.api import MERGE_PATCH, Api, ApiError
 from kuik.copies.prune_requests import PruneRequest, read_requests, with_requests, write_requests
 from kuik.documents.timestamps import format_time
 from kuik.images.naming import record_name
-from kuik.resources.conditions import READY
+from kuik.resources.conditions import DELETE_UNAUTHORIZED, DELETE_UNSUPPORTED, READY
 from kuik.resources.copies import RECORDS_PATH, read_record
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import PRUNE, Resource, read_resource
@@ -19,7 +19,7 @@ from kuik.runtime.tasks import for_each
 POLL_INTERVAL = 0.5
 # A mirror may still report a refusal that the user has just fixed.
 _REFUSAL_PATIENCE = 10.0
-_REFUSALS = ("RegistryDeleteUnsupported", "RegistryDeleteUnauthorized")
+_REFUSALS = (DELETE_UNSUPPORTED, DELETE_UNAUTHORIZED)
 _RECORDS_AT_ONCE = 8
 
 

@@ -10,7 +10,7 @@ from kuik.cli.prune.report import CopyKind, ListedCopy, PruneState
 from kuik.copies.deletion import is_kept_as_last_copy
 from kuik.documents.text import some_of
 from kuik.documents.timestamps import parse_time
-from kuik.images.naming import repository_key
+from kuik.images.naming import repository_key, repository_of_copy
 from kuik.images.reference import Reference, parse_reference, reference_or_none
 from kuik.resources.copies import CopyRecord
 from kuik.resources.kinds import MIRROR
@@ -94,11 +94,13 @@ def judge_copies(
     mirrors = {each.metadata.name: each for each in resources if each.kind is MIRROR}
     sharers: dict[str, set[str]] = defaultdict(set)
     for record in records:
-        sharers[record.copy.rpartition(":")[0]].update(each.mirror for each in record.mirrors if each.mirror in mirrors)
+        sharers[repository_of_copy(record.copy)].update(
+            each.mirror for each in record.mirrors if each.mirror in mirrors
+        )
     copies = []
     for record in chosen:
         listed = _listed(record)
-        sharing = [mirrors[name] for name in sorted(sharers[record.copy.rpartition(":")[0]])]
+        sharing = [mirrors[name] for name in sorted(sharers[repository_of_copy(record.copy)])]
         concerned = [each for each in sharing if each.metadata.name == record.owner] or sharing
         staying = (each.metadata.name for each in concerned if not each.metadata.deletion_timestamp)
         mirror = next((name for name in staying if record.entries_of(name)), "")
