@@ -7,6 +7,11 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels /source \
  && /opt/kuik/bin/pip install --no-cache-dir --no-deps /wheels/*.whl
 
 FROM docker.io/library/python:3.12-slim
+# CNCF distribution, for the bundled registry. kuik is written for 2.8, so a base with another version must not build.
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends 'docker-registry=2.8.*' \
+ && apt-get clean \
+ && rm -rf /var/lib/apt/lists/*
 ARG REVISION=unknown
 ENV KUIK_REVISION=$REVISION PYTHONDONTWRITEBYTECODE=1 PATH=/opt/kuik/bin:$PATH
 COPY --from=build /opt/kuik /opt/kuik

@@ -24,7 +24,7 @@ test-fast: programs
 	$(BIN)/pytest -m "not cluster" -n 3 --dist worksteal $(ARGS)
 
 # CLUSTER is kind, two-nodes, one-node, or given: the cluster of KUBECONFIG. Unset, it is kind where Docker runs,
-# else two-nodes. CONTAINERD is 2, 1.7 or 1.6, for two-nodes and one-node.
+# else two-nodes. For two-nodes and one-node, CONTAINERD is 2, 1.7 or 1.6, and KUBE_PROXY is nftables or iptables.
 e2e: programs
 	$(BIN)/python -m e2e $(CLUSTER) $(ARGS)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from e2e import layers
 from e2e.local import image, isolation, network
-from e2e.local.node import Node, NodeSettings
+from e2e.local.node import PROXY_MODES, Node, NodeSettings
+from e2e.local.replacement import ReplacementServer, await_registration
 from kuik.cli.demo.control_plane import ControlPlane
 from kuik.cli.demo.processes import Sandbox
 from tests.support import programs
@@ -36,11 +37,14 @@ cluster.local:53 {{
 def run(node_count, suite):
     if not isolation.is_possible():
         sys.exit("A local cluster needs root and cgroup v1. With Docker and kind, run `make e2e CLUSTER=kind`.")
+    proxy_mode = os.environ.get("KUBE_PROXY") or "nftables"
+    if proxy_mode not in PROXY_MODES:
+        sys.exit(f"KUBE_PROXY is {proxy_mode!r}: use one of {', '.join(PROXY_MODES)}")
     containerd = programs.fetch_for_nodes(os.environ.get("CONTAINERD") or "2")
     with tempfile.TemporaryDirectory(prefix="kuik-e2e-") as folder:
         layout = image.build(Path(folder))
         release = _build_release(Path(folder, "release"), commit) if (commit := os.environ.get("RELEASE")) else {}
-        inside = [sys.executable, "-m", "e2e.local.cluster", str(node_count), containerd, layout, *suite]
+        inside = [sys.executable, "-m", "e2e.local.cluster", str(node_count), containerd, proxy_mode, layout, *suite]
         return isolation.run(inside, os.environ | release | {"TMPDIR": folder})
 
 
@@ -92,17 +96,22 @@ def _show_what_died(sandbox):
             print(log[crash.start() :][:4000] if crash else log[-4000:])
 
 
-def _inside(node_count, containerd, layout, suite):
+def _inside(node_count, containerd, proxy_mode, layout, suite):
     with Sandbox(program("kubelet").parent) as sandbox:
-        isolation.hide_the_machine(sandbox)
+        isolation.hide_the_machines_cgroups()
+        volumes = sandbox.folder / "volumes"
+        volumes.mkdir()
+        isolation.share_mounts_in(volumes)
         network.ip("link set lo up", *network.bridge_steps(network.BRIDGE, network.HOST_ADDRESS, 1))
         cluster = _start_control_plane(sandbox)
         certs = sandbox.write("certs.d/.keep", "").parent
         host = _publish(sandbox, layout, certs)
-        settings = NodeSettings(node_count, cluster.kubeconfig, containerd, f"{host}/pause:1", certs)
+        settings = NodeSettings(node_count, cluster.kubeconfig, containerd, proxy_mode, f"{host}/pause:1", certs)
         nodes = [Node(sandbox, number, settings) for number in range(1, node_count + 1)]
         for node in nodes:
-            node.kubelet.wait_until("has registered", lambda name=node.name: cluster.answers(f"/api/v1/nodes/{name}"))
+            node.boot()
+        for node in nodes:
+            await_registration(cluster, node)
         cluster.kubectl("wait", "--for=condition=Ready", "nodes", "--all", "--timeout=120s")
         given = {
             "KUBECONFIG": str(cluster.kubeconfig),
@@ -112,11 +121,14 @@ def _inside(node_count, containerd, layout, suite):
             "E2E_STATIC_PODS_DIR": str(nodes[0].static_pods),
             "E2E_LOSE_NODE": f"{program('busybox')} ip link set NODE nomaster",
             "E2E_REGAIN_NODE": f"{program('busybox')} ip link set NODE master {network.BRIDGE}",
+            "E2E_VOLUMES_DIR": str(volumes),
         }
-        exit_code = subprocess.call(suite, env=sandbox.environment | given)
+        with ReplacementServer(cluster, nodes) as server:
+            given["E2E_REPLACE_NODE"] = server.command
+            exit_code = server.serve_during(subprocess.Popen(suite, env=sandbox.environment | given))
         _show_what_died(sandbox)
         return exit_code
 
 
 if __name__ == "__main__":
-    sys.exit(_inside(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], sys.argv[4:]))
+    sys.exit(_inside(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3], sys.argv[4], sys.argv[5:]))

@@ -1,10 +1,11 @@
 """Builds the Dockerfile with buildah, through `make image`.
 
-No public registry is asked, so the base image is a stand-in of the same name: conda-forge's Python on this
-machine's libc.
+No public registry is asked, so the base image is a stand-in of the same name: conda-forge's Python on a
+minimal Debian.
 """
 
 import hashlib
+import inspect
 import io
 import os
 import re
@@ -16,19 +17,32 @@ import tarfile
 from pathlib import Path
 
 from kuik.cli.demo import programs
-from tests.support.programs import program
+from tests.support.programs import DEBIAN_KEYS, debian_archive, program
 
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 LIMITS = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
-# conda's own `pip` names the folder that it was installed in.
-PIP = b'#!/bin/sh\nexec python -m pip "$@"\n'
+# The release that the real base image is made of.
+DEBIAN_SUITE = "trixie"
+VARIABLES = (
+    "PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin",
+    f"SSL_CERT_FILE={CERTIFICATES}",
+    f"PIP_CERT={CERTIFICATES}",
+)
+SCRIPTS = {
+    # conda's own `pip` names the folder that it was installed in.
+    "usr/local/bin/pip": b'#!/bin/sh\nexec python -m pip "$@"\n',
+    # As in the real base, a package must not start its service when it is installed.
+    "usr/sbin/policy-rc.d": b"#!/bin/sh\nexit 101\n",
+}
 
 
 def build(folder, source=Path()):
     """Returns the folder of the image, in the OCI layout."""
     dockerfile = (source / "Dockerfile").read_text()
     base, version = re.search(r"^FROM (\S+:(3\.\d+)\S*)", dockerfile, re.MULTILINE).groups()
-    storage = programs.cache_folder() / f"images-{hashlib.sha256(base.encode()).hexdigest()[:12]}"
+    # A stand-in that was made in another way has the same name, so each recipe gets a store of its own.
+    recipe = repr((base, DEBIAN_SUITE, VARIABLES, SCRIPTS, inspect.getsource(_stand_in)))
+    storage = programs.cache_folder() / f"images-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     prefix = program("buildah").parents[1]
     builder = [
         str(program("buildah")),
@@ -47,8 +61,7 @@ def build(folder, source=Path()):
     if base not in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
         container = buildah("from", "scratch")
         buildah("add", "--quiet", container, _stand_in(folder / "base.tar", version), "/")
-        variables = ("PATH=/usr/local/bin:/bin", f"SSL_CERT_FILE={CERTIFICATES}", f"PIP_CERT={CERTIFICATES}")
-        buildah("config", *(f"--env={each}" for each in variables), container)
+        buildah("config", *(f"--env={each}" for each in VARIABLES), container)
         buildah("commit", policy, "--quiet", "--rm", container, base)
     name = f"localhost/kuik:{os.getpid()}"
     # buildah would raise these limits, which a container or a small machine does not allow.
@@ -62,24 +75,20 @@ def build(folder, source=Path()):
 
 
 def _stand_in(target, version):
+    """Writes the base image's files to a tar archive, and returns its path."""
+    # In a namespace of its own, a run that is interrupted leaves no mounts behind.
+    bootstrap = ["unshare", "--mount", program("mmdebstrap"), "--quiet", "--mode=root", "--variant=apt"]
+    options = [f"--keyring={DEBIAN_KEYS}", '--aptopt=Acquire::Retries "3"', '--aptopt=Acquire::Languages "none"']
+    source = f"deb {debian_archive()} {DEBIAN_SUITE} main"
+    subprocess.run([*bootstrap, *options, DEBIAN_SUITE, target, source], check=True)
     python = programs.install((f"python {version}.*", "pip", "libstdcxx")).parent
-    with tarfile.open(target, "w") as archive:
+    with tarfile.open(target, "a") as archive:
         for part in ("bin", "lib"):
             archive.add(python / part, f"usr/local/{part}")
-        for library in _libc():
-            archive.add(library.resolve(), library)
-        archive.add(program("busybox"), "bin/sh")
         archive.add(Path(ssl.get_default_verify_paths().cafile or CERTIFICATES).resolve(), CERTIFICATES)
-        pip = tarfile.TarInfo("usr/local/bin/pip")
-        pip.size = len(PIP)
-        pip.mode = 0o755
-        archive.addfile(pip, io.BytesIO(PIP))
-        archive.add("/tmp", recursive=False)
+        for path, content in SCRIPTS.items():
+            script = tarfile.TarInfo(path)
+            script.size = len(content)
+            script.mode = 0o755
+            archive.addfile(script, io.BytesIO(content))
     return target
-
-
-def _libc():
-    words = subprocess.check_output(["ldd", "/bin/sh"], text=True).split()
-    loaded = [Path(word) for word in words if word.startswith("/")]
-    names = ("libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1", "libresolv.so.2")
-    return [path for path in (*loaded, *(loaded[0].with_name(name) for name in names)) if path.exists()]

@@ -67,15 +67,24 @@ def _own_cgroups():
         wait_until("the cluster's cgroups are empty", removed)
 
 
-def hide_the_machine(sandbox):
-    """Mounts private copies over what the kubelets would change for the whole machine. Call it inside `run`."""
+def _mount(*arguments, inside=()):
+    subprocess.run([*inside, "mount", *map(str, arguments)], check=True)
 
-    def mount(*arguments):
-        subprocess.run(["mount", *map(str, arguments)], check=True)
 
-    mount("-t", "tmpfs", "tmpfs", CGROUPS)
+def hide_the_machines_cgroups():
+    """Mounts the cluster's own cgroups over the machine's. Call it inside `run`."""
+    _mount("-t", "tmpfs", "tmpfs", CGROUPS)
     for name in CONTROLLERS:
         _mount_point(name).mkdir()
-        mount("-t", "cgroup", "-o", name.replace("name=", "none,name="), "cgroup", _mount_point(name))
+        _mount("-t", "cgroup", "-o", name.replace("name=", "none,name="), "cgroup", _mount_point(name))
+
+
+def hide_the_machines_tunables(sandbox, inside):
+    """Mounts copies over the tunables in a node's /proc. `inside` is the command that enters the node."""
     for name, value in TUNABLES.items():
-        mount("--bind", sandbox.write(f"tunables/{name}", f"{value}\n"), f"/proc/sys/{name}")
+        _mount("--bind", sandbox.write(f"tunables/{name}", f"{value}\n"), f"/proc/sys/{name}", inside=inside)
+
+
+def share_mounts_in(folder):
+    """Lets the nodes that boot from now on see whatever is mounted in a folder later. Call it inside `run`."""
+    _mount("--bind", "--make-shared", folder, folder)

@@ -13,6 +13,10 @@ def node_address(number):
     return f"10.0.0.{10 + number}"
 
 
+def mac_address(number):
+    return f"02:00:00:00:00:{number:02x}"
+
+
 def pod_subnet(number):
     return f"10.244.{number}.0/24"
 
@@ -31,7 +35,7 @@ def bridge_steps(name, address, number):
     """The steps that make a bridge. Without a fixed MAC address it takes a port's, and loses it with that port."""
     return (
         f"link add name {name} type bridge",
-        f"link set dev {name} address 02:00:00:00:00:{number:02x}",
+        f"link set dev {name} address {mac_address(number)}",
         f"addr add {address}/24 dev {name}",
         f"link set {name} up",
     )

@@ -1,15 +1,19 @@
-"""One node: containerd, the kubelet and kube-proxy, in network, mount and UTS namespaces of their own."""
+"""One node: containerd, the kubelet and kube-proxy, in network, mount, PID and UTS namespaces of their own."""
 
 import json
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from e2e.local import network
+from e2e.local import isolation, network
 from tests.support import programs
 from tests.support.programs import program
+
+PROXY_MODES = ("nftables", "iptables")
+NAMESPACES = ("--net", "--mount", "--pid", "--uts")
 
 
 class NodeSettings(NamedTuple):
@@ -18,26 +22,54 @@ class NodeSettings(NamedTuple):
     count: int
     kubeconfig: Path
     containerd: Path
+    proxy_mode: str
     pause_image: str
     certs: Path
 
 
 class Node:
+    """A machine that can be booted and destroyed. Only its folder of static pods outlives that."""
+
     def __init__(self, sandbox, number, settings):
         self.sandbox = sandbox
         self.number = number
         self.settings = settings
         self.name = f"node{number}"
         self.static_pods = self._folder("static-pods")
-        holder = sandbox.start(self.name, shutil.which("unshare"), "--net", "--mount", "--uts", "sleep", "infinity")
-        self.pid = holder.popen.pid
-        holder.wait_until("has its namespaces", lambda: Path(f"/proc/{self.pid}/comm").read_text() == "sleep\n")
-        self.enter = (shutil.which("nsenter"), f"--target={self.pid}", "--net", "--mount", "--uts")
+        self._link_iptables()
+
+    def boot(self):
+        """Starts the node's programs. They end with the calling thread."""
+        self._daemons = []
+        self._unshare()
         self._mount()
         self._connect()
         self._start_containerd()
         self._start_kubelet()
         self._start_kube_proxy()
+
+    def destroy(self):
+        """Kills the node's programs and containers, and removes its link and all that it has stored."""
+        # The open file keeps the namespace, whose end would remove the link at some later moment.
+        with Path(f"/proc/{self.pid}/ns/net").open():
+            # The kernel kills every process of a PID namespace with the first.
+            os.kill(self.pid, signal.SIGKILL)
+            for child in (self._holder, *self._daemons):
+                child.popen.wait(60)
+                self.sandbox.children.remove(child)
+            network.ip(f"link del {self.name}")
+        shutil.rmtree(self._folder("state"))
+
+    def _unshare(self):
+        # As a slave, the node sees what the suite mounts in a shared folder, and its own mounts stay inside.
+        options = ("--fork", "--kill-child", "--mount-proc", "--propagation=slave")
+        # The shell is the first process inside, and so reaps the orphans that containers leave.
+        shell = ("sh", "-c", "sleep infinity; exit")
+        self._holder = self.sandbox.start(self.name, shutil.which("unshare"), *NAMESPACES, *options, *shell)
+        children = Path(f"/proc/{self._holder.popen.pid}/task/{self._holder.popen.pid}/children")
+        self.pid = int(self._holder.wait_until("has its first process", children.read_text))
+        self._holder.wait_until("has its mounts", lambda: Path(f"/proc/{self.pid}/comm").read_text() == "sh\n")
+        self.enter = (shutil.which("nsenter"), f"--target={self.pid}", *NAMESPACES)
 
     def _folder(self, name):
         return self.sandbox.write(f"{self.name}/{name}/.keep", "").parent
@@ -46,11 +78,24 @@ class Node:
         subprocess.run([*self.enter, *map(str, command)], check=True)
 
     def _start(self, path, *arguments):
-        folders = [self.settings.containerd.parent, program("runc").parent, program("nft").parent, os.environ["PATH"]]
-        environment = {"PATH": os.pathsep.join(map(str, folders)), "LD_LIBRARY_PATH": programs.debian_libraries()}
-        return self.sandbox.start(f"{self.name}-{path.name}", *self.enter, path, *arguments, environment=environment)
+        folders = [self.settings.containerd.parent, program("runc").parent, program("nft").parent, self._folder("bin")]
+        environment = {
+            "PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]),
+            "LD_LIBRARY_PATH": programs.debian_libraries(),
+            "XTABLES_LIBDIR": programs.iptables_extensions(),
+        }
+        child = self.sandbox.start(f"{self.name}-{path.name}", *self.enter, path, *arguments, environment=environment)
+        self._daemons.append(child)
+        return child
+
+    def _link_iptables(self):
+        """Gives iptables its usual names, which Debian's package only makes when it is installed."""
+        for family in ("iptables", "ip6tables"):
+            for name in (family, f"{family}-save", f"{family}-restore"):
+                (self._folder("bin") / name).symlink_to(program("xtables-nft-multi"))
 
     def _mount(self):
+        isolation.hide_the_machines_tunables(self.sandbox, inside=self.enter)
         self._call("hostname", self.name)
         resolver = self.sandbox.write(f"{self.name}/resolv.conf", f"nameserver {network.HOST_ADDRESS}\n")
         self._call("mount", "--bind", resolver, "/etc/resolv.conf")
@@ -67,11 +112,13 @@ class Node:
             f"link set veth0 netns {self.pid}",
             f"link set {self.name} master {network.BRIDGE}",
             f"link set {self.name} up",
-            f"route add {network.pod_subnet(self.number)} via {network.node_address(self.number)}",
+            f"route replace {network.pod_subnet(self.number)} via {network.node_address(self.number)}",
         )
         others = set(range(1, self.settings.count + 1)) - {self.number}
         network.ip(
             "link set lo up",
+            # The neighbours of a replaced node still remember its MAC address.
+            f"link set dev veth0 address {network.mac_address(32 + self.number)}",
             f"addr add {network.node_address(self.number)}/24 dev veth0",
             "link set veth0 up",
             f"route add default via {network.HOST_ADDRESS}",
@@ -142,7 +189,7 @@ class Node:
         self._start(
             program("kube-proxy"),
             f"--kubeconfig={self.settings.kubeconfig}",
-            "--proxy-mode=nftables",
+            f"--proxy-mode={self.settings.proxy_mode}",
             # The pods' bridge bypasses netfilter, so an answer from the same node would miss its translation.
             "--masquerade-all",
             "--oom-score-adj=0",

@@ -29,6 +29,7 @@ CONDA = {
     ("libfaketime",): ("faketime",),
     ("cosign",): ("cosign",),
     ("kustomize",): ("kustomize",),
+    ("seaweedfs",): ("weed",),
 }
 # Only a local cluster of `make e2e` needs these, and fetches them itself.
 NODE_CONDA = {("buildah",): ("buildah",), ("coredns",): ("coredns",)}
@@ -41,6 +42,8 @@ DEBIAN = {
 }
 NODE = {
     "nft": "nftables",
+    "xtables-nft-multi": "iptables",
+    "mmdebstrap": "mmdebstrap",
     "netavark": "netavark",
     "runc": "runc",
     "bridge": "containernetworking-plugins",
@@ -79,6 +82,11 @@ def debian_libraries():
     return os.pathsep.join(map(str, UNPACKED.glob("**/lib/*-linux-gnu")))
 
 
+def iptables_extensions():
+    """The XTABLES_LIBDIR of the unpacked iptables."""
+    return str(next(UNPACKED.glob("usr/lib/*-linux-gnu/xtables")))
+
+
 def fetch_from_debian(packages, target=UNPACKED, suite=""):
     """Unpacks packages of this machine's release, or of another one."""
     with tempfile.TemporaryDirectory() as folder:
@@ -87,7 +95,7 @@ def fetch_from_debian(packages, target=UNPACKED, suite=""):
         apt = ["apt-get", "-q", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
         apt += ["-o", "APT::Sandbox::User=root", "-o", "Acquire::Retries=3"]
         if suite:
-            Path(folder, "sources.list").write_text(f"deb [signed-by={DEBIAN_KEYS}] {_debian_archive()} {suite} main\n")
+            Path(folder, "sources.list").write_text(f"deb [signed-by={DEBIAN_KEYS}] {debian_archive()} {suite} main\n")
             apt += ["-o", f"Dir::Etc::SourceList={folder}/sources.list", "-o", "Dir::Etc::SourceParts=-"]
         subprocess.run([*apt, "update"], check=True)
         subprocess.run([*apt, "download", *packages], check=True, cwd=folder)
@@ -96,7 +104,8 @@ def fetch_from_debian(packages, target=UNPACKED, suite=""):
             subprocess.run(["dpkg-deb", "-x", archive, target], check=True)
 
 
-def _debian_archive():
+def debian_archive():
+    """The URL that this machine's apt gets Debian's packages from."""
     listing = ["apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)"]
     return next(each for each in subprocess.check_output(listing, text=True).split() if each.endswith("/debian/"))
 
