@@ -16,6 +16,7 @@ from benchmarks import (
     scale,
     scan,
     secrets,
+    store,
 )
 from benchmarks.measuring import show
 from kuik.cli.demo.processes import Sandbox
@@ -41,6 +42,8 @@ BENCHMARKS = {
     "copy": copying.large_image,
     "layer": copying.large_layer,
     "proxy": proxy.pull,
+    "store": store.eight_pulls,
+    "collection": store.collection,
     "secrets": secrets.injection,
     "attach": secrets.attachment,
     "election": election.takeover,

@@ -29,13 +29,13 @@ def go_tool():
     return binary
 
 
-def load(lab, requests, *, count=None, clients=16, expect="", token="", cpus=None):
+def load(lab, requests, *, count=None, clients=16, expect="", token="", cpus=None, ca=""):
     """`requests` are (method, URL, body). Returns the rate, and each request's seconds."""
     job = {
         "Requests": [
             {"Method": method, "URL": url, "Body": json.dumps(body) if body else ""} for method, url, body in requests
         ],
-        "CA": lab.ca.certificate,
+        "CA": ca or lab.ca.certificate,
         "Token": token,
         "Expect": expect,
         "Count": count or len(requests),
@@ -49,11 +49,11 @@ def load(lab, requests, *, count=None, clients=16, expect="", token="", cpus=Non
 class Relay:
     """A server as if it were 30 ms away."""
 
-    def __init__(self, sandbox, target):
+    def __init__(self, sandbox, target, address="127.0.0.1"):
         port = self.port = free_port()
-        self.host = f"127.0.0.1:{port}"
+        self.host = f"{address}:{port}"
         self.child = sandbox.start("relay", go_tool(), "relay", self.host, target, round(ROUND_TRIP * 1000))
-        self.child.wait_until("listens", lambda: is_listening(port))
+        self.child.wait_until("listens", lambda: is_listening(port, address))
 
     def connections(self):
         return len(self.child.log.read_text().splitlines())

@@ -1,41 +1,32 @@
-"""What every long-running process does the same way: flags, start, health and shutdown."""
+"""What the processes that act on resources have in common: the config, the caches and the registry client."""
 
 import asyncio
 import contextlib
-import resource
-import signal
-import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
-import uvloop
 
 from kuik.cluster.api import Api
 from kuik.cluster.connection import connect
 from kuik.cluster.informer import Informer
 from kuik.cluster.lease import Election
 from kuik.cluster.secrets import watch_secret_versions
+from kuik.cluster.services import ServiceAccess
 from kuik.cluster.target import Target
 from kuik.config.live import ConfigFile
 from kuik.config.loading import DEFAULT_PATH
 from kuik.credentials.access import registry_access
 from kuik.credentials.secrets import ClusterSecrets
-from kuik.documents.nodes import DocumentError
-from kuik.flags import F, cluster_flags, read_address, with_options
+from kuik.flags import F, cluster_flags, with_options
+from kuik.lifecycle import Endpoints, endpoint_flags, run_until_stopped, serve_endpoints, stop_on_signals
 from kuik.resources.auth import Provider
 from kuik.routing.resource_cache import ResourceCache
-from kuik.runtime.address import Address
 from kuik.runtime.clock import Clock
-from kuik.runtime.endpoints import Readiness, health_app, metrics_app, serving
-from kuik.runtime.errors import StartupError
+from kuik.runtime.endpoints import Readiness
 from kuik.runtime.garbage import collect_regularly, keep_pauses_short
-from kuik.runtime.logs import LEVELS, Logger, configure_logging
-from kuik.runtime.metrics import export_build_info
-
-log = Logger("process")
 
 
 @dataclass(frozen=True)
@@ -44,9 +35,7 @@ class Flags:
 
     config: Path | None
     target: Target
-    health_probe_bind_address: Address | None
-    metrics_bind_address: Address | None
-    log_level: str
+    endpoints: Endpoints
 
 
 def process_flags(command: F) -> F:
@@ -58,21 +47,7 @@ def process_flags(command: F) -> F:
             help=f"The global config file.  [default: {DEFAULT_PATH}, if it exists]",
         ),
         cluster_flags,
-        click.option(
-            "--health-probe-bind-address",
-            default=":8081",
-            show_default=True,
-            callback=read_address,
-            help="Where /healthz and /readyz are served.",
-        ),
-        click.option(
-            "--metrics-bind-address",
-            default=":8080",
-            show_default=True,
-            callback=read_address,
-            help="Where /metrics is served. 0 turns it off.",
-        ),
-        click.option("--log-level", type=click.Choice(LEVELS, case_sensitive=False), default="info", show_default=True),
+        endpoint_flags,
     )
 
 
@@ -99,7 +74,9 @@ class Process:
         self._informers: list[Informer[Any]] = []
 
     async def connect_registries(self, stack: contextlib.AsyncExitStack) -> None:
-        access = registry_access(self.config, self.secrets, self.namespace, is_named=self._names_provider)
+        access = registry_access(
+            self.config, self.secrets, self.namespace, is_named=self._names_provider, services=ServiceAccess
+        )
         self.access = await stack.enter_async_context(access)
 
     def _names_provider(self, provider: Provider, host: str) -> bool:
@@ -152,21 +129,7 @@ def run_process(flags: Flags, main: Main, *, reads_namespaces: bool = True) -> N
 
     `main` sets its readiness checks before it first waits, and returns once `stopping` is set.
     """
-    configure_logging(flags.log_level)
-    export_build_info()
-    # A thread that parses a large Secret makes each system call of the loop wait this long.
-    sys.setswitchinterval(0.0005)
-    # Container runtimes may leave the soft limit at 1,024 files, which one busy namespace could use up.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    try:
-        uvloop.run(_run(flags, ConfigFile(flags.config), main, reads_namespaces))
-    except* (DocumentError, StartupError) as refusals:
-        log.error("cannot start", error=str(refusals.exceptions[0]))
-        sys.exit(1)
-    except* Exception as faults:
-        log.exception("stopped by a fault", faults)
-        sys.exit(1)
+    run_until_stopped(flags.endpoints, lambda: _run(flags, ConfigFile(flags.config), main, reads_namespaces))
 
 
 async def _run(flags: Flags, config: ConfigFile, main: Main, reads_namespaces: bool) -> None:
@@ -175,16 +138,10 @@ async def _run(flags: Flags, config: ConfigFile, main: Main, reads_namespaces: b
         group = asyncio.TaskGroup()
         process = Process(api, flags.target.namespace, config, group)
         await process.connect_registries(stack)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
+        stop_on_signals(process.stopping)
         process.readiness.require("the process is shutting down", lambda: not process.stopping.is_set())
         process.readiness.require("the CA Secrets have not been read", lambda: process.secrets.bundles.are_read)
-        if address := flags.health_probe_bind_address:
-            await stack.enter_async_context(
-                serving(health_app(process.readiness), address, "--health-probe-bind-address")
-            )
-        if address := flags.metrics_bind_address:
-            await stack.enter_async_context(serving(metrics_app(), address, "--metrics-bind-address"))
+        await serve_endpoints(stack, flags.endpoints, process.readiness)
         async with group:
             keep_pauses_short()
             process.start("collect-garbage", collect_regularly())
@@ -196,4 +153,3 @@ async def _run(flags: Flags, config: ConfigFile, main: Main, reads_namespaces: b
             process.start("read-ca-secrets", process.read_ca_secrets())
             await main(process)
             process.cancel()
-    log.info("stopped")

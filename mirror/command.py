@@ -60,6 +60,7 @@ async def _serve(leader_elect: bool, initial_id: str, process: Process) -> None:
             pods=pods,
             secret_versions=process.secret_versions,
             records=records,
+            namespace=process.namespace,
         )
 
         async def leader(has_lease: Callable[[], bool]) -> None:

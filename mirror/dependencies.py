@@ -16,6 +16,7 @@ from kuik.inventory.owners import ImageOwners
 from kuik.inventory.running import StartTimes
 from kuik.routing.resource_cache import ResourceCache
 from kuik.runtime.clock import Clock
+from mirror.bundled.reach import RegistryReach
 from mirror.cache_health import CacheHealth
 from mirror.cleanup.dependents import Dependents
 from mirror.cleanup.repositories import Repositories
@@ -46,6 +47,7 @@ class Dependencies:
     pods: Informer[LivePod]
     secret_versions: Informer[str]
     records: Informer[StoredRecord]
+    namespace: str
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Services:
     repositories: Repositories
     dependents: Dependents
     nodes: NodePlatforms
+    reach: RegistryReach
     owners: ImageOwners
     pacer: Pacer
     quotas: Quotas

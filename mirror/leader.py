@@ -24,6 +24,8 @@ from kuik.routing.catalog import Catalog, Scope
 from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import LOOP_ERRORS, Signal, TaskOwner, listening
+from mirror.bundled.applier import MirrorApplier
+from mirror.bundled.reach import RegistryReach
 from mirror.cache_health import CacheHealth
 from mirror.cleanup.dependents import Dependents
 from mirror.cleanup.kept_tags import warn_of_sweepers
@@ -102,6 +104,8 @@ class Leader:
         )
         migration = DefaultsMigration(self._resources, services.api, services.events)
         self._tasks.keep_running("resources", migration.run)
+        applier = MirrorApplier(self._resources, dependencies.config, services.api)
+        self._tasks.keep_running("resources", applier.run)
         stuck_pods = StuckPods(dependencies.pods.items, services.image_labels)
         self._tasks.keep_running("status", stuck_pods.run)
         self._tasks.keep_running("records", services.record_writer.run)
@@ -116,6 +120,8 @@ class Leader:
             (dependencies.config.listeners, rescuer.wake),
             (self._resources.listeners, self._resource_changed),
             (self._resources.listeners, migration.resource_changed),
+            (self._resources.listeners, applier.resource_changed),
+            (dependencies.config.listeners, applier.changed.wake),
             (dependencies.config.listeners, self._config_changed),
             (dependencies.secret_versions.listeners, self._settings_changed),
             (dependencies.access.order.clouds.listeners, self._settings_changed),
@@ -139,6 +145,7 @@ class Leader:
             await services.pacer.stop()
             await services.templates.stop()
             await services.nodes.stop()
+            await services.reach.tasks.stop()
             await self._stop_halted()
             services.quotas.close()
             await self._tasks.stop()
@@ -152,6 +159,8 @@ class Leader:
             await services.nodes.listed()
         else:
             await services.nodes.stop()
+        if any(mirror.is_bundled for mirror in self._catalog().mirrors):
+            await services.reach.listed()
         await services.inventory.recount(self._catalog())
         await services.templates.recount(services.inventory.catalog)
         if self._halted or services.inventory.catalog is not self._catalog():
@@ -344,6 +353,9 @@ def _build_services(
         repositories=Repositories(dependencies.identity.id, usage, records, dependencies.clock),
         dependents=Dependents(dependencies.pods, templates),
         nodes=nodes,
+        reach=RegistryReach(
+            dependencies.api, dependencies.namespace, dependencies.pods, dependencies.config, on_nodes_changed
+        ),
         owners=owners,
         pacer=pacer,
         quotas=quotas,

@@ -1,8 +1,8 @@
 """Keeps a reconciler that may have lost its Lease from writing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from kuik.cluster.api import JSON, Api, ApiError
+from kuik.cluster.api import APPLY_PATCH, JSON, Api, ApiError
 from kuik.registry.errors import NotSent
 from kuik.registry.http.messages import RequestHook
 
@@ -29,10 +29,20 @@ class LeaderApi:
         """Returns what a patch would make of an object, and stores nothing."""
         return await self._api.request("PATCH", path, body, query={"dryRun": "All"}, content_type=content_type)
 
-    async def write(self, method: str, path: str, body: object = None, content_type: str = JSON) -> bytes:
+    async def apply(self, path: str, body: object, manager: str) -> bytes:
+        return await self.write("PATCH", path, body, APPLY_PATCH, {"fieldManager": manager, "force": "true"})
+
+    async def write(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = JSON,
+        query: Mapping[str, str] | None = None,
+    ) -> bytes:
         if not self._has_lease():
             raise ApiError(0, f"{method} {path}: {_IN_DOUBT}")
-        return await self._api.request(method, path, body, content_type=content_type)
+        return await self._api.request(method, path, body, query=query, content_type=content_type)
 
 
 class LeaseCheck(RequestHook):

@@ -24,7 +24,7 @@ from tests.support import profiles
 
 _CHART = Path(__file__).parents[1] / "charts/kube-image-keeper"
 RECOMMENDED_MIRROR = Path(__file__).parents[1] / "examples/recommended-mirror.yaml"
-_PROCESSES = ("webhook.command", "mirror.command", "syncer.command", "kuik.proxy.command")
+_PROCESSES = ("webhook.command", "mirror.command", "syncer.command", "kuik.proxy.command", "kuik.store.command")
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -71,7 +71,7 @@ def _rows(struct: types.Type, prefix: str, stop: tuple[str, ...]) -> Iterator[tu
 
 
 def _fields(struct: type[msgspec.Struct]) -> str:
-    rows = _rows(types.type_info(struct), "", ("podSelector", "namespaceSelector", "auth"))
+    rows = _rows(types.type_info(struct), "", ("podSelector", "namespaceSelector", "auth", "bundledRegistry"))
     return _table(("Field", "Default", "Meaning"), rows)
 
 

@@ -10,8 +10,10 @@ import yaml
 from kuik.cli.lint.values import OLD_CHART_ADVICE, OLD_CHART_KEYS
 from kuik.config.schema import Config, GroupText, Host, Interval, PositiveDuration, RegistryKey
 from kuik.documents.durations import DURATION_PATTERN, Duration
+from kuik.documents.text import QUANTITY_PATTERN
 from kuik.images.hosts import QUALIFIED_HOST_PATTERN
 from kuik.images.reference import SEGMENT_PATTERN
+from kuik.resources.specs import MirrorSpec
 from kuik.runtime.logs import LEVELS
 
 Schema = dict[str, Any]
@@ -91,7 +93,45 @@ def _schema_of(shape: types.Type) -> Schema:
 
 def _config() -> Schema:
     # The template refuses clusterID itself, to say what to do about it.
-    return exactly(**_schema_of(types.type_info(Config))["properties"], clusterID={})
+    return exactly(**_without(_schema_of(types.type_info(Config)), "bundledRegistry"), clusterID={})
+
+
+def _without(schema: Schema, *names: str) -> dict[str, Schema]:
+    return {name: each for name, each in schema["properties"].items() if name not in names}
+
+
+def _bundled_registry(pod: dict[str, Schema]) -> Schema:
+    mirror = _schema_of(types.type_info(MirrorSpec))
+    destination = exactly(layout=one_of("Nested", "Flat"), pull=exactly(attachToAllPods=BOOLEAN))
+    not_for_it = ("replicas", "deploymentStrategy", "readinessProbe", "livenessProbe")
+    of_forwarder = (
+        "resources",
+        "podAnnotations",
+        "podLabels",
+        "podSecurityContext",
+        "securityContext",
+        "priorityClassName",
+    )
+    return exactly(
+        **{name: setting for name, setting in pod.items() if name not in not_for_it},
+        enabled=BOOLEAN,
+        port=whole(1024, 65535),
+        storage=exactly(
+            size=STRING | {"pattern": f"^{QUANTITY_PATTERN}$"},
+            className=STRING,
+            existingClaim=STRING,
+            ephemeral=BOOLEAN,
+        ),
+        s3=exactly(
+            endpoint=STRING | {"pattern": "^(https?://[^/@ ]+/?)?$"},
+            bucket=STRING,
+            region=STRING,
+            secretRef=exactly(name=STRING) | {"required": ["name"]},
+        ),
+        replicas=whole(0),
+        mirror=exactly(**_without(mirror, "destination"), destination=destination),
+        forwarder=exactly(**{name: pod[name] for name in of_forwarder}),
+    )
 
 
 _SELECTOR = exactly(
@@ -244,6 +284,7 @@ def render_values_schema(chart: Path) -> str:
             enabled=BOOLEAN,
             exposeMetrics=BOOLEAN,
         ),
+        bundledRegistry=_bundled_registry(pod),
         crds=exactly(install=BOOLEAN),
         rbac=exactly(create=BOOLEAN, trackWorkloads=BOOLEAN),
         networkPolicy=exactly(

@@ -266,7 +266,8 @@ class Injector:
             return EMPTY if self._stands_by(namespace) else None
         policy = self.resource.policy
         credentials = self._sources.credentials()
-        return docker_config({kubelet_key(policy, path): credentials[path] for path in paths if path in credentials})
+        logins = {path: credentials[path].for_namespace(namespace) for path in paths if path in credentials}
+        return docker_config({kubelet_key(policy, path): login for path, login in logins.items()})
 
     def _expire(self) -> float | None:
         """Drops the unused entries whose grace period is over, and returns when the next one ends."""

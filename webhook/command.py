@@ -15,11 +15,11 @@ from kuik.resources.model import Mirror, Resource
 from kuik.runtime.address import Address
 from kuik.runtime.endpoints import serving
 from kuik.runtime.logs import Logger
+from kuik.runtime.serving_certificate import ServingCertificate
 from webhook.accounts import watch_enforcing_accounts
 from webhook.certificates.folder import CertificateFolder
 from webhook.certificates.keeper import CertificateKeeper
-from webhook.certificates.serving import ServingCertificate
-from webhook.metrics import RoutingCounters
+from webhook.metrics import CERTIFICATE_EXPIRY, RoutingCounters
 from webhook.server import WebhookServer
 from webhook.wiring import build_admission
 
@@ -63,7 +63,7 @@ def command(
 
 
 def _keep_certificate(process: Process, source: Path | str) -> ServingCertificate:
-    certificate = ServingCertificate()
+    certificate = ServingCertificate(lambda pair: CERTIFICATE_EXPIRY.set(pair.parsed.not_valid_after_utc.timestamp()))
     if isinstance(source, Path):
         process.start("reload-certificate", CertificateFolder(source, certificate).watch())
     else:

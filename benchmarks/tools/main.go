@@ -80,7 +80,12 @@ func load() {
 					request.Header.Set("Authorization", "Bearer "+job.Token)
 				}
 				response := must(client.Do(request))
-				body := must(io.ReadAll(response.Body))
+				var body []byte
+				if job.Expect == "" && response.StatusCode < 300 {
+					must(io.Copy(io.Discard, response.Body))
+				} else {
+					body = must(io.ReadAll(response.Body))
+				}
 				response.Body.Close()
 				if response.StatusCode >= 300 || !bytes.Contains(body, []byte(job.Expect)) {
 					log.Fatalf("unexpected answer %d: %s", response.StatusCode, body)

@@ -8,6 +8,33 @@ config: {}
 #     public.ecr.aws:
 #       requestInterval: 1s
 
+# A registry in the cluster, with a mirror that copies every running image to it. See docs/bundled-registry.md. Pod
+# settings can be set here too, as under webhook.
+bundledRegistry:
+  # Its forwarders use the nodes' network, which only the `privileged` Pod Security level allows.
+  enabled: false
+  # On each node's loopback. It is part of the names of copies, so it cannot change later.
+  port: 30039
+  storage:
+    # It can be raised later, if the StorageClass allows expansion.
+    size: 50Gi
+    # The default StorageClass when empty.
+    className: ""
+    # A claim of yours, in place of the chart's.
+    existingClaim: ""
+    # Store on the node's disk, for a trial. Every copy is lost when the registry's pod is replaced.
+    ephemeral: false
+  # Store on S3 in place of a volume, with endpoint, bucket, region and secretRef.
+  s3: {}
+  # More than one need s3.
+  replicas: 1
+  # Merged into the spec of the ImageMirror `bundled`.
+  mirror: {}
+  # The forwarders run on every Linux node. Of the pod settings, they take no env and none that picks nodes.
+  forwarder:
+    resources:
+      requests: {cpu: 5m, memory: 32Mi}
+
 # The failure that kuik itself survives.
 #   none: one replica of each process.
 #   pod:  two replicas, a PodDisruptionBudget, spread across hosts where possible.
@@ -195,6 +222,8 @@ monitoring:
       # The share of a host's requests that fail.
       registryFailureRatio: 0.5
       listFullRatio: 0.8
+      # The share of the bundled registry's volume that is used.
+      storeFullRatio: 0.85
       secretAppliesPer10Minutes: 20
       webhookLatencySeconds: 5
       workqueueBacklogSeconds: 300

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from yarl import URL
+
 from kuik.cluster.api import Api, ApiError, Connection
 from kuik.cluster.target import Target
 from kuik.documents.text import printable
@@ -19,23 +21,77 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 @contextlib.asynccontextmanager
 async def connect(target: Target) -> AsyncIterator[Api]:
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.client.rest import RESTClientObject
-
-    configuration: Any = Configuration()
+    kubeconfig = target.kubeconfig or os.environ.get("KUBECONFIG")
+    is_in_pod = not kubeconfig and not target.context and os.environ.get("KUBERNETES_SERVICE_HOST")
     try:
-        reload = await _load(configuration, target.kubeconfig or os.environ.get("KUBECONFIG"), target.context)
-        # Proxy variables are for registries.
-        configuration.trust_env = False
-        # Watches must not take the connections that a Lease renewal needs.
-        configuration.connection_pool_maxsize = 0
-        # The CAs of older clusters lack extensions that Python 3.13 asks for and kubectl does not.
-        configuration.disable_strict_ssl_verification = True
-        client: Any = RESTClientObject(configuration)
+        connection = _from_pod() if is_in_pod else await _from_kubeconfig(kubeconfig, target.context)
     except Exception as error:
         raise StartupError(
             f"cannot find a cluster ({_describe(error)}): give --kubeconfig, set KUBECONFIG, or run in a pod"
         ) from error
+    async with connection.session:
+        api = Api(connection)
+        if target.uid is not None:
+            await _check_cluster_uid(api, target.uid)
+        yield api
+
+
+def _from_pod() -> Connection:
+    """Connects as the pod's ServiceAccount. The library would take 40 MiB to read these two files."""
+    import ssl
+
+    import aiohttp
+
+    token_file = SERVICE_ACCOUNT / "token"
+    token = token_file.read_text()
+    tls = ssl.create_default_context(cafile=SERVICE_ACCOUNT / "ca.crt")
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    environment = os.environ
+    server = URL.build(
+        scheme="https", host=environment["KUBERNETES_SERVICE_HOST"], port=int(environment["KUBERNETES_SERVICE_PORT"])
+    )
+
+    async def reload() -> None:
+        nonlocal token
+        token = token_file.read_text()
+
+    async def header() -> str:
+        return f"Bearer {token}"
+
+    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=tls), read_bufsize=2**21)
+    return Connection(str(server), session, _renewing(header, reload))
+
+
+async def _from_kubeconfig(kubeconfig: str | None, context: str | None) -> Connection:
+    from kubernetes_asyncio import config
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.client.rest import RESTClientObject
+
+    paths = kubeconfig or str(Path.home() / ".kube" / "config")
+    # The library would log a warning, and then call the file invalid.
+    if not any(Path(each).expanduser().exists() for each in paths.split(os.pathsep) if each):
+        raise FileNotFoundError(f"there is no kubeconfig at {paths}")
+    configuration: Any = Configuration()
+    loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
+    # Proxy variables are for registries.
+    configuration.trust_env = False
+    # Watches must not take the connections that a Lease renewal needs.
+    configuration.connection_pool_maxsize = 0
+    # The CAs of older clusters lack extensions that Python 3.13 asks for and kubectl does not.
+    configuration.disable_strict_ssl_verification = True
+    client: Any = RESTClientObject(configuration)
+    authorization = _renewing(
+        lambda: configuration.get_api_key_with_prefix("BearerToken"), lambda: loader.load_and_set(configuration)
+    )
+    return Connection(
+        configuration.host, client.pool_manager, authorization, configuration.tls_server_name, configuration.proxy
+    )
+
+
+def _renewing(
+    header: Callable[[], Awaitable[str | None]], reload: Callable[[], Awaitable[None]]
+) -> Callable[[bool], Awaitable[str | None]]:
+    """Gives the Authorization header, and reads its token again when that is old or has been refused."""
     loaded = time.monotonic()
 
     async def authorization(refused: bool) -> str | None:
@@ -44,20 +100,12 @@ async def connect(target: Target) -> AsyncIterator[Api]:
             if refused or time.monotonic() - loaded > TOKEN_REREAD_INTERVAL:
                 loaded = time.monotonic()
                 await reload()
-            header: str | None = await configuration.get_api_key_with_prefix("BearerToken")
+            value = await header()
         except Exception as error:
             raise ApiError(0, f"cannot renew the API server's token: {_describe(error)}") from error
-        return header.strip() if header else None
+        return value.strip() if value else None
 
-    try:
-        session = client.pool_manager
-        server_name = configuration.tls_server_name
-        api = Api(Connection(configuration.host, session, authorization, server_name, configuration.proxy))
-        if target.uid is not None:
-            await _check_cluster_uid(api, target.uid)
-        yield api
-    finally:
-        await client.close()
+    return authorization
 
 
 async def _check_cluster_uid(api: Api, expected: str) -> None:
@@ -67,29 +115,6 @@ async def _check_cluster_uid(api: Api, expected: str) -> None:
         raise StartupError(f"cannot check --cluster-uid: {error}") from error
     if uid != expected:
         raise WrongCluster(f"this cluster's UID is {uid}, and --cluster-uid is {expected!r}: check --context")
-
-
-async def _load(configuration: Any, kubeconfig: str | None, context: str | None) -> Callable[[], Awaitable[None]]:
-    """Fills in the configuration, and returns the way to read its token again."""
-    from kubernetes_asyncio import config
-
-    if not kubeconfig and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
-
-        async def reload() -> None:
-            config.load_incluster_config(
-                client_configuration=configuration,
-                token_filename=str(SERVICE_ACCOUNT / "token"),
-                cert_filename=str(SERVICE_ACCOUNT / "ca.crt"),
-            )
-
-        await reload()
-        return reload
-    paths = kubeconfig or str(Path.home() / ".kube" / "config")
-    # The library would log a warning, and then call the file invalid.
-    if not any(Path(each).expanduser().exists() for each in paths.split(os.pathsep) if each):
-        raise FileNotFoundError(f"there is no kubeconfig at {paths}")
-    loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
-    return lambda: loader.load_and_set(configuration)
 
 
 def _describe(error: Exception) -> str:

@@ -296,6 +296,24 @@ class Rescue(Validated, frozen=True, kw_only=True):
     enabled: Annotated[bool, Meta(description="Give an existing pod another image when it cannot pull its own.")] = True
 
 
+class BundledRegistry(Validated, frozen=True, kw_only=True):
+    """The `bundledRegistry` section, which the chart writes to tell the processes and commands about its registry."""
+
+    port: Annotated[int, Meta(ge=1, le=65535, description="Its port on each node's loopback.")] = 30039
+    service: Annotated[str, Meta(description="Its Service. Without one, kuik dials the same address as a node.")] = ""
+    claim: Annotated[str, Meta(description="The PersistentVolumeClaim that it stores on, if it has one.")] = ""
+    s3_endpoint: Annotated[str | None, Meta(description="Set if it stores on S3. Empty for AWS's own.")] = None
+    mirror: Annotated[str, Meta(description="What is merged into the spec of its mirror, as JSON.")] = "{}"
+
+    @property
+    def host(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    @property
+    def is_ephemeral(self) -> bool:
+        return not self.claim and self.s3_endpoint is None
+
+
 class Config(Validated, frozen=True, kw_only=True, dict=True):
     """The whole config file, with look-ups of what applies to a host or a repository."""
 
@@ -305,6 +323,9 @@ class Config(Validated, frozen=True, kw_only=True, dict=True):
     webhook: WebhookSettings = WebhookSettings()
     proxy: ProxySettings = ProxySettings()
     rescue: Rescue = Rescue()
+    bundled_registry: Annotated[
+        BundledRegistry | None, Meta(description="The chart writes it from its own bundledRegistry values.")
+    ] = None
     registries: dict[RegistryKey, RegistrySettings] = msgspec.field(default_factory=dict)
     fallback_auth: tuple[FallbackAuth, ...] = ()
     tls: dict[Host, TlsEntry] = msgspec.field(default_factory=dict)
@@ -317,7 +338,8 @@ class Config(Validated, frozen=True, kw_only=True, dict=True):
     @cached_property
     def hosts(self) -> dict[str, HostSettings]:
         """The settings of each host, and under `default` those of all others."""
-        default = HostSettings().overridden_by(self.registries.get(RegistryKey(DEFAULT_REGISTRY), RegistrySettings()))
+        built_in = HostSettings(copy_mode="Adaptive") if self.bundled_registry else HostSettings()
+        default = built_in.overridden_by(self.registries.get(RegistryKey(DEFAULT_REGISTRY), RegistrySettings()))
         return {DEFAULT_REGISTRY: default} | {host: default.overridden_by(own) for host, own in self.registries.items()}
 
     @cached_property
@@ -326,6 +348,9 @@ class Config(Validated, frozen=True, kw_only=True, dict=True):
 
     def host(self, host: str) -> HostSettings:
         return self.hosts.get(host) or self.hosts.get(_ALIASES.get(host, host)) or self.hosts[DEFAULT_REGISTRY]
+
+    def is_bundled(self, host: str) -> bool:
+        return self.bundled_registry is not None and host == self.bundled_registry.host
 
     def tls_entry(self, host: str) -> TlsEntry | None:
         entry = self.tls.get(Host(host)) or self.tls.get(Host(_ALIASES.get(host, host)))

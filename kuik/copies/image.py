@@ -11,6 +11,7 @@ from kuik.images.reference import Reference
 from kuik.inventory.retention import Usage
 from kuik.inventory.running import PulledFrom
 from kuik.inventory.users import ImageUser
+from kuik.registry.bundled_api import ImageAccess
 from kuik.registry.manifests import Descriptor
 from kuik.registry.standing import OriginView, Standing
 from kuik.resources.copies import CopyContent, CopyFailure, OriginAnswer, Sharing
@@ -83,6 +84,10 @@ class Privacy(NamedTuple):
     readers: frozenset[str] = frozenset()
     """The namespaces that are known to be able to read it at its source. Kept when the source is down."""
     sharing: Sharing | None = None
+    refused: frozenset[str] = frozenset()
+    """Former readers. Only the origin's word makes one a reader again: its pods may still run the image."""
+    secrets: frozenset[str] = frozenset()
+    """The pull Secrets of readers and former ones, by which they are checked once their pods have gone."""
 
 
 class KnownImage(msgspec.Struct, frozen=True):
@@ -116,6 +121,8 @@ class KnownImage(msgspec.Struct, frozen=True):
     """What the earlier mirrors had when it last lacked a copy. None until they are asked."""
     failure: CopyFailure | None = None
     privacy: Privacy = Privacy()
+    granted: ImageAccess | None = None
+    """Whom the bundled registry lets read the copy. None until it has been asked."""
     users: tuple[ImageUser, ...] = ()
     """Only filled in where it matters, since thousands of namespaces may use one image."""
 

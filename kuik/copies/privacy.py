@@ -1,6 +1,7 @@
 """Decides who may read a private image, and to whom its copy is offered. kuik never widens who can read one."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -42,9 +43,31 @@ def picked_by_fallback_auth(users: Iterable[ImageUser], repository: str, config:
     return {namespace for namespace, entry in entries if entry and entry.restriction}
 
 
+def privacy_in(record: CopyRecord, sharing: Sharing | None) -> Privacy:
+    readers = frozenset(record.readers)
+    return Privacy(
+        record.needs_login, readers, sharing, frozenset(record.former_readers), frozenset(record.reader_secrets)
+    )
+
+
+def privacy_fields(privacy: Privacy) -> dict[str, Any]:
+    """The fields of a record that `privacy_in` reads."""
+    return {
+        "needs_login": privacy.needs_login,
+        "readers": tuple(sorted(privacy.readers)),
+        "former_readers": tuple(sorted(privacy.refused)),
+        "reader_secrets": tuple(sorted(privacy.secrets)),
+    }
+
+
 def with_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
-    more = sorted(set(namespaces) - privacy.readers)[: MAX_READERS - len(privacy.readers)]
+    more = sorted(set(namespaces) - privacy.readers - privacy.refused)[: MAX_READERS - len(privacy.readers)]
     return privacy._replace(readers=privacy.readers.union(more)) if more else privacy
+
+
+def without_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
+    lost = privacy.readers.intersection(namespaces)
+    return privacy._replace(readers=privacy.readers - lost, refused=privacy.refused | lost)
 
 
 def with_users(image: ImageT, users: tuple[ImageUser, ...], config: Config) -> ImageT:
@@ -63,21 +86,26 @@ def sharing_under(sharing: Sharing | None, needs_login: bool | None, mirror: Mir
     """How a copy is shared now. A check counts only while the mirror gives the same namespaces the same login."""
     if not needs_login or shares_all(mirror):
         return None
+    if mirror.is_bundled:
+        return Sharing(only_for_readers=True)
     sharing = sharing or Sharing()
     return replace(sharing, only_for_readers=sharing.cleared_for != mirror.audience)
 
 
 def objection_to(record: CopyRecord, entry: MirrorEntry, mirror: Mirror, *, can_be_checked: bool) -> str:
     """Says who can read a stored copy, and could not read its source. Empty if nobody is known to."""
-    if entry.sharing is None or not entry.sharing.only_for_readers:
+    if mirror.is_bundled or entry.sharing is None or not entry.sharing.only_for_readers:
         return ""
     is_explained = can_be_checked or mirror.only_namespace in record.readers
     return entry.sharing.objection or ("" if is_explained else "the mirror has other readers than when it was copied")
 
 
 def privacy_of_repository(image: KnownImage, records: Iterable[CopyRecord], mirror: Mirror) -> Privacy | None:
-    """What the private copies of its repository say about an image that no source has been asked about."""
-    private = [each for each in records if each.needs_login]
+    """What the private copies of its repository say about an image that no source has been asked about.
+
+    The bundled registry has each image's own readers, so nothing is guessed there.
+    """
+    private = [each for each in records if each.needs_login and not mirror.is_bundled]
     telling = [each for each in private if each.content and each.content.has(image.origin.digest)] or private
     if not telling:
         return None

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from kuik.copies.choice import earlier_copies_of_use, refused_copies
-from kuik.copies.image import CopyState, ImageT, KnownImage, Lack, PodDigest, Privacy
+from kuik.copies.image import CopyState, ImageT, KnownImage, Lack, PodDigest
 from kuik.copies.pod_digests import newer_than_copy
+from kuik.copies.privacy import privacy_in
 from kuik.copies.running_content import running_content
 from kuik.copies.verdict import Surroundings, judge
 from kuik.documents.text import format_size
@@ -87,7 +88,7 @@ def with_record(image: ImageT, record: CopyRecord, mirror: Mirror, now: Timestam
         copy=record.content,
         problem=record.problem and replace(record.problem, ref=str(image.origin)),
         suspect_blobs=frozenset(record.corrupt_blobs),
-        privacy=Privacy(record.needs_login, frozenset(record.readers), entry.sharing if entry else None),
+        privacy=privacy_in(record, entry.sharing if entry else None),
     )
     if entry is None:
         return image
@@ -133,14 +134,24 @@ def judged_without_pod(
 
 def pull_secrets_in(uses: Iterable[ImageUse]) -> list[str]:
     """The pull Secrets of some pods, as a record names them."""
-    return sorted({f"{use.pull_secrets.namespace}/{name}" for use in uses for name in use.pull_secrets.names})
+    return pull_secret_names(use.pull_secrets for use in uses)
+
+
+def pull_secret_names(pods: Iterable[PullSecrets]) -> list[str]:
+    return sorted({f"{each.namespace}/{name}" for each in pods for name in each.names})
+
+
+def by_namespace(secrets: Iterable[str]) -> list[PullSecrets]:
+    """Reads pull Secrets as a record names them."""
+    names = defaultdict(list)
+    for text in secrets:
+        namespace, _, name = text.partition("/")
+        names[namespace].append(name)
+    return [PullSecrets(namespace, tuple(each)) for namespace, each in names.items()]
 
 
 def recorded_uses(use: ImageUse, record: CopyRecord) -> tuple[ImageUse, ...]:
     """How an image that has no pod any more can be read: as `use`, with the logins that its pods had."""
-    names = defaultdict(list)
-    for text in record.pull_secrets[:MAX_PULL_SECRETS]:
-        namespace, _, name = text.partition("/")
-        names[namespace].append(name)
     use = replace(use, selectors_met=use.selectors_met.union(record.fallback_selectors))
-    return tuple(replace(use, pull_secrets=PullSecrets(each, tuple(names[each]))) for each in names) or (use,)
+    recorded = by_namespace(record.pull_secrets[:MAX_PULL_SECRETS])
+    return tuple(replace(use, pull_secrets=each) for each in recorded) or (use,)

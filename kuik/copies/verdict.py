@@ -5,6 +5,8 @@ The reconciler stores its verdicts in the records. A command that checks for its
 
 from typing import NamedTuple
 
+from kuik.copies.bundled_access import is_access_outdated
+from kuik.copies.bundled_needs import StartupNeeds
 from kuik.copies.content import lacks_a_runnable_child, missing_platforms, trim_in
 from kuik.copies.image import CopyState, KnownImage, PodDigest
 from kuik.copies.pod_digests import is_behind, is_believed, lacking
@@ -29,6 +31,7 @@ class Surroundings(NamedTuple):
     """The platforms of the nodes. None if they cannot be listed."""
     destination_problem: str = ""
     """The reason for which nodes cannot pull from the destination, if there is one."""
+    needs: StartupNeeds = StartupNeeds()
 
 
 def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = False) -> CopyVerdict:
@@ -44,12 +47,17 @@ def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = 
         return CopyVerdict(reason=Unprotected.BROKEN, message="a pod could not pull it, and neither could kuik")
     if newest := lacking(image):
         return _outdated(copy, newest, surroundings.mirror)
+    if why_needed := surroundings.needs.why_needed(image.origin):
+        return CopyVerdict(reason=Unprotected.NEEDED_TO_START, message=why_needed)
     if surroundings.destination_problem:
         message = f"nodes cannot pull from the destination: {surroundings.destination_problem}"
         return CopyVerdict(reason=Unprotected.DESTINATION_DOWN, message=message)
     if namespaces := unserved_namespaces(image):
         message = f"it is private, and is not offered to {some_of(namespaces)}, which may not be allowed to read it"
         return CopyVerdict(reason=Unprotected.PRIVATE, cause=Cause.ONLY_FOR_READERS, message=message)
+    mirror = surroundings.mirror
+    if mirror.is_bundled and (image.privacy.needs_login is None or is_access_outdated(image, mirror)):
+        return CopyVerdict(reason=Unprotected.UNVERIFIED, message="the registry has yet to learn who may read it")
     return PROTECTED
 
 

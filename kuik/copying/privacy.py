@@ -1,20 +1,23 @@
 """Asks sources and destinations what `kuik.copies.privacy` needs to know: who can read an image, here and there."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kuik.config.schema import Config
 from kuik.copies.audience import Grant
+from kuik.copies.bundled_access import describe_access
 from kuik.copies.choice import first_route
 from kuik.copies.image import KnownImage, Privacy
 from kuik.copies.privacy import picked_by_fallback_auth, shares_all, with_readers, with_users
 from kuik.copies.records import pull_secrets_in
+from kuik.copying.asked_source import AskedSource
 from kuik.copying.destination_access import DestinationAccess
 from kuik.copying.questions import lets_in
 from kuik.copying.reader import SourceReader
+from kuik.copying.reader_check import ReaderCheck
 from kuik.credentials.order import WithoutAuth
 from kuik.credentials.route import Route
 from kuik.images.paths import without_default_port
@@ -23,11 +26,8 @@ from kuik.inventory.users import ImageUser
 from kuik.registry.auth.credential import ANONYMOUS, Credential
 from kuik.registry.copying import SourceImage
 from kuik.registry.errors import CheckReason, RegistryError, Side, copy_reason
-from kuik.registry.repository import Repository
 from kuik.registry.trimming import is_assembled
 from kuik.resources.copies import CopyContent, Sharing, Unprotected
-
-_Question = Callable[[Repository], Awaitable[object]]
 
 
 class PrivateImage(RegistryError):
@@ -37,31 +37,6 @@ class PrivateImage(RegistryError):
         super().__init__(f"{source.reference} is private, and {objection}", reason=CheckReason.UNAUTHORIZED)
         self.source = source
         self.privacy = privacy
-
-
-class _Source:
-    """One image at one source, which is asked at most once with each credential."""
-
-    def __init__(self, reader: SourceReader, route: Route, question: _Question, timeout: float) -> None:
-        self.route = route
-        self.answers: dict[str, bool] = {}
-        self._reader = reader
-        self._question = question
-        self._timeout = timeout
-
-    async def opens_for(self, credential: Credential) -> bool:
-        if credential.fingerprint not in self.answers:
-            answer = self._question(self._reader.open_as(self.route, credential))
-            self.answers[credential.fingerprint] = await lets_in(answer, self._timeout)
-        return self.answers[credential.fingerprint]
-
-    async def opens_for_any(self, credentials: Iterable[Credential]) -> bool:
-        """Whether one is known to open it. One tenant's spent quota must not hold up the check of the others."""
-        for credential in credentials:
-            with contextlib.suppress(RegistryError):
-                if await self.opens_for(credential):
-                    return True
-        return False
 
 
 class PrivacyCheck(NamedTuple):
@@ -80,8 +55,8 @@ class PrivacyCheck(NamedTuple):
             return Privacy(needs_login=False)
         manifest = opened.manifest
         digest = manifest.children[0].digest if is_assembled(manifest) else manifest.digest
-        source = self._asked(route, lambda repository: repository.head_manifest(digest))
-        source.answers[login.fingerprint] = True
+        source = self._asked(route, digest)
+        source.refusals[login.fingerprint] = None
         doubt = None
         try:
             if await source.opens_for(ANONYMOUS):
@@ -92,8 +67,14 @@ class PrivacyCheck(NamedTuple):
         if route.reference != origin.reference:
             if await self._is_public_at(origin, digest):
                 return Privacy(needs_login=False)
-            if not shares_all(self.destination.mirror):
+            if self.destination.mirror.is_bundled:
+                # Another source may be open to more than the origin is.
+                with contextlib.suppress(RegistryError):
+                    source = await self._source_that_answers(origin, digest)
+            elif not shares_all(self.destination.mirror):
                 await self._refuse_if_private_at(origin, image, digest)
+        if self.destination.mirror.is_bundled:
+            return await self._with_each_reader_checked(image, source, digest)
         if login.secret_name in pull_secrets_in(image.usage.uses):
             image = replace(image, privacy=with_readers(image.privacy, [login.secret_name.partition("/")[0]]))
         privacy = await self._as_private(image, source, only_granted=True)
@@ -127,15 +108,31 @@ class PrivacyCheck(NamedTuple):
         except RegistryError:
             if not image.privacy.needs_login:
                 raise
-            return await self._as_private(image, None, only_granted=False), False
+            return await self._of_private_copy(image, None, digest), False
         for other in () if is_public else copy_routes(image.usage.uses)[1:]:
             is_public = is_public or await self._is_public_at(other, digest)
         if is_public:
             return Privacy(needs_login=False), True
-        return await self._as_private(image, source, only_granted=False), True
+        return await self._of_private_copy(image, source, digest), True
+
+    async def _of_private_copy(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
+        if self.destination.mirror.is_bundled:
+            return await self._with_each_reader_checked(image, source, digest)
+        return await self._as_private(image, source, only_granted=False)
+
+    async def _with_each_reader_checked(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
+        """Finds a private image's readers in the bundled registry, where a namespace can also lose its access."""
+        privacy = with_users(image, self.users, self.config).privacy._replace(needs_login=True)
+        content = (
+            source if source and source.digest else self._asked(source.route if source else first_route(image), digest)
+        )
+        check = ReaderCheck(self.destination.access, self.config, source, content)
+        return await check.of(privacy, self.users)
 
     async def readers_at_destination(self, image: KnownImage) -> list[str]:
         """Describes who can read an image's copy, or will. Raises RegistryError."""
+        if self.destination.mirror.is_bundled:
+            return [describe_access(with_users(image, self.users, self.config), self.destination.mirror)]
         if await self.destination.opens_for(ANONYMOUS, image.name.stored):
             return [f"anyone who can reach {self.destination.mirror.host}, with no login"]
         readers = [grant.holders for grant in self.grants if await self._opens_copy(grant, image)]
@@ -145,28 +142,23 @@ class PrivacyCheck(NamedTuple):
         login = None if grant.is_meant_for(self.destination.mirror) else await self._login_of(grant)
         return login is None or await self.destination.opens_for(login, image.name.stored)
 
-    def _asked(self, route: Route, question: _Question) -> _Source:
-        return _Source(self.reader, route, question, self.config.host(route.reference.host).check_timeout)
+    def _asked(self, route: Route, digest: str) -> AskedSource:
+        return AskedSource(self.reader, route, digest, self.config.host(route.reference.host).check_timeout)
 
-    async def _source_that_answers(self, route: Route, digest: str) -> _Source:
+    async def _source_that_answers(self, route: Route, digest: str) -> AskedSource:
         """Finds a question that the source answers for one of kuik's logins: for the content, or for any tag."""
-
-        async def list_tags(repository: Repository) -> None:
-            if not await repository.list_tags():
-                raise RegistryError(f"{repository.name} has no tags", reason=CheckReason.NOT_FOUND)
-
         timeout = self.config.host(route.reference.host).check_timeout
-        for question in (lambda repository: repository.head_manifest(digest), list_tags):
-            if await lets_in(self.reader.ask(route, question), 3 * timeout):
-                return self._asked(route, question)
+        for source in (self._asked(route, digest), self._asked(route, "")):
+            if await lets_in(self.reader.ask(route, source.ask), 3 * timeout):
+                return source
         raise RegistryError(f"{route.reference.repository} is refused to every login", reason=CheckReason.UNAUTHORIZED)
 
     async def _is_public_at(self, route: Route, digest: str) -> bool:
         with contextlib.suppress(RegistryError):
-            return await self._asked(route, lambda repository: repository.head_manifest(digest)).opens_for(ANONYMOUS)
+            return await self._asked(route, digest).opens_for(ANONYMOUS)
         return False
 
-    async def _as_private(self, image: KnownImage, source: _Source | None, *, only_granted: bool) -> Privacy:
+    async def _as_private(self, image: KnownImage, source: AskedSource | None, *, only_granted: bool) -> Privacy:
         """Finds a private image's readers, and whether its copy has any other. Without a source, none is added."""
         privacy = with_users(image, self.users, self.config).privacy._replace(needs_login=True)
         if shares_all(self.destination.mirror):
@@ -178,7 +170,7 @@ class PrivacyCheck(NamedTuple):
         objection = await self._objection(image, source, privacy)
         return privacy._replace(sharing=Sharing(audience=self.destination.mirror.audience, objection=objection))
 
-    async def _readers_at(self, source: _Source, matters: Callable[[str], bool], known: Privacy) -> set[str]:
+    async def _readers_at(self, source: AskedSource, matters: Callable[[str], bool], known: Privacy) -> set[str]:
         route = source.route
         readers = picked_by_fallback_auth(self.users, route.reference.repository, self.config)
         for secrets in route.pods:
@@ -188,7 +180,7 @@ class PrivacyCheck(NamedTuple):
                     readers.add(secrets.namespace)
         return readers
 
-    async def _objection(self, image: KnownImage, source: _Source | None, privacy: Privacy) -> str:
+    async def _objection(self, image: KnownImage, source: AskedSource | None, privacy: Privacy) -> str:
         """Says who could read the copy and not the source. Empty if nobody could."""
         # The copy may have been cleared against another source, so an origin's silence does not overturn that.
         is_cleared = privacy.sharing is not None and privacy.sharing.cleared_for == self.destination.mirror.audience
@@ -207,7 +199,7 @@ class PrivacyCheck(NamedTuple):
         await order.problem_with(grant.auth, grant.path.partition("/")[0])  # This waits for a cloud's first answer.
         return (await order.for_injection(path or grant.path, grant.auth))[0]
 
-    async def _opens_source(self, grant: Grant, first: Route, source: _Source | None) -> bool:
+    async def _opens_source(self, grant: Grant, first: Route, source: AskedSource | None) -> bool:
         """Whether a login reads the source anyway. It is sent only to a host that has been given it before."""
         if (login := await self._login_of(grant)) is None:
             return False

@@ -100,7 +100,12 @@ async def ask_for_copy(
 
 
 async def lets_in(question: Awaitable[object], timeout: float) -> bool:
-    """Whether a registry answers a question, or refuses it. Raises RegistryError if its answer is neither.
+    """Whether a registry answers a question, or refuses it. Raises RegistryError if its answer is neither."""
+    return await refusal_of(question, timeout) is None
+
+
+async def refusal_of(question: Awaitable[object], timeout: float) -> CheckReason | None:
+    """Like `lets_in`, with the kind of the refusal, or None for an answer.
 
     Some registries hide from strangers what they have, so "not found" is a refusal.
     """
@@ -112,5 +117,5 @@ async def lets_in(question: Awaitable[object], timeout: float) -> bool:
     except RegistryError as error:
         if error.reason not in (CheckReason.UNAUTHORIZED, CheckReason.NOT_FOUND):
             raise
-        return False
-    return True
+        return error.reason
+    return None

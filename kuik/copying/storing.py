@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kuik.copies.bundled_access import access_change
 from kuik.copies.content import content_of, platform_names
 from kuik.copies.image import KnownImage
+from kuik.copying.bundled import write_access
 from kuik.copying.opening import ChosenImage
 from kuik.images.naming import anchor_tag
 from kuik.images.platforms import Platform
@@ -66,11 +68,13 @@ class TagWriter(NamedTuple):
 
     target: CopyTarget
     image: KnownImage
+    mirror: Mirror
     cluster_id: str
     on_anchor: OnAnchor = lambda *_: None
 
-    async def copy(self, chosen: ChosenImage, mirror: Mirror, found: FoundCopy | None) -> StoredImage:
+    async def copy(self, chosen: ChosenImage, found: FoundCopy | None) -> StoredImage:
         """Copies an image with the platforms that the mirror wants. `found` is what the tag points at now."""
+        mirror = self.mirror
         origin = self.image.origin
         upstream = chosen.source.manifest
         # An index that kuik has put together has no digest at a source to which a trimmed one could refer.
@@ -103,8 +107,13 @@ class TagWriter(NamedTuple):
         async def before_tag(tree: ManifestTree) -> None:
             manifests.clear()
             manifests.update(tree.manifests)
+            digest = next(iter(tree.manifests))
             if not self.image.origin.digest:
-                await self._keep_old_content(found, next(iter(tree.manifests)))
+                await self._keep_old_content(found, digest)
+            if self.mirror.is_bundled:
+                await write_access(
+                    self.target.repository, self.target.tag, digest, access_change(self.image, self.mirror)
+                )
 
         manifest = await self.target.copy_image(
             source, platforms, replacing=found, progress=progress, may_be_partial=may_be_partial, before_tag=before_tag

@@ -4,8 +4,11 @@ import contextlib
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
+from kuik.cluster.api import ApiError
+from kuik.cluster.services import PortForwards, ServiceAccess
 from kuik.config.live import LiveConfig
 from kuik.credentials.attempts import first_success
 from kuik.credentials.clouds.ecr import EcrRepository
@@ -25,6 +28,8 @@ from kuik.registry.repository import Repository
 from kuik.registry.retries import with_retries
 from kuik.resources.auth import Provider
 from kuik.resources.model import Mirror
+from kuik.runtime.address import Address
+from kuik.runtime.errors import StartupError
 
 T = TypeVar("T")
 ReadTop = Callable[[Repository], Awaitable[Manifest]]
@@ -139,6 +144,13 @@ def _no_login(image: Reference, cause: str) -> RegistryError:
     return RegistryError(f"no login for {image.repository}: {cause}", reason=CheckReason.UNAUTHORIZED)
 
 
+async def _address_of(services: ServiceAccess, service: str) -> Address:
+    try:
+        return await services.address_of(service)
+    except (ApiError, StartupError) as error:
+        raise RegistryError(f"the bundled registry cannot be reached: {error}", transient=True) from error
+
+
 @contextlib.asynccontextmanager
 async def registry_access(
     config: LiveConfig,
@@ -147,13 +159,17 @@ async def registry_access(
     *,
     is_named: Callable[[Provider, str], bool] = lambda *_: True,
     client: RegistryClient | None = None,
+    services: type[ServiceAccess] = PortForwards,
 ) -> AsyncIterator[RegistryAccess]:
     """Connects to registries over HTTP, or through `client`. A cloud login is renewed while `is_named` says so."""
     async with contextlib.AsyncExitStack() as stack:
         if client is None:
             from kuik.registry.http.connecting import registry_client  # With the CAs, it doubles a command's start.
 
-            client = await stack.enter_async_context(registry_client(config, secrets.read_bundle))
+            ways_in = services(secrets.api, namespace)
+            stack.push_async_callback(ways_in.close)
+            connecting = registry_client(config, secrets.read_bundle, find_service=partial(_address_of, ways_in))
+            client = await stack.enter_async_context(connecting)
         clouds = CloudLogins(secrets.api, namespace, client.transport, is_named)
         stack.push_async_callback(clouds.stop)
         yield RegistryAccess(client, CredentialOrder(secrets, clouds, namespace, config))

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import msgspec
 
 from kuik.cluster.secrets import Secret
+from kuik.credentials.bundled_logins import SECRET_TYPE, BundledLogins, login_key_in
 from kuik.images.hosts import DOCKER_HUB, DOCKER_HUB_INDEX, split_port
 from kuik.registry.auth.credential import Credential
 
@@ -56,8 +57,10 @@ _ByPath = dict[str, list[KeyringEntry]]
 class Keyring:
     """All logins of one pull Secret or Docker config, indexed so that a look-up does not grow with their number."""
 
-    def __init__(self, type: str, entries: Sequence[KeyringEntry]) -> None:
+    def __init__(self, type: str, entries: Sequence[KeyringEntry], bundled: BundledLogins | None = None) -> None:
         self.type = type
+        self.bundled = bundled
+        """Set for the Secret of the bundled registry, which has no entries."""
         self.entries = entries
         self._by_host: dict[tuple[str, str], _ByPath] = {}
         self._wildcards: dict[str, list[tuple[str, str]]] = {}
@@ -106,6 +109,8 @@ def _name_and_port(host: str) -> tuple[str, str]:
 
 def parse_pull_secret(name: str, secret: Secret) -> Keyring:
     """Reads the logins of a pull Secret. Raises ValueError, with no part of the Secret in it."""
+    if secret.type == SECRET_TYPE:
+        return Keyring(secret.type, (), BundledLogins(login_key_in(secret)))
     data_key = _DATA_KEYS.get(secret.type)
     if data_key is None:
         raise ValueError(f"is not of type {DOCKER_CONFIG_JSON}: create it with `kubectl create secret docker-registry`")

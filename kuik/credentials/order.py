@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from kuik.cluster.secrets import SecretProblem
 from kuik.config.live import LiveConfig
+from kuik.credentials.bundled_logins import BundledLogins
 from kuik.credentials.clouds.logins import CloudLogins
 from kuik.credentials.keyring import DOCKER_CONFIG_JSON, MAX_LOGINS, Keyring, matching
 from kuik.credentials.secrets import SecretSource
@@ -161,7 +162,7 @@ class CredentialOrder:
         if login is None or source.auth is None or source.auth.provider:
             return login is not None
         current, _ = await self.for_injection(source.injected_path, source.auth)
-        return current is None or current.fingerprint == login.fingerprint
+        return current is None or current.for_namespace(namespace).fingerprint == login.fingerprint
 
     async def for_injection(self, path: str, auth: CredentialRef) -> tuple[Credential | None, SecretProblem | None]:
         """Returns the one credential that the kubelet would pick for a path, and any problem with getting it.
@@ -174,10 +175,8 @@ class CredentialOrder:
             return cached.credential, cached.problem
         if problem := await self.problem_with(auth, host):
             return None, problem
-        keyrings = _usable(
-            [await self._read(*name) for name in self._secret_names(auth, NO_PULL_SECRETS)], declared=True
-        )
-        login = _injected(keyrings, path)
+        reads = await self._read_declared(auth)
+        login = self._bundled_logins(reads, host) or _injected(_usable(reads, declared=True), path)
         return login, None if login else SecretProblem.malformed(f"its Secret has no password for all of {path}")
 
     async def problem_with(self, auth: CredentialRef | None, host: str) -> SecretProblem | None:
@@ -190,6 +189,9 @@ class CredentialOrder:
         read = await self._secrets.read(self._namespace, name)
         if isinstance(read, SecretProblem):
             return read
+        if read.bundled:
+            problem = SecretProblem.malformed(f"{host} is not the bundled registry: is bundledRegistry.enabled set?")
+            return None if self._bundled_logins([read], host) else problem
         if read.type != DOCKER_CONFIG_JSON:
             return SecretProblem.malformed(f"Secret {self._namespace}/{name} is not of type {DOCKER_CONFIG_JSON}")
         if not read.in_any_case.covers_host(host):
@@ -200,10 +202,19 @@ class CredentialOrder:
         if auth and auth.provider:
             login = (await self.clouds.answer(auth.provider, image.host)).credential
             return [login] if login else []
-        keyrings = _usable(
-            [await self._read(*name) for name in self._secret_names(auth, NO_PULL_SECRETS)], declared=True
-        )
-        return [entry.credential for entry in matching(keyrings, image.host, image.path)]
+        reads = await self._read_declared(auth)
+        if bundled := self._bundled_logins(reads, image.host):
+            return [bundled.writer]
+        return [entry.credential for entry in matching(_usable(reads, declared=True), image.host, image.path)]
+
+    async def _read_declared(self, auth: CredentialRef | None) -> list[_Read]:
+        return [await self._read(*name) for name in self._secret_names(auth, NO_PULL_SECRETS)]
+
+    def _bundled_logins(self, declared: Sequence[_Read], host: str) -> BundledLogins | None:
+        """The bundled registry's logins, if a declared Secret has them. No other host ever gets one."""
+        keyrings = (each for each in declared if isinstance(each, Keyring))
+        logins = next((each.bundled for each in keyrings), None)
+        return logins if logins and self._config.current.is_bundled(host) else None
 
     def _secret_names(self, auth: CredentialRef | None, pod: PullSecrets) -> list[tuple[str, str]]:
         """Lists the namespace and name of each Secret to read: the resource's own, then the pod's."""
@@ -220,6 +231,8 @@ class CredentialOrder:
         of_pod = _usable(reads[split:], declared=False)
         if auth and auth.provider:
             first = [self.clouds.cached(auth.provider, image.host).credential]
+        elif bundled := self._bundled_logins(reads[:split], image.host):
+            first = [bundled.for_namespace(pod.namespace) if candidate.injected_path else None]
         elif candidate.injected_path:
             # Only this credential is injected for the pod, whatever else the source Secret contains.
             first = [_injected(own, candidate.injected_path)]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from kuik.documents.timestamps import parse_time
 from kuik.images.reference import Reference, reference_or_none
+from kuik.inventory.duties import Duty, duty_of
 from kuik.inventory.pull_refusals import is_refusal
 from kuik.resources.pods import (
     NO_PULL_SECRETS,
@@ -101,6 +102,7 @@ class LivePod(msgspec.Struct, frozen=True, gc=False):
     """The seconds from its creation to each container's start, which many pods share. Empty without a digest."""
     controller: str = ""
     """Its workload as `Kind/name`. Empty for a bare pod."""
+    duty: Duty | None = None
 
     def started_at(self, container: int) -> int:
         return int(self.created) + self.start_delays[container]
@@ -149,6 +151,7 @@ def live_pod(pod: Pod) -> LivePod | None:
         failed,
         _shared(delays),
         _shared(pod.controller),
+        duty_of(pod, namespace),
     )
 
 

@@ -19,6 +19,9 @@ from kuik.registry.tree import ManifestTree, read_tree
 from kuik.registry.trimming import trim_of, trimmed
 from kuik.registry.unserved import children_with, find_damaged, find_unserved, platform_at_risk
 
+# A registry that collects garbage while it serves may take the layers of a push that has no manifest yet.
+PASSES = 3
+
 
 class SourceImage(NamedTuple):
     """An image at its source: the open repository, and the top manifest."""
@@ -112,6 +115,7 @@ class CopyTarget(NamedTuple):
         present = replacing.manifest.digest if replacing and not replacing.fault else ""
         known: dict[str, Manifest] = {}
         unserved: set[str] = set()
+        passes_left = PASSES
         while copy.digest != present:
             try:
                 await self.copier.copy(
@@ -137,6 +141,10 @@ class CopyTarget(NamedTuple):
                 if copy.digest == present or all(child.platform == ATTESTATION for child in copy.children):
                     raise
                 await self._refuse_to_lose(more, error)
+            except RegistryError as error:
+                passes_left -= 1
+                if not error.has_lost_a_part or not passes_left:
+                    raise
         return copy
 
     async def _refuse_to_lose(self, unserved: list[Descriptor], error: RegistryError) -> None:

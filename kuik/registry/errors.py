@@ -75,6 +75,11 @@ class RegistryError(Exception):
         return self
 
     @property
+    def has_lost_a_part(self) -> bool:
+        """Whether the registry has refused a manifest since it lacks something that this names."""
+        return self.is_about_a_push and self.status == 400 and "BLOB_UNKNOWN" in self.message
+
+    @property
     def is_overload(self) -> bool:
         """Whether the registry is better off with fewer requests: it timed out, or answered 5xx or a burst's 429."""
         return self.transient or self.is_burst or self.status >= 500

@@ -7,6 +7,8 @@ from msgspec import Meta
 from kuik.resources.rules import Rule, Validated, exactly_one, matches
 
 _NAME_PART = "[a-z0-9]+(?:-+[a-z0-9]+)*"
+BUNDLED_SECRET = "kuik-bundled-registry"
+"""The Secret of the bundled registry. As a `secretRef` it stands for kuik's own login, and for each namespace's."""
 NAME_PATTERN = rf"{_NAME_PART}(?:\.{_NAME_PART})*"
 
 
@@ -36,6 +38,10 @@ class CredentialRef(Validated, frozen=True, kw_only=True):
     )
 
     RULES: ClassVar[tuple[Rule, ...]] = (exactly_one("secretRef", "provider"),)
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.secret_ref is not None and self.secret_ref.name == BUNDLED_SECRET
 
 
 class Auth(CredentialRef, frozen=True, kw_only=True):

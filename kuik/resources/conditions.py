@@ -7,6 +7,7 @@ from kuik.resources.status import Condition
 
 READY = "Ready"
 DESTINATION_UNREACHABLE = "DestinationUnreachable"
+NODES_CANNOT_PULL = "NodesCannotPull"
 DELETE_UNSUPPORTED = "RegistryDeleteUnsupported"
 DELETE_UNAUTHORIZED = "RegistryDeleteUnauthorized"
 

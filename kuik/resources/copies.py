@@ -36,6 +36,8 @@ class Unprotected(StrEnum):
     UNVERIFIED = "Unverified"
     DESTINATION_DOWN = "DestinationDown"
     PRIVATE = "Private"
+    NEEDED_TO_START = "NeededToStart"
+    """A new node cannot reach the bundled registry before it has pulled the image, or one from the same registry."""
 
 
 class Cause(StrEnum):
@@ -193,6 +195,12 @@ class CopyRecord(Sparse, frozen=True, kw_only=True):
     fallback_selectors: Annotated[tuple[str, ...], _described("The selectors of fallbackAuth that its pods met.")] = ()
     needs_login: Annotated[bool | None, _described("The source refused it without a login. Absent if unknown.")] = None
     readers: Annotated[tuple[str, ...], _described("For a private image: the namespaces that may read it.")] = ()
+    former_readers: Annotated[
+        tuple[str, ...], _described("In the bundled registry: namespaces whose Secret the origin has refused.")
+    ] = ()
+    reader_secrets: Annotated[
+        tuple[str, ...], _described("In the bundled registry: the pull Secrets of both, as NAMESPACE/NAME.")
+    ] = ()
     unused_since: Annotated[str, _described("When its last use ended.", is_time=True)] = ""
     delete_after: Annotated[str, _described("When its retention ends.", is_time=True)] = ""
     source_answer: Annotated[str, _described("With keepLastCopy, once due: HasIt, LacksIt or CouldNotTell.")] = ""

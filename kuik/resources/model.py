@@ -132,6 +132,8 @@ class Mirror(Policy):
         self.watches_drift = self.drift_policy in ("Warn", "Sync")
         self.manage_auth = spec.destination.manage.auth if spec.destination.manage else None
         self.pull_auth = spec.destination.pull.auth if spec.destination.pull else None
+        self.is_bundled = self.manage_auth is not None and self.manage_auth.is_bundled
+        """Its destination is the bundled registry, which itself decides who may read each image."""
         self.attaches_to_all_pods = bool(spec.destination.pull and spec.destination.pull.attach_to_all_pods)
         self.injected = {self.path: self.pull_auth} if self.pull_auth and self.pull_auth.injects else {}
         """The credentials of its pull Secret, by path. The `manage` one is never among them."""
@@ -232,8 +234,12 @@ def attaches_to_all_pods(policy: Policy | None) -> bool:
 
 
 def injects_ahead(policy: Policy) -> bool:
-    """Whether a resource's pull Secret belongs in every namespace that it selects, before any pod needs it."""
-    return rewrites_always(policy) or attaches_to_all_pods(policy)
+    """Whether a resource's pull Secret belongs in every namespace that it selects, before any pod needs it.
+
+    A login for the bundled registry opens nothing new to its namespace, so there is no reason to hold it back.
+    """
+    is_harmless = isinstance(policy, Mirror) and policy.pull_auth is not None and policy.pull_auth.is_bundled
+    return rewrites_always(policy) or attaches_to_all_pods(policy) or is_harmless
 
 
 @dataclass(frozen=True)

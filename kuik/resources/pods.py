@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -39,11 +39,12 @@ class ImageVolume(msgspec.Struct, rename="camel", gc=False):
     pull_policy: str | None = None
 
 
-class Volume(msgspec.Struct, gc=False):
-    """A pod's volume, decoded only for the image that it may mount."""
+class Volume(msgspec.Struct, rename="camel", gc=False):
+    """A pod's volume, decoded only for the image or the node's folder that it may mount."""
 
     name: str | None = None
     image: ImageVolume | None = None
+    host_path: Any = None
 
 
 class SecretName(msgspec.Struct, gc=False):
@@ -53,7 +54,7 @@ class SecretName(msgspec.Struct, gc=False):
 
 
 class PodSpec(msgspec.Struct, rename="camel", gc=False):
-    """The parts of a pod's spec that say which images it pulls and how, and whether it runs to an end."""
+    """The parts of a pod's spec that say which images it pulls, how it runs, and what it is to its node."""
 
     init_containers: list[Container] | None = None
     containers: list[Container] | None = None
@@ -64,6 +65,8 @@ class PodSpec(msgspec.Struct, rename="camel", gc=False):
     node_selector: dict[str, str | None] | None = None
     affinity: Affinity | None = None
     restart_policy: str | None = None
+    host_network: Any = None
+    priority_class_name: Any = None
 
     @property
     def platforms(self) -> AllowedPlatforms:

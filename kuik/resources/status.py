@@ -276,6 +276,13 @@ class RoutingStatus(Status, frozen=True, kw_only=True):
     ] = ()
 
 
+class StorageUse(Sparse, frozen=True, kw_only=True):
+    """How full the bundled registry's volume is."""
+
+    used_bytes: Annotated[int, Meta(description="What the volume holds.")]
+    free_bytes: Annotated[int, Meta(description="What copies can still take.")]
+
+
 class MirrorStatus(RoutingStatus, frozen=True, kw_only=True):
     """The status of an ImageMirror."""
 
@@ -307,6 +314,7 @@ class MirrorStatus(RoutingStatus, frozen=True, kw_only=True):
         tuple[str, ...],
         Meta(description="Only an earlier release's status has it. The records replace it."),
     ] = ()
+    storage: Annotated[StorageUse | None, Meta(description="For the bundled registry: how full its volume is.")] = None
     self_checked: Annotated[
         str, Meta(description="When the last complete scan of the destination ended.", extra_json_schema=_TIME)
     ] = ""

@@ -12,6 +12,8 @@ from kuik.images.reference import short_digest
 from kuik.resources.copies import CopyRecord, MirrorEntry, RunningContent, Unprotected
 from kuik.resources.kinds import MIRROR
 
+_FAILING = (Unprotected.BROKEN, Unprotected.COPY_FAILED, Unprotected.NEEDED_TO_START)
+
 
 def _joined(digests: Iterable[str]) -> str:
     return " ".join(map(short_digest, dict.fromkeys(digests)))
@@ -78,7 +80,7 @@ def _of_entry(entry: MirrorEntry) -> MirrorHints:
     verdict = entry.verdict
     return MirrorHints(
         mirror=f"{MIRROR.name}/{entry.mirror}",
-        is_failing=verdict.reason in (Unprotected.BROKEN, Unprotected.COPY_FAILED) and not verdict.missing_platforms,
+        is_failing=verdict.reason in _FAILING and not verdict.missing_platforms,
         missing_platforms=platforms_in(verdict.missing_platforms),
         earlier_copies=entry.earlier_copies,
         refused_copies=tuple(each.ref for each in entry.refused_copies),

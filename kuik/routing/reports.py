@@ -6,7 +6,7 @@ from kuik.documents.timestamps import parse_time
 from kuik.images.naming import repository_of_copy
 from kuik.images.platforms import Platform
 from kuik.registry.errors import CheckReason
-from kuik.resources.conditions import DESTINATION_UNREACHABLE, READY
+from kuik.resources.conditions import DESTINATION_UNREACHABLE, NODES_CANNOT_PULL, READY
 from kuik.resources.copies import RunningContent
 from kuik.resources.model import Resource
 from kuik.resources.pods import PullSecrets
@@ -163,6 +163,7 @@ def _reports_of(resource: Resource) -> Iterator[tuple[_ReportKey, float]]:
         for alternative in status.unavailable_alternatives:
             yield ("alternative", alternative.ref), 0.0
     # One condition says this at once, where thousands of records take a while.
-    is_down = any(each.type == READY and each.reason == DESTINATION_UNREACHABLE for each in status.conditions)
+    reasons = (DESTINATION_UNREACHABLE, NODES_CANNOT_PULL)
+    is_down = any(each.type == READY and each.reason in reasons for each in status.conditions)
     if is_down and isinstance(status, MirrorStatus):
         yield ("destination", resource.key), 0.0

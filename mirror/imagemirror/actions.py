@@ -6,6 +6,8 @@ from functools import cached_property
 
 from kuik.config.schema import Config
 from kuik.copies.audience import Grant
+from kuik.copies.bundled_access import is_access_outdated
+from kuik.copies.bundled_needs import StartupNeeds
 from kuik.copies.choice import routes_for, source_of
 from kuik.copies.content import trim_in
 from kuik.copies.image import CopyState, KnownImage
@@ -46,10 +48,11 @@ class EffectiveSpec:
     """The reason for which nodes cannot pull from the destination, if there is one."""
     config: Config = field(default_factory=Config)
     grants: tuple[Grant, ...] = ()
+    needs: StartupNeeds = field(default_factory=StartupNeeds)
 
     @cached_property
     def surroundings(self) -> Surroundings:
-        return Surroundings(self.mirror, self.nodes, self.destination_problem)
+        return Surroundings(self.mirror, self.nodes, self.destination_problem, self.needs)
 
     @property
     def may_write(self) -> bool:
@@ -62,9 +65,15 @@ class EffectiveSpec:
 
 def next_action(image: MirroredImage, spec: EffectiveSpec, now: float) -> Action:
     """What to start for an image now."""
-    if image.lookups.due_at <= now and _is_idle_and_wanted(image, spec, now):
+    if _is_lookup_due(image, spec, now) and _is_idle_and_wanted(image, spec, now):
         return Action.VERIFY
     return copy_to_start(image, spec, now)
+
+
+def _is_lookup_due(image: MirroredImage, spec: EffectiveSpec, now: float) -> bool:
+    """A look-up also tells the bundled registry who may read a copy. One that has failed waits for its time."""
+    may_tell = image.is_stored and spec.owns_cluster_id and not image.lookups.failures
+    return image.lookups.due_at <= now or (may_tell and is_access_outdated(image, spec.mirror))
 
 
 def copy_to_start(image: MirroredImage, spec: EffectiveSpec, now: float) -> Action:
@@ -89,7 +98,8 @@ def needed_copy(image: KnownImage, mirror: Mirror) -> Action:
         return Action.COPY
     if digest_to_follow(image, mirror):
         return Action.COPY
-    if image.state is CopyState.LACKS_REFERRERS and mirror.spec.copy_referrers and not image.is_only_for_readers:
+    is_against_rule = image.is_only_for_readers and not mirror.is_bundled
+    if image.state is CopyState.LACKS_REFERRERS and mirror.spec.copy_referrers and not is_against_rule:
         return Action.COPY_REFERRERS
     return Action.NOTHING
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 
 from kuik.copies.audience import Grant, grants_for
+from kuik.copies.bundled_needs import StartupNeeds
 from kuik.copies.deletion import settings_of, sources_to_ask
 from kuik.copies.records import recorded_uses
 from kuik.copying.earlier_mirrors import EarlierSources
@@ -18,6 +19,7 @@ from kuik.resources.model import Mirror, Resource
 from kuik.resources.status import MirrorStatus
 from kuik.runtime.tasks import listening
 from kuik.runtime.work_queue import WorkQueue
+from mirror.bundled.contents import RegistryContents
 from mirror.cleanup.finalizer import Finalizer
 from mirror.cleanup.last_copies import LastCopies, LastCopyQuestions
 from mirror.cleanup.problems import CleanupProblems
@@ -87,6 +89,7 @@ class MirrorController(Controller):
             services.config,
             self._saved.conditions,
             identity.id,
+            lambda: services.reach.problem if self._mirror.is_bundled else None,
             self._health_changed,
             clock,
         )
@@ -99,6 +102,7 @@ class MirrorController(Controller):
             clock,
             self.tasks,
         )
+        self._contents = RegistryContents(images, destination, recorded, self._saved.storage, reporter.status_changed)
         report = MirrorReport(
             images,
             recorded,
@@ -108,6 +112,7 @@ class MirrorController(Controller):
             problems,
             self._last_copies,
             self._health,
+            self._contents,
             lambda: self._backlog.entries(),
             self._saved.self_checked,
             services.config,
@@ -192,6 +197,7 @@ class MirrorController(Controller):
             destination_problem,
             self.services.config.current,
             self._grants(),
+            self.services.reach.needs if mirror.is_bundled else StartupNeeds(),
         )
 
     def _grants(self) -> tuple[Grant, ...]:
@@ -246,6 +252,7 @@ class MirrorController(Controller):
                 self.pull_checked(parse_reference(failure.ref), True)
         self._export_counters()
         self.tasks.keep_running("scan", self._health.run)
+        self.tasks.keep_running("scan", self._contents.run)
         self.tasks.keep_running("resources", self._reconciler.run)
         for _ in range(LOOKUPS_AT_ONCE):
             self.tasks.keep_running("lookup", self._verifier.work)

@@ -3,6 +3,8 @@
 import asyncio
 from functools import partial
 
+from msgspec.structs import replace
+
 from kuik.cluster.api import ApiError
 from kuik.config.live import LiveConfig
 from kuik.copies.image import CopyState
@@ -105,6 +107,7 @@ class CopyJobs:
         found = looked_up[0] if looked_up else None
         if looked_up:
             self._images.record_found(image, *looked_up)
+            await self._destination.settle_access(origin)
         else:
             self._images.record_absent(origin)
         copy = found.manifest if found else None
@@ -112,7 +115,10 @@ class CopyJobs:
         image = self._image_that_needs(origin, Action.COPY)
         if image and (chosen := await self._opener(image, reader).open(image, route)):
             await self._destination.prepare_push(image)
+            # The opener has found out who may read it.
+            image = replace(image, privacy=(self._images.get(origin) or image).privacy)
             copy = await self._copy_image(image, route, chosen, target, found)
+            await self._destination.settle_access(origin)
             self._images.records.source_was_read(image, chosen.source.repository.credential.secret_name)
         if copy and not chosen and (image := self._image_that_needs(origin, Action.COPY_REFERRERS)):
             await self._find_out_if_private(image, reader)
@@ -152,7 +158,7 @@ class CopyJobs:
         upstream = chosen.source.manifest.digest
         followed = digest_to_follow(image, mirror) if image.is_stored else ""
         await self._anchor_pins(image, target, old, upstream)
-        copy, content = await self._destination.tag_writer(image, target).copy(chosen, mirror, found)
+        copy, content = await self._destination.tag_writer(image, target).copy(chosen, found)
         self._images.record_copy(image.origin, content)
         if found is None or found.fault or found.manifest.digest != copy.digest:
             self._outcomes.copied(image, _reason_for(image, content), str(route.reference), copy.digest)

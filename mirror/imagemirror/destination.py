@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from kuik.copies.bundled_access import access_change, is_access_outdated, with_granted
+from kuik.copying.bundled import read_access, write_access
 from kuik.copying.destination_access import DestinationAccess
 from kuik.copying.privacy import PrivacyCheck
 from kuik.copying.reader import SourceReader
@@ -75,7 +77,24 @@ class MirrorDestination:
         return await describe(target.repository, found, known, is_pinned=bool(image.origin.digest))
 
     def tag_writer(self, image: MirroredImage, target: CopyTarget) -> TagWriter:
-        return TagWriter(target, image, self.cluster_id, partial(self._images.records.anchor_written, image))
+        on_anchor = partial(self._images.records.anchor_written, image)
+        return TagWriter(target, image, self._images.mirror, self.cluster_id, on_anchor)
+
+    async def settle_access(self, origin: Reference) -> None:
+        """Takes in whom the bundled registry lets read a copy, and tells it what it lacks. Raises RegistryError."""
+        images = self._images
+        if not images.mirror.is_bundled or (image := images.get(origin)) is None or not image.is_stored:
+            return
+        stored = image.name.stored
+        repository = await self.open_repository(stored)
+        granted = await read_access(repository, stored.tag, image.last_digest)
+        if not images.is_unchanged(image):
+            return
+        current = images.update(origin, partial(with_granted, granted=granted))
+        if current and is_access_outdated(current, images.mirror) and images.spec.owns_cluster_id:
+            change = access_change(current, images.mirror)
+            await write_access(repository, stored.tag, image.last_digest, change)
+            images.update(origin, partial(with_granted, granted=change.applied_to(granted)))
 
     def announce_push(self, image: MirroredImage) -> None:
         """Notes in an image's record that its repository may get a tag, so that cleanup will look there."""

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from kuik.config.live import LiveConfig
+from kuik.copies.bundled_nodes import NodeProblem
 from kuik.credentials.access import RegistryAccess
 from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import ManifestCache
-from kuik.resources.conditions import READY, Problem
+from kuik.resources.conditions import NODES_CANNOT_PULL, READY, Problem
 from kuik.resources.copies import CopyFailure
 from kuik.resources.status import Condition
 from kuik.routing.probing.destination import (
@@ -15,6 +16,7 @@ from kuik.routing.probing.destination import (
     ONLY_FOR_PUSHES,
     REASONS,
     DestinationCheck,
+    DestinationFault,
     DestinationState,
     push_fault,
 )
@@ -40,6 +42,7 @@ class DestinationHealth:
         config: LiveConfig,
         saved: Iterable[Condition],
         cluster_id: str,
+        node_problem: Callable[[], NodeProblem | None],
         on_change: Callable[[bool], None],
         clock: Clock,
     ) -> None:
@@ -50,6 +53,7 @@ class DestinationHealth:
         self._access = access
         self._config = config
         self._cluster_id = cluster_id
+        self._node_problem = node_problem
         self._on_change = on_change
         self._clock = clock
         self._state = DestinationState()
@@ -67,12 +71,19 @@ class DestinationHealth:
         # A registry with room for the trial push may still have none for an image.
         full = (each.message for each in self._failures() if each.push_problem == FULL)
         fault = self._state.manage or next((push_fault(FULL, cause, self._images.mirror) for cause in full), None)
-        return [each.problem for each in (fault, self._state.pull) if each]
+        faults = [each for each in (fault, self._state.pull) if each]
+        # Forwarders are not ready while the registry is down, which is then the one thing to say.
+        if (nodes := self._node_problem()) and all(each.reason in ONLY_FOR_PUSHES for each in faults):
+            faults.insert(
+                0, DestinationFault(NODES_CANNOT_PULL, nodes.cause, nodes.fix or "If it lasts, run `kuik doctor`")
+            )
+        return [each.problem for each in faults]
 
     @property
     def problem_for_nodes(self) -> str:
         """The reason for which nodes cannot pull from the destination, if there is one."""
         reasons = [each.reason for each in self._saved] or [each.reason for each in self._state if each]
+        reasons += [NODES_CANNOT_PULL] if self._node_problem() else []
         return next((reason for reason in reasons if reason not in ONLY_FOR_PUSHES), "")
 
     def _failures(self) -> list[CopyFailure]:

@@ -17,7 +17,7 @@ from kuik.copies.choice import refused_copies
 from kuik.copies.deletion import Deletion
 from kuik.copies.image import CopyState, EarlierCopy, Privacy
 from kuik.copies.pod_digests import with_lack, with_pod_digests
-from kuik.copies.privacy import privacy_of_repository
+from kuik.copies.privacy import privacy_in, privacy_of_repository
 from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
 from kuik.copying.opening import Change
@@ -226,7 +226,7 @@ class MirroredImages:
             self.records.judge_again(new)
 
     def _take_privacy(self, image: MirroredImage, record: CopyRecord) -> None:
-        privacy = Privacy(record.needs_login, frozenset(record.readers), image.privacy.sharing)
+        privacy = privacy_in(record, image.privacy.sharing)
         if privacy != image.privacy:
             self._change(image.origin, privacy=privacy if privacy.needs_login else Privacy(privacy.needs_login))
 

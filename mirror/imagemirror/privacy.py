@@ -23,6 +23,9 @@ from mirror.pacing.windows import Operation, Pacer
 
 PRIVATE_INTERVAL = 3600.0
 PUBLIC_INTERVAL = 86_400.0
+# In the bundled registry, a check is what ends a namespace's access. These count its origin's check windows.
+BUNDLED_PRIVATE_WINDOWS = 5
+BUNDLED_PUBLIC_WINDOWS = 60
 FIRST_RETRY = 30.0
 LONGEST_RETRY = 900.0
 
@@ -39,7 +42,7 @@ class _NextCheck(NamedTuple):
 
 def is_to_watch(image: MirroredImage, spec: EffectiveSpec) -> bool:
     """Whether a check could change anything. Without a login, no source can show that an image is private."""
-    if not image.is_stored or shares_all(spec.mirror):
+    if not image.is_stored or (shares_all(spec.mirror) and not spec.mirror.is_bundled):
         return False
     if image.privacy.needs_login:
         return True
@@ -52,7 +55,7 @@ def doubt_about(image: MirroredImage, spec: EffectiveSpec) -> Hashable:
     if image.privacy.needs_login is False:
         return None
     is_open = image.privacy.needs_login is None or image.is_only_for_readers
-    return spec.grants, spec.mirror.audience, first_route(image).pods if is_open else ()
+    return spec.grants, spec.mirror.audience, image.privacy.refused, first_route(image).pods if is_open else ()
 
 
 class PrivacyWatch:
@@ -89,7 +92,12 @@ class PrivacyWatch:
         self.queue.add(origin, first_route(image).reference.host, self._next[origin].due_at)
 
     def _next_regular_check(self, image: MirroredImage) -> float:
-        return self._clock.monotonic() + (PRIVATE_INTERVAL if image.privacy.needs_login else PUBLIC_INTERVAL)
+        spec = self._images.spec
+        interval = PRIVATE_INTERVAL if image.privacy.needs_login else PUBLIC_INTERVAL
+        if spec.mirror.is_bundled:
+            windows = BUNDLED_PRIVATE_WINDOWS if image.privacy.needs_login else BUNDLED_PUBLIC_WINDOWS
+            interval = min(interval, windows * spec.config.host(first_route(image).reference.host).check_interval)
+        return self._clock.monotonic() + interval
 
     async def _check(self, origin: Reference) -> None:
         image = self._images.get(origin)
@@ -97,6 +105,7 @@ class PrivacyWatch:
             return
         check = self._next[origin]
         retry_at = self._clock.monotonic() + doubling(FIRST_RETRY, check.failures + 1, LONGEST_RETRY)
+        retry_at = min(retry_at, self._next_regular_check(image))
         check = self._next[origin] = check._replace(due_at=retry_at, failures=check.failures + 1)
         self.follow(origin)
         try:
@@ -111,3 +120,4 @@ class PrivacyWatch:
             self._next[origin] = _NextCheck(check.doubt, self._next_regular_check(image))
         if self._images.is_unchanged(image):
             self._images.update(origin, partial(with_privacy, privacy=privacy))
+            self._images.records.readers_refused(image.name.stored, privacy.refused - image.privacy.refused)

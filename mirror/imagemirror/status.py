@@ -29,6 +29,7 @@ from kuik.resources.status import (
     RoutingStatus,
 )
 from kuik.runtime.clock import Clock
+from mirror.bundled.contents import RegistryContents
 from mirror.cleanup.last_copies import LastCopies
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
@@ -59,6 +60,7 @@ class MirrorReport:
         cleanup: CleanupProblems,
         last_copies: LastCopies,
         health: DestinationHealth,
+        contents: RegistryContents,
         backlog: Callable[[], tuple[CopyBacklog, ...]],
         self_checked: str,
         config: LiveConfig,
@@ -76,6 +78,7 @@ class MirrorReport:
         self._cleanup = cleanup
         self._last_copies = last_copies
         self._health = health
+        self._contents = contents
         self._backlog = backlog
         self._self_checked = self_checked
         self._config = config
@@ -175,6 +178,7 @@ class MirrorReport:
             pending_deletion=tuple(sorted(pending, key=lambda each: (each.unused_since, each.ref))),
             repositories=tuple(self._recorded.names),
             own_tags=tuple(sorted(self._recorded.own_tags())),
+            storage=self._contents.storage,
             self_checked=self._self_checked,
             checks=self._drift_checks.status() if self._images.mirror.watches_drift else None,
             copy_backlog=self._backlog(),

@@ -2,8 +2,10 @@
 
 from msgspec.structs import replace
 
+from kuik.copies.bundled_access import with_reader_secrets
 from kuik.copies.image import CopyState
 from kuik.copies.privacy import sharing_under, with_users
+from kuik.copies.records import pull_secrets_in
 from kuik.inventory.users import ImageUser
 from kuik.registry.standing import Standing
 from kuik.resources.copies import Unprotected
@@ -19,7 +21,10 @@ def with_sharing(image: MirroredImage, users: tuple[ImageUser, ...], spec: Effec
     if image.privacy.readers != before.readers:
         image = to_be_tried_again(image)
     sharing = sharing_under(before.sharing, before.needs_login, spec.mirror)
-    return replace(image, privacy=image.privacy._replace(sharing=sharing))
+    privacy = image.privacy._replace(sharing=sharing)
+    if spec.mirror.is_bundled:
+        privacy = with_reader_secrets(privacy, pull_secrets_in(image.usage.uses))
+    return replace(image, privacy=privacy)
 
 
 def to_be_tried_again(image: MirroredImage) -> MirroredImage:

@@ -94,7 +94,8 @@ class Verifier:
         self._images.start_lookup(origin, self._clock.monotonic())
         try:
             await self._look_up(image, reader)
-            is_done = True
+            is_done = await self._settle_access(image)
+            retry = not is_done
         except RepositoryBusy:
             retry = True
         except (RegistryError, ApiError) as error:
@@ -108,6 +109,15 @@ class Verifier:
                     self._images.record_unreadable(origin, error)
         finally:
             self._images.end_lookup(origin, self._clock.monotonic(), is_done=is_done, retry=retry)
+
+    async def _settle_access(self, image: MirroredImage) -> bool:
+        """Returns whether that has worked. If not, the copy is still whole for those who could read it before."""
+        try:
+            await self._destination.settle_access(image.origin)
+        except RegistryError as error:
+            log.warning("could not tell the registry who may read a copy", error=str(error), **self._log_fields(image))
+            return False
+        return True
 
     async def _answers_for_tag(self, image: MirroredImage) -> bool:
         """Whether a probe would find a copy. If so, a look-up that fails has found a part that no node could pull."""

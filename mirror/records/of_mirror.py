@@ -4,7 +4,14 @@ from typing import Any
 
 from kuik.copies.from_status import own_tag
 from kuik.copies.image import CopyState, KnownImage
-from kuik.copies.privacy import is_private_and_on_offer, objection_to, sharing_under
+from kuik.copies.privacy import (
+    is_private_and_on_offer,
+    objection_to,
+    privacy_fields,
+    privacy_in,
+    sharing_under,
+    without_readers,
+)
 from kuik.copies.records import MAX_PULL_SECRETS, anchors_of, entry_of, judged_without_pod, pull_secrets_in
 from kuik.copies.verdict import NOT_CHECKED, Surroundings
 from kuik.images.naming import copy_key, repository_key
@@ -58,9 +65,8 @@ class MirrorRecords:
         if record is None or (old and _what_is_stored(old) != _what_is_stored(new)):
             content, problem, corrupt = _what_is_stored(new)
             fields = {"content": content, "problem": problem, "corrupt_blobs": corrupt}
-        privacy = new.privacy
-        if record is None or (record.needs_login, frozenset(record.readers)) != (privacy.needs_login, privacy.readers):
-            fields |= {"needs_login": privacy.needs_login, "readers": tuple(sorted(privacy.readers))}
+        if record is None or privacy_in(record, new.privacy.sharing) != new.privacy:
+            fields |= privacy_fields(new.privacy)
         is_first_content = new.copy is not None and (record is None or record.content is None)
         has_become_unused = old is not None and old.usage.is_live and not new.usage.is_live
         if is_first_content or has_become_unused:
@@ -88,6 +94,12 @@ class MirrorRecords:
             if stored and record.content and not record.mirrors:
                 self._recorded.record(stored)
                 self.tag_found(stored)
+
+    def readers_refused(self, stored: Reference, namespaces: frozenset[str]) -> None:
+        """Takes readers from every copy of a repository, as the bundled registry does."""
+        for record in self.in_repository(stored):
+            if not namespaces.isdisjoint(record.readers):
+                self.store.change(record.copy, **privacy_fields(without_readers(privacy_in(record, None), namespaces)))
 
     def push_starts(self, image: KnownImage, verdict: CopyVerdict) -> None:
         self._set_entry(image.name.stored, entry_of(image, self._surroundings.mirror, verdict), push_started=True)

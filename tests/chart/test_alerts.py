@@ -46,6 +46,8 @@ def identities(*pairs):
 
 
 CASES = {
+    "StoreFillingUp": varies('kuik_store_bytes{state="used"}', "90", "50", **{'kuik_store_bytes{state="free"}': "10"}),
+    "StoreNotCollecting": varies('kuik_store_collections_total{result="Failed"}', "0+1", "3"),
     "ConfigReloadFailed": varies("kuik_config_last_reload_successful", "0", "1"),
     "ResourceNotReady": varies("kuik_resource_not_ready", "1", "1 1 stale"),
     "MirrorDestinationDown": varies("kuik_mirror_destination_up", "0", "1"),

@@ -132,7 +132,7 @@ class Simulation:
         records = self._records
         await synced
         dependencies = Dependencies(
-            self.api, self.config, self.clock, self.identity, access, resources, pods, versions, records
+            self.api, self.config, self.clock, self.identity, access, resources, pods, versions, records, "kuik-system"
         )
         self.started = self.clock.monotonic()
         self._reconciler.append(asyncio.create_task(Leader(dependencies, lambda: self.has_lease).run()))

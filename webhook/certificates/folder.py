@@ -6,7 +6,7 @@ from pathlib import Path
 from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import Logger
 from kuik.runtime.pki import KeyPair
-from webhook.certificates.serving import ServingCertificate
+from kuik.runtime.serving_certificate import ServingCertificate
 
 POLL_INTERVAL = 1.0
 

@@ -12,9 +12,9 @@ from kuik.cluster.informer import Informer, resource_version_of
 from kuik.cluster.secrets import Secret
 from kuik.runtime.logs import Logger
 from kuik.runtime.pki import KeyPair, trusts
+from kuik.runtime.serving_certificate import ServingCertificate, context_for
 from kuik.runtime.tasks import Signal
 from webhook.certificates.renewal import Certificates, first_certificates, next_step, with_staged
-from webhook.certificates.serving import ServingCertificate, context_for
 
 # Time for every API server to see a new caBundle.
 SETTLE_SECONDS = 10.0

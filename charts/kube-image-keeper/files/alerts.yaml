@@ -165,13 +165,32 @@ groups:
       runbook_url: docs/troubleshooting.md#kuikmirrordestinationdown
   - alert: KuikImagesUnprotected
     expr: |
-      kuik_mirror_images_unprotected > 0
+      kuik_mirror_images_unprotected{reason!="NeededToStart"} > 0
     for: 1h
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.kind }}/{{ $labels.name }} does not protect some running images: {{ $labels.reason }}"
       description: "A new node could not pull them from the mirror. kuik status lists them, and says why."
       runbook_url: docs/troubleshooting.md#kuikimagesunprotected
+  - alert: KuikStoreFillingUp
+    expr: |
+      sum by (namespace) (kuik_store_bytes{state="used"})
+      / sum by (namespace) (kuik_store_bytes) > 0.85 # storeFullRatio
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The bundled registry's volume is nearly full"
+      description: "Once it is, new images are not copied. Raise bundledRegistry.storage.size, or run `kuik prune`."
+      runbook_url: docs/troubleshooting.md#kuikstorefillingup
+  - alert: KuikStoreNotCollecting
+    expr: |
+      increase(kuik_store_collections_total{result="Failed"}[15m]) > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: "The bundled registry's garbage collection keeps failing"
+      description: "Deleted copies do not give their space back. The registry's log names the cause."
+      runbook_url: docs/troubleshooting.md#kuikstorenotcollecting
   - alert: KuikMirrorRecopying
     expr: |
       sum by (kind, name) (increase(kuik_mirror_copies_total{reason="Recopy"}[1d])) > 5 # recopiesPerDay

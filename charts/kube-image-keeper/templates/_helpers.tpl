@@ -53,22 +53,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- mustMergeOverwrite $probe $given | toYaml -}}
 {{- end -}}
 
-{{/* The processes by name, as JSON, each with the root's pod settings under its own. */}}
-{{- define "kuik.processes" -}}
-{{- $shared := pick .Values "image" "imagePullSecrets" "replicas" "verbosity" "resources" "env" "podAnnotations" "podLabels" "podSecurityContext" "securityContext" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "serviceAccount" -}}
-{{- $processes := dict -}}
-{{- $deployed := dict "reconciler" .Values.reconciler "secret-syncer" .Values.secretSyncer -}}
-{{- range $name, $own := pick .Values "webhook" "proxy" -}}
-{{- if ternary (ne (toString $own.enabled) "false") $own.enabled (eq $name "webhook") -}}
-{{- $_ := set $deployed $name $own -}}
-{{- if ne 3 (list (int $own.port) (int $own.metricsPort) (int $own.healthPort) | uniq | len) -}}
-{{- fail (printf "%[1]s.port, %[1]s.metricsPort and %[1]s.healthPort must differ: change one" $name) -}}
-{{- end -}}
-{{- end -}}
-{{- end -}}
-{{- range $name, $own := $deployed -}}
-{{- $ofDeployments := ternary dict (pick $.Values "deploymentStrategy" "readinessProbe" "livenessProbe") (eq $name "proxy") -}}
-{{- $own = include "kuik.ownValues" $own | fromJson -}}
+{{/* The process `name` of the chart `root`, as JSON, with the root's pod settings under its `own`. */}}
+{{- define "kuik.process" -}}
+{{- $values := .root.Values -}}
+{{- $shared := pick $values "image" "imagePullSecrets" "replicas" "verbosity" "resources" "env" "podAnnotations" "podLabels" "podSecurityContext" "securityContext" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "serviceAccount" -}}
+{{- $ofDeployments := ternary dict (pick $values "deploymentStrategy" "readinessProbe" "livenessProbe") (eq .name "proxy") -}}
+{{- $own := include "kuik.ownValues" .own | fromJson -}}
 {{- $process := mustMergeOverwrite (dict "metricsPort" 8080 "healthPort" 8081) (deepCopy $shared) (deepCopy $ofDeployments) $own -}}
 {{- /* A probe has one handler, so a process's own puts out the root's. */ -}}
 {{- range $key, $probe := pick $own "readinessProbe" "livenessProbe" -}}
@@ -82,15 +72,79 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- fail "image.repository names Enix's image, which this chart cannot run: build kuik's, and see docs/migrating.md" -}}
 {{- end -}}
 {{- if kindIs "invalid" $process.replicas -}}
-{{- $_ := set $process "replicas" (ternary 1 2 (eq $.Values.availability "none")) -}}
+{{- $_ := set $process "replicas" (ternary 1 2 (eq $values.availability "none")) -}}
 {{- end -}}
-{{- $_ := set $process "fullname" (printf "%s-%s" (include "kuik.fullname" $) $name) -}}
+{{- $_ := set $process "fullname" (printf "%s-%s" (include "kuik.fullname" .root) .name) -}}
 {{- $_ := set $process "account" ($process.serviceAccount.name | default $process.fullname) -}}
-{{- $_ := set $process "selector" (set (include "kuik.selectorLabels" $ | fromYaml) "app.kubernetes.io/component" $name) -}}
-{{- $_ := set $process "labels" (merge (include "kuik.labels" $ | fromYaml) $process.selector) -}}
-{{- $_ := set $processes $name $process -}}
+{{- $_ := set $process "selector" (set (include "kuik.selectorLabels" .root | fromYaml) "app.kubernetes.io/component" .name) -}}
+{{- $_ := set $process "labels" (merge (include "kuik.labels" .root | fromYaml) $process.selector) -}}
+{{- $_ := set $process "imageName" (printf "%s:%v" $process.image.repository ($process.image.tag | default .root.Chart.AppVersion)) -}}
+{{- toJson $process -}}
+{{- end -}}
+
+{{/* The processes that have a ServiceAccount, by name, as JSON. */}}
+{{- define "kuik.processes" -}}
+{{- $processes := dict -}}
+{{- $deployed := dict "reconciler" .Values.reconciler "secret-syncer" .Values.secretSyncer -}}
+{{- range $name, $own := pick .Values "webhook" "proxy" -}}
+{{- if ternary (ne (toString $own.enabled) "false") $own.enabled (eq $name "webhook") -}}
+{{- $_ := set $deployed $name $own -}}
+{{- if ne 3 (list (int $own.port) (int $own.metricsPort) (int $own.healthPort) | uniq | len) -}}
+{{- fail (printf "%[1]s.port, %[1]s.metricsPort and %[1]s.healthPort must differ: change one" $name) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- if .Values.bundledRegistry.enabled -}}
+{{- $_ := set $deployed "registry" (set (omit .Values.bundledRegistry "port") "port" 5000) -}}
+{{- end -}}
+{{- range $name, $own := $deployed -}}
+{{- $_ := set $processes $name (include "kuik.process" (dict "root" $ "name" $name "own" $own) | fromJson) -}}
 {{- end -}}
 {{- toJson $processes -}}
+{{- end -}}
+
+{{/* The metadata of a process's pods, which service meshes are told to leave alone. */}}
+{{- define "kuik.podMetadata" -}}
+{{- $noSidecars := dict "sidecar.istio.io/inject" "false" "kuma.io/sidecar-injection" "disabled" -}}
+labels: {{- merge (deepCopy .selector) (.podLabels | default dict) .labels $noSidecars | toYaml | nindent 2 }}
+annotations: {{- merge (.podAnnotations | default dict) (dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false") | toYaml | nindent 2 }}
+{{- end -}}
+
+{{/* The fields of a pod's spec that are set, out of some of a process's settings. */}}
+{{- define "kuik.podFields" -}}
+{{- range $key, $value := . }}
+{{- with $value }}
+{{ $key }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Spreads a `process`'s pods as `availability` asks, unless it has constraints of its own. */}}
+{{- define "kuik.spread" -}}
+{{- if and (not .process.topologySpreadConstraints) (ne .availability "none") }}
+topologySpreadConstraints:
+- maxSkew: 1
+  topologyKey: {{ ternary "topology.kubernetes.io/zone" "kubernetes.io/hostname" (eq .availability "zone") }}
+  {{- if eq .availability "pod" }}
+  whenUnsatisfiable: ScheduleAnyway
+  {{- else }}
+  whenUnsatisfiable: DoNotSchedule
+  minDomains: 2
+  nodeTaintsPolicy: Honor
+  {{- end }}
+  labelSelector:
+    matchLabels: {{- toYaml .process.selector | nindent 6 }}
+  matchLabelKeys: [pod-template-hash]
+{{- end }}
+{{- end -}}
+
+{{/* The name of the claim that the bundled registry stores on. Empty if it has none. */}}
+{{- define "kuik.claim" -}}
+{{- with .Values.bundledRegistry -}}
+{{- if not (or .s3 .storage.ephemeral) -}}
+{{- .storage.existingClaim | default (printf "%s-registry" (include "kuik.fullname" $)) -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{/* Binds the role `name` of `kind`, in the namespace `in` if there is one, to a process. */}}
@@ -119,4 +173,5 @@ subjects:
 {{- else if not (.Values.proxy).healthPort -}}
 {{- $_ := set .Values "proxy" (mustMergeOverwrite $defaults.proxy (.Values.proxy | default dict)) -}}
 {{- end -}}
+{{- $_ := set .Values "bundledRegistry" (mustMergeOverwrite $defaults.bundledRegistry (include "kuik.ownValues" .Values.bundledRegistry | fromJson)) -}}
 {{- end -}}

@@ -31,6 +31,21 @@
 {{- fail (printf "config.%s is %s: write a duration above 0, such as 10s" $key $value) }}
 {{- end }}
 {{- end }}
+{{- $written := omit $config "clusterID" }}
+{{- with .Values.bundledRegistry }}
+{{- if .enabled }}
+{{- $before := (lookup "v1" "ConfigMap" $.Release.Namespace (printf "%s-config" (include "kuik.fullname" $))).data | default dict }}
+{{- $oldPort := ((get $before "config.yaml" | fromYaml).bundledRegistry).port | default .port }}
+{{- if ne (int $oldPort) (int .port) }}
+{{- fail (printf "bundledRegistry.port is part of the image names of running pods, so it cannot change: set it back to %d" (int $oldPort)) }}
+{{- end }}
+{{- $section := dict "port" (int .port) "service" (printf "%s-registry" (include "kuik.fullname" $)) "claim" (include "kuik.claim" $) "mirror" (toJson .mirror) }}
+{{- if .s3 }}
+{{- $_ := set $section "s3Endpoint" (.s3.endpoint | default "") }}
+{{- end }}
+{{- $_ := set $written "bundledRegistry" $section }}
+{{- end }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -40,4 +55,4 @@ metadata:
     kuik.enix.io/config: "true"
 data:
   config.yaml: |
-    {{- omit $config "clusterID" | toYaml | nindent 4 }}
+    {{- $written | toYaml | nindent 4 }}

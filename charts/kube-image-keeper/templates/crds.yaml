@@ -1257,6 +1257,19 @@ spec:
                 type: array
                 items:
                   type: string
+              storage:
+                description: 'For the bundled registry: how full its volume is.'
+                type: object
+                properties:
+                  usedBytes:
+                    description: What the volume holds.
+                    type: integer
+                  freeBytes:
+                    description: What copies can still take.
+                    type: integer
+                required:
+                - usedBytes
+                - freeBytes
               selfChecked:
                 description: When the last complete scan of the destination ended.
                 format: date-time
@@ -1993,6 +2006,16 @@ spec:
             type: boolean
           readers:
             description: 'For a private image: the namespaces that may read it.'
+            type: array
+            items:
+              type: string
+          formerReaders:
+            description: 'In the bundled registry: namespaces whose Secret the origin has refused.'
+            type: array
+            items:
+              type: string
+          readerSecrets:
+            description: 'In the bundled registry: the pull Secrets of both, as NAMESPACE/NAME.'
             type: array
             items:
               type: string

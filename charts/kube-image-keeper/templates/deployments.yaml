@@ -4,6 +4,8 @@
 {{- $isWebhook := eq $name "webhook" }}
 {{- $isProxy := eq $name "proxy" }}
 {{- $mountsCertificate := and $isWebhook (eq (toString (.certificate).provider) "cert-manager") }}
+{{- /* bundled-registry.yaml has the registry's pods. */}}
+{{- if ne $name "registry" }}
 ---
 apiVersion: apps/v1
 kind: {{ ternary "DaemonSet" "Deployment" $isProxy }}
@@ -28,10 +30,7 @@ spec:
   {{- end }}
   {{- end }}
   template:
-    metadata:
-      {{- $noSidecars := dict "sidecar.istio.io/inject" "false" "kuma.io/sidecar-injection" "disabled" }}
-      labels: {{- merge (deepCopy .selector) (.podLabels | default dict) .labels $noSidecars | toYaml | nindent 8 }}
-      annotations: {{- merge (.podAnnotations | default dict) (dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false") | toYaml | nindent 8 }}
+    metadata: {{- include "kuik.podMetadata" . | nindent 6 }}
     spec:
       serviceAccountName: {{ .account | quote }}
       enableServiceLinks: false
@@ -44,30 +43,14 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- range $key, $value := pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" (ternary "" "topologySpreadConstraints" $isProxy) }}
-      {{- with $value }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
-      {{- if and (not $isProxy) (not .topologySpreadConstraints) (ne $.Values.availability "none") }}
-      topologySpreadConstraints:
-      - maxSkew: 1
-        topologyKey: {{ ternary "topology.kubernetes.io/zone" "kubernetes.io/hostname" (eq $.Values.availability "zone") }}
-        {{- if eq $.Values.availability "pod" }}
-        whenUnsatisfiable: ScheduleAnyway
-        {{- else }}
-        whenUnsatisfiable: DoNotSchedule
-        minDomains: 2
-        nodeTaintsPolicy: Honor
-        {{- end }}
-        labelSelector:
-          matchLabels: {{- toYaml .selector | nindent 12 }}
-        matchLabelKeys: [pod-template-hash]
+      {{- pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" (ternary "" "topologySpreadConstraints" $isProxy) | include "kuik.podFields" | nindent 6 }}
+      {{- if not $isProxy }}
+      {{- dict "process" . "availability" $.Values.availability | include "kuik.spread" | nindent 6 }}
       {{- end }}
       securityContext: {{- toYaml .podSecurityContext | nindent 8 }}
       containers:
       - name: {{ $name }}
-        image: {{ printf "%s:%v" .image.repository (.image.tag | default $.Chart.AppVersion) | quote }}
+        image: {{ .imageName | quote }}
         imagePullPolicy: {{ .image.pullPolicy }}
         args:
         - {{ $name }}
@@ -120,6 +103,7 @@ spec:
       - name: certificate
         secret: {secretName: {{ .fullname }}-cert}
       {{- end }}
+{{- end }}
 {{- if or (not $isProxy) .exposeMetrics }}
 ---
 apiVersion: v1

@@ -1,7 +1,8 @@
 {{- include "kuik.fillDefaults" . }}
 {{- $policy := .Values.networkPolicy }}
 {{- if $policy.enabled }}
-{{- range $name, $process := omit (include "kuik.processes" . | fromJson) "proxy" }}
+{{- $processes := include "kuik.processes" . | fromJson }}
+{{- range $name, $process := omit $processes "proxy" }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -18,17 +19,26 @@ spec:
     {{- with $policy.metricsFrom }}
     from: {{- toYaml . | nindent 4 }}
     {{- end }}
-  {{- if eq $name "webhook" }}
-  # No selector can name the API server.
+  {{- if has $name (list "webhook" "registry") }}
+  # No selector can name the API server, or the nodes.
   - ports: [{port: {{ int .port }}, protocol: TCP}]
   {{- end }}
   egress:
   # OpenShift's DNS pods listen on 5353.
   - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
   - ports:
-    {{- range concat $policy.apiServerPorts (ternary list $policy.registryPorts (eq $name "secret-syncer")) | uniq }}
+    {{- $ports := ternary list $policy.registryPorts (has $name (list "secret-syncer" "registry")) }}
+    {{- with .s3 }}
+    {{- $endpoint := urlParse (.endpoint | default "https://s3") }}
+    {{- $ports = list (regexFind ":[0-9]+$" $endpoint.host | trimPrefix ":" | default (ternary 80 443 (eq $endpoint.scheme "http")) | float64) }}
+    {{- end }}
+    {{- range concat $policy.apiServerPorts $ports | uniq }}
     - {port: {{ int . }}, protocol: TCP}
     {{- end }}
+  {{- if and $processes.registry (ne $name "secret-syncer") }}
+  - to: [{podSelector: {matchLabels: {{ toJson $processes.registry.selector }}}}]
+    ports: [{port: {{ int $processes.registry.port }}, protocol: TCP}]
+  {{- end }}
   {{- with $policy.extraEgress }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

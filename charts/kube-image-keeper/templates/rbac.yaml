@@ -24,6 +24,7 @@ metadata:
 {{- end }}
 {{- if $.Values.rbac.create }}
 {{- $readsPullSecrets := has $name (list "webhook" "reconciler") }}
+{{- $isRegistry := eq $name "registry" }}
 {{- $leads := has $name (list "reconciler" "secret-syncer") }}
 {{- $binding := dict "process" $process "namespace" $.Release.Namespace }}
 ---
@@ -33,13 +34,15 @@ metadata:
   name: {{ .fullname }}
   labels: {{- toYaml .labels | nindent 4 }}
 rules:
+{{- if not $isRegistry }}
 - {apiGroups: [kuik.enix.io], resources: [imagealternatives, imagemirrors, imagemonitors], verbs: [get, list, watch]}
+{{- end }}
 {{- if eq $name "reconciler" }}
 - {apiGroups: [kuik.enix.io], resources: [imagecopies], verbs: [get, list, watch, create, update, delete]}
-{{- else if ne $name "secret-syncer" }}
+{{- else if has $name (list "webhook" "proxy") }}
 - {apiGroups: [kuik.enix.io], resources: [imagecopies], verbs: [list, watch]}
 {{- end }}
-{{- if eq $name "proxy" }}
+{{- if or $isRegistry (eq $name "proxy") }}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 {{- else }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
@@ -61,6 +64,8 @@ rules:
   resources: [imagealternatives/status, imagemirrors/status, imagemonitors/status]
   verbs: [patch]
 - {apiGroups: [kuik.enix.io], resources: [imagealternatives, imagemirrors, imagemonitors], verbs: [patch]}
+# It deletes the mirror of the bundled registry once that is turned off.
+- {apiGroups: [kuik.enix.io], resources: [imagemirrors], resourceNames: [bundled], verbs: [{{ if $processes.registry }}create, {{ end }}delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 {{- if ne (toString (($.Values.config).rescue).enabled) "false" }}
 - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
@@ -86,7 +91,14 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- toYaml .labels | nindent 4 }}
 rules:
+{{- if $isRegistry }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [kuik-bundled-registry], verbs: [list, watch, create, patch]}
+{{- else }}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+{{- if and $processes.registry (ne $name "secret-syncer") }}
+- {apiGroups: [""], resources: [services], resourceNames: [{{ $processes.registry.fullname }}], verbs: [get]}
+{{- end }}
+{{- end }}
 {{- if not $leads }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kuik-cluster-id], verbs: [get]}
 {{- if and (eq $name "webhook") $keepsCertificate }}
@@ -104,7 +116,7 @@ rules:
 {{- else if eq $name "webhook" }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kuik-injected-secrets], verbs: [get]}
 {{- end }}
-{{- with $.Values.cloudIdentity.serviceAccounts }}
+{{- with ternary list $.Values.cloudIdentity.serviceAccounts $isRegistry }}
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: {{ toJson . }}, verbs: [get]}
 - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: {{ toJson . }}, verbs: [create]}
 {{- end }}

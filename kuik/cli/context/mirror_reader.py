@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from kuik.cli.context.host_failures import FailuresPerHost
 from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.copying.bundled import read_access
 from kuik.copying.storing import describe
 from kuik.images.reference import Reference
 from kuik.registry.auth.credential import ANONYMOUS, Credential
+from kuik.registry.bundled_api import ImageAccess
 from kuik.registry.copier import Copier
 from kuik.registry.copying import CopyTarget, FoundCopy
 from kuik.registry.errors import CheckReason, RegistryError
@@ -35,6 +37,8 @@ class CheckedCopy(NamedTuple):
     """The destination refuses the login that a node would send."""
     doubt: str = ""
     """A failure that may be this machine's alone."""
+    granted: ImageAccess | None = None
+    """Whom the bundled registry lets read it."""
 
 
 class MirrorReader:
@@ -105,7 +109,12 @@ class MirrorReader:
             except RegistryError as error:
                 unchecked = FoundCopy(top, manifests=(await read_tree(reader, top)).manifests)
                 return failed(error, await describe(reader, unchecked, known))
-            return CheckedCopy(await describe(reader, found, known), found.fault)
+            content = await describe(reader, found, known)
+            if not self._mirror.is_bundled:
+                return CheckedCopy(content, found.fault)
+            return CheckedCopy(
+                content, found.fault, granted=await read_access(reader, stored.tag, top.digest) or ImageAccess()
+            )
 
         try:
             return await self._hosts.ask(stored.host, work)
@@ -114,6 +123,8 @@ class MirrorReader:
 
     async def _node_logins(self, image: Reference, secrets: PullSecrets) -> tuple[Credential, ...]:
         await self._log_in(image)
+        if self._mirror.is_bundled:
+            return tuple(self._logins)  # Each namespace has a login of its own, so the registry is asked whose work.
         return await self._snapshot.order.for_node(copy_candidate(self._mirror, image), secrets)
 
     def _open(self, image: Reference, *logins: Credential) -> Repository:

@@ -2,7 +2,7 @@
 
 from kuik.resources.pods import Container, Pod
 
-_PROCESSES = ("webhook", "reconciler", "secret-syncer", "proxy")
+_PROCESSES = ("webhook", "reconciler", "secret-syncer", "proxy", "registry", "forwarder")
 
 
 def process_container(pod: Pod) -> Container | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kuik.cli.context.access import NoNetwork, SnapshotSecrets, UserOrder
+from kuik.cli.context.bundled import Reach, read_reach
 from kuik.cli.context.inputs import InputObjects
 from kuik.cli.context.records import ClusterRecords, OldVerdicts, entry_for
 from kuik.cluster.api import Api, ApiError
@@ -21,6 +22,7 @@ from kuik.credentials.attempts import each_of
 from kuik.credentials.injected import InjectedSecrets
 from kuik.images.cluster_id import ClusterIdentity
 from kuik.images.platforms import Platform
+from kuik.images.reference import reference_or_none
 from kuik.registry.auth.session import RegistryClient
 from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import CheckedBlobs, Depth, PullCheck
@@ -93,6 +95,7 @@ class ClusterSnapshot:
         self._pull_checks: dict[Hashable, asyncio.Future[Verdict]] = {}
         self.checked_blobs = CheckedBlobs()
         self._nodes: asyncio.Future[tuple[Platform, ...]] | None = None
+        self._reach: asyncio.Future[Reach] | None = None
         self._probes = asyncio.Semaphore(PROBES_AT_ONCE)
 
     def set_records(self, records: ClusterRecords) -> None:
@@ -230,6 +233,14 @@ class ClusterSnapshot:
             self.notes.append(f"The nodes cannot be listed, so an image must have every platform of its index: {error}")
             return ()
 
+    async def reach_of(self, host: str) -> Reach:
+        """What stands between a cold node and a host, if that is the bundled registry. Raises ApiError."""
+        settings = self.config.bundled_registry
+        if self.api is None or settings is None or host != settings.host:
+            return Reach()
+        self._reach = self._reach or asyncio.ensure_future(read_reach(self.api, self.namespace, settings))
+        return await asyncio.shield(self._reach)
+
     async def pull_verdict(self, candidate: Candidate, secrets: PullSecrets) -> Verdict:
         """Probes a candidate, and follows a good probe with a pull check, unless only nodes can read it."""
         verdict, _ = await self.probe(candidate, secrets)
@@ -237,6 +248,11 @@ class ClusterSnapshot:
             return Verdict(CheckReason.NOT_FOUND, f"{candidate.by} does not list {candidate.text} as copied")
         if not verdict.is_available or verdict.has_other_content or (self.trusts_records and candidate.stored_tag):
             return verdict
+        reach = await self.reach_of(candidate.reference.host)
+        record = self.records.by_copy.get(candidate.stored_tag)
+        origin = reference_or_none(record.origin) if record else None
+        if obstacle := (origin and reach.needs.why_needed(origin)) or (reach.problem and reach.problem.cause):
+            return Verdict(CheckReason.INCOMPLETE, obstacle)
         # The reconciler knows of faults that no check from here would see, such as a blob with other bytes.
         if candidate.stored_tag and (recorded := self._recorded(candidate)).reason is CheckReason.INCOMPLETE:
             return recorded

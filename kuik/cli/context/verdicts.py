@@ -9,12 +9,14 @@ from kuik.cli.context.mirror_reader import MirrorReader
 from kuik.cli.context.records import entry_for
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.source_questions import SourceQuestions
+from kuik.copies.bundled_access import with_granted
 from kuik.copies.changes import with_absent, with_found
 from kuik.copies.image import CopyState, KnownImage
 from kuik.copies.pod_digests import believed_digests, with_answer, with_lack
 from kuik.copies.records import image_without_pod, with_record
 from kuik.copies.verdict import NOT_COPIED, Surroundings, judge
 from kuik.images.reference import Reference
+from kuik.resources.conditions import NODES_CANNOT_PULL
 from kuik.resources.copies import Cause, CopyContent, CopyVerdict, Unprotected
 from kuik.resources.model import Mirror
 from kuik.resources.pods import PullSecrets
@@ -101,7 +103,11 @@ class Verdicts:
         if not is_corrupt:
             image = with_found(image, content, checked.fault, nodes, now.stamp)
         image = await self._with_answers(with_lack(image, mirror, now), mirror)
-        return JudgedCopy(judge(image, Surroundings(mirror, nodes, checked.refusal)), content)
+        if checked.granted:
+            image = with_granted(image, checked.granted)
+        reach = await self._snapshot.reach_of(mirror.host)
+        problem = checked.refusal or (NODES_CANNOT_PULL if reach.problem else "")
+        return JudgedCopy(judge(image, Surroundings(mirror, nodes, problem, reach.needs)), content)
 
     def _without_origin(self, mirror: Mirror, stored: Reference) -> KnownImage:
         image = image_without_pod(stored, "")

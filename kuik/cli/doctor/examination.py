@@ -1,11 +1,11 @@
 """Runs the checks in order."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
-from kuik.cli.context.loading import InputOptions, open_snapshot
+from kuik.cli.context.loading import InputOptions, find_config, open_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.doctor import dry_runs, installation, resources
+from kuik.cli.doctor import bundled, dry_runs, installation, resources
 from kuik.cli.doctor.checks import Check, check, gather
 from kuik.cli.doctor.dry_runs import DryRunOptions
 from kuik.cli.doctor.earlier import earlier_mirrors
@@ -35,7 +35,8 @@ async def examine(
             checks = await _until_installed(api, input_options, dry_run, wait)
     try:
         async with open_snapshot(input_options) as snapshot:
-            return checks + await _of_resources(snapshot, dry_run, report)
+            is_bundled_down = any(each.name.startswith(bundled.PREFIX) and each.state == "failed" for each in checks)
+            return checks + await _of_resources(snapshot, dry_run, report, is_bundled_down=is_bundled_down)
     except (ApiError, StartupError, DocumentError) as error:
         if is_healthy(checks):
             raise
@@ -57,11 +58,22 @@ async def _until_installed(api: Api, input_options: InputOptions, dry_run: DryRu
             *await gather("certificate", installation.certificate(api, namespace)),
             *await gather("cluster ID", installation.cluster_id(api, namespace)),
             *([] if input_options.config else await gather("config", installation.config(api, namespace))),
+            *await gather("bundled registry", _of_bundled_registry(api, namespace)),
             *await gather("admission", dry_runs.admission(api, namespace, dry_run)),
         ]
         if is_last or is_healthy(checks):
             return checks
         await asyncio.sleep(RETRY_INTERVAL)
+
+
+async def _of_bundled_registry(api: Api, namespace: str) -> AsyncIterator[Check]:
+    try:
+        config = await find_config(api, namespace)
+    except (ApiError, DocumentError):
+        return  # The check of the config reports it.
+    if config and config.bundled_registry:
+        async for each in bundled.bundled_registry(api, namespace, config.bundled_registry):
+            yield each
 
 
 async def _namespace(api: Api, input_options: InputOptions) -> str:
@@ -72,11 +84,16 @@ async def _namespace(api: Api, input_options: InputOptions) -> str:
         return input_options.target.namespace
 
 
-async def _of_resources(snapshot: ClusterSnapshot, dry_run: DryRunOptions, report: ShowProgress) -> list[Check]:
+async def _of_resources(
+    snapshot: ClusterSnapshot, dry_run: DryRunOptions, report: ShowProgress, *, is_bundled_down: bool
+) -> list[Check]:
     checks = await gather("config", resources.config_secrets(snapshot))
     step = counting(report, len(snapshot.resources))
     shared_paths = SharedPaths()
     for resource in snapshot.resources:
+        if is_bundled_down and isinstance(resource.policy, Mirror) and resource.policy.is_bundled:
+            checks.append(check(resource.key, "skipped", "it protects nothing until the failure above is fixed"))
+            continue
         checks += await gather(resource.key, resources.resource_checks(snapshot, resource))
         if isinstance(mirror := resource.policy, Mirror):
             checks += await gather(f"destination {mirror.key}", resources.destination(snapshot, resource, mirror))

@@ -17,13 +17,13 @@ from kuik.cluster.old_kinds import served_old_kinds
 from kuik.cluster.secrets import Secret
 from kuik.documents.nodes import DocumentError
 from kuik.images.cluster_id import CONFIG_MAP
+from kuik.resources.bundled_pods import COMPONENT, REGISTRY
 from kuik.resources.crds import definitions
 from kuik.resources.templates import dig
 from kuik.runtime.errors import StartupError
 from kuik.runtime.pki import KeyPair, authorities_in, trusts
 
 EXPIRY_WARNING = timedelta(days=14)
-_COMPONENT = "app.kubernetes.io/component"
 _APPLY_CRDS = "Upgrade the chart to this kuik's version, or run `kuik crds | kubectl apply --server-side -f -`"
 
 
@@ -60,11 +60,11 @@ async def deployed_processes(api: Api, namespace: str) -> dict[str, dict[str, An
     found = {}
     for plural in ("deployments", "daemonsets"):
         path = f"/apis/apps/v1/namespaces/{namespace}/{plural}"
-        async for body in list_all(api, path, {"labelSelector": _COMPONENT}):
+        async for body in list_all(api, path, {"labelSelector": COMPONENT}):
             item = msgspec.json.decode(body) | {"plural": plural}
             arguments = dig(item, "spec", "template", "spec", "containers")[0].get("args", ())
             if any(each.startswith("--cluster-resource-namespace") for each in arguments):
-                found[item["metadata"]["labels"][_COMPONENT]] = item
+                found[item["metadata"]["labels"][COMPONENT]] = item
     return found
 
 
@@ -73,6 +73,7 @@ async def processes(api: Api, namespace: str) -> AsyncIterator[Check]:
     if not workloads:
         fix = "If the chart is installed in another namespace, give --cluster-resource-namespace"
         yield check("processes", "warning", f"the chart has no Deployment in {namespace}", fix)
+    workloads.pop(REGISTRY, None)  # It has checks of its own.
     for process, item in sorted(workloads.items()):
         status = item.get("status", {})
         where = f"-n {namespace} {item['plural']}/{item['metadata']['name']}"

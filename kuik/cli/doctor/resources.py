@@ -41,6 +41,8 @@ async def _secret(
         return None
     if problem.transient:
         return check(name, "unknown", problem.message, "Run it as a user who may read that Secret")
+    if auth.is_bundled:
+        return check(name, "failed", problem.message, "Set bundledRegistry.enabled. The registry makes that Secret")
     create = (
         f"kubectl create secret docker-registry {auth.secret_ref.name} -n {snapshot.namespace} --docker-server={host}"
     )
@@ -137,7 +139,7 @@ def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
     reasons = Counter(each.reason for each in verdicts)
     summary = f"{reasons.pop('', 0)} of {len(verdicts)} protected"
     summary += "".join(f", {count} {reason}" for reason, count in sorted(reasons.items()))
-    if reasons.keys() - {Unprotected.NOT_COPIED, Unprotected.UNVERIFIED}:
+    if reasons.keys() - {Unprotected.NOT_COPIED, Unprotected.UNVERIFIED, Unprotected.NEEDED_TO_START}:
         yield check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
     elif verdicts and snapshot.api:
         yield check(f"copies {mirror.key}", "ok", summary)

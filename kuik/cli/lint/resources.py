@@ -34,7 +34,8 @@ def _warnings(policy: Policy, shared_paths: SharedPaths) -> Iterator[tuple[_Spec
         if insecure:
             message = "this credential would cross the network in plain text: serve HTTPS, and name the CA under `tls`"
             yield path, "credentials-over-http", message
-        if is_injected and auth.injects and injects_ahead(policy) and not policy.namespace_selector.keys:
+        is_shared = is_injected and auth.injects and not auth.is_bundled
+        if is_shared and injects_ahead(policy) and not policy.namespace_selector.keys:
             changes = ["use rewritePolicy: OnFailure"] if rewrites_always(policy) else []
             if attaches_to_all_pods(policy):
                 changes.append("turn off attachToAllPods")

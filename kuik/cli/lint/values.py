@@ -1,5 +1,6 @@
 """Findings in the chart's values: its schema, and what its templates refuse."""
 
+import json
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -11,10 +12,12 @@ import yaml
 
 from kuik.cli.lint.config import lint_config
 from kuik.cli.lint.findings import Finding
+from kuik.config.schema import BundledRegistry
 from kuik.documents.loader import unknown_key
 from kuik.documents.nodes import child, is_null, line_at
 from kuik.documents.text import some_of
 from kuik.documents.values import unquoted, value_of
+from kuik.resources.bundled_mirror import bundled_mirror
 from kuik.resources.templates import dig
 
 _ValuePath = tuple[str | int, ...]
@@ -102,7 +105,8 @@ def _misplaced(path: _ValuePath, key: str) -> str:
 def _deployed(values: dict[str, Any]) -> list[str]:
     """The processes that the chart would run, by their keys in the values."""
     webhook = values.get("webhook") or {}
-    optional = {"webhook": webhook and webhook.get("enabled", True), "proxy": dig(values, "proxy", "enabled")}
+    optional = {name: dig(values, name, "enabled") for name in ("proxy", "bundledRegistry")}
+    optional = {"webhook": webhook and webhook.get("enabled", True)} | optional
     return [*(name for name, is_on in optional.items() if is_on), "reconciler", "secretSyncer"]
 
 
@@ -137,7 +141,23 @@ def _against_templates(values: dict[str, Any]) -> Iterator[tuple[_ValuePath, str
     own = [dig(values, process, "serviceAccount", "name") for process in deployed]
     if len(set(named := [name for each in own if (name := each or shared)])) < len(named):
         yield ("serviceAccount",), "each process needs a ServiceAccount of its own: set the name under each process"
+    if "bundledRegistry" in deployed:
+        yield from _of_bundled_registry(values["bundledRegistry"])
     certificate = webhook.get("certificate") or {}
     lacks_issuer = certificate.get("createIssuer") is False and not certificate.get("issuerRef")
     if "webhook" in deployed and certificate.get("provider") == "cert-manager" and lacks_issuer:
         yield ("webhook", "certificate"), "cert-manager needs an issuer: set issuerRef, or createIssuer: true"
+
+
+def _of_bundled_registry(registry: dict[str, Any]) -> Iterator[tuple[_ValuePath, str]]:
+    s3 = registry.get("s3")
+    if (registry.get("replicas") or 1) > 1 and not s3:
+        yield ("bundledRegistry", "replicas"), "more than one need s3: only one registry can use a volume"
+    if sum(map(bool, (s3, dig(registry, "storage", "ephemeral"), dig(registry, "storage", "existingClaim")))) > 1:
+        yield ("bundledRegistry", "storage"), "s3, ephemeral and existingClaim exclude each other: keep one"
+    if s3 and not s3.get("bucket"):
+        yield ("bundledRegistry", "s3"), "this needs a bucket"
+    try:
+        bundled_mirror(BundledRegistry().host, json.dumps(registry.get("mirror") or {}))
+    except ValueError as error:
+        yield ("bundledRegistry", "mirror"), str(error)

@@ -8,7 +8,7 @@ from kuik.cli.context.flags import input_flags
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.node_config.tree import node_config, write_tree
+from kuik.cli.node_config.tree import CRIO_FILE, node_config, write_tree
 from kuik.cli.output import BadInput, CannotTell, one_line_errors, say
 from kuik.flags import read_address
 from kuik.proxy import DEFAULT_ADDRESS
@@ -59,3 +59,5 @@ def command(output: Path, proxy_address: Address | None, input_options: InputOpt
     with one_line_errors():
         write_tree(output, tree)
     say(f"Hosts written to {output}: {', '.join(tree) or 'none'}")
+    for host in (host for host, files in tree.items() if CRIO_FILE in files):
+        say(f"For CRI-O, copy {output / host / CRIO_FILE} to /etc/containers/registries.conf.d/ on each node.")

@@ -15,6 +15,7 @@ from kuik.routing.catalog import Catalog
 MARK = "# Written by `kuik node-config`, which replaces or removes it."
 HOSTS_FILE = "hosts.toml"
 CA_FILE = "kuik-ca.pem"
+CRIO_FILE = "kuik-registries.conf"
 
 
 def _plain_hosts(catalog: Catalog) -> Iterator[str]:
@@ -29,9 +30,10 @@ def node_config(
     catalog: Catalog, config: Config, bundles: Mapping[str, str], proxy: str | None
 ) -> dict[str, dict[str, str]]:
     """The files of each host's folder. `bundles` has the CAs of each host that names some."""
-    proxied = served_hosts(catalog, config.proxy) if proxy else frozenset()
-    trusted = {host: entry for host in config.tls if (entry := config.tls_entry(host))}
-    plain = set(_plain_hosts(catalog)) - trusted.keys()
+    bundled = {config.bundled_registry.host} if config.bundled_registry else set()
+    proxied = served_hosts(catalog, config.proxy) - bundled if proxy else frozenset()
+    trusted = {host for host in config.tls if config.tls_entry(host)} | bundled
+    plain = set(_plain_hosts(catalog)) - trusted
     tree = {}
     for host in sorted({*proxied, *trusted, *plain}):
         # A JSON string is a TOML string too.
@@ -45,6 +47,8 @@ def node_config(
         tree[host] = {HOSTS_FILE: "\n".join(lines) + "\n"} | (
             {CA_FILE: bundles[host] + "\n"} if host in bundles else {}
         )
+    for host in bundled:
+        tree[host][CRIO_FILE] = f"{MARK}\n[[registry]]\nlocation = {json.dumps(host)}\ninsecure = true\n"
     return tree
 
 
@@ -54,4 +58,4 @@ def write_tree(output: Path, tree: dict[str, dict[str, str]]) -> None:
     if foreign := sorted(tree.keys() & present.keys() - ours):
         problem = "this was not written by kuik: move it away, or merge by hand"
         raise DocumentError(problem, source=str(output / foreign[0] / HOSTS_FILE))
-    write_folders(output, {host: {} for host in ours} | tree, (CA_FILE, HOSTS_FILE))
+    write_folders(output, {host: {} for host in ours} | tree, (CA_FILE, CRIO_FILE, HOSTS_FILE))

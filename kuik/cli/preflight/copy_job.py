@@ -69,8 +69,8 @@ class PreflightCopy:
         while route := next((each for each in routes_for(self.image) if source_of(each) not in errors), None):
             try:
                 if chosen := await opener.open(self.image, route):
-                    writer = TagWriter(target, self.image, self._snapshot.identity.id)
-                    copy, content = await writer.copy(chosen, self._mirror, found)
+                    writer = TagWriter(target, self.image, self._mirror, self._snapshot.identity.id)
+                    copy, content = await writer.copy(chosen, found)
                     self.image = with_copy(self.image, content)
                     return copy
             except RegistryError as error:

@@ -31,6 +31,7 @@ from kuik.cli.recover.survey import WantedImage, read_nodes
 from kuik.cli.reports import JsonReport
 from kuik.cluster.api import Api
 from kuik.copies.content import content_of, is_of_use, missing_platforms
+from kuik.copies.privacy import with_users
 from kuik.copying.storing import TagWriter
 from kuik.images.platforms import ATTESTATION, Platform
 from kuik.images.reference import Reference
@@ -269,7 +270,9 @@ class Recovery:
         except TimeoutError:
             job.report.message = "the reconciler did not record its copy, so nothing is pushed: see `kuik doctor`"
             return
-        writer = TagWriter(target, image, self._snapshot.identity.id)
+        writer = TagWriter(
+            target, with_users(image, image.users, self._snapshot.config), job.mirror, self._snapshot.identity.id
+        )
         await writer.write(SourceImage(store.repository, copy), found, progress=self._progress)
         if fault := (await target.examine(copy)).fault:
             raise RegistryError(f"it took the image, and still {fault}").on(Side.DESTINATION)

@@ -10,9 +10,10 @@ from kuik.cli.status.coverage import CoverageCheck
 from kuik.cli.status.gaps import COVERED, Assessment, CoverageState
 from kuik.cli.status.incidents import failing_images, fallback_images
 from kuik.cli.status.moves import moves_of
-from kuik.cli.status.report import ExposedImage, RegistryReport, StatusReport
+from kuik.cli.status.report import ExposedImage, RegistryReport, StatusReport, StorageReport
 from kuik.cli.status.usage import ClusterUsage
 from kuik.resources.pods import PullSecrets
+from kuik.resources.status import MirrorStatus
 from kuik.routing.candidates import Offer
 from kuik.runtime.progress import ShowProgress, counting
 from kuik.runtime.tasks import for_each
@@ -38,6 +39,7 @@ async def assess(snapshot: ClusterSnapshot, dead_hosts: Collection[str], report:
         exposed=_exposed(usage, results),
         own_images=sorted(usage.own_images),
         moves=moves_of(snapshot, usage),
+        storage=_storage(snapshot),
         old_verdicts=snapshot.old_verdicts.message if snapshot.old_verdicts else "",
     )
 
@@ -75,6 +77,13 @@ async def _assess_pulls(
 
     await for_each(pulls, assess_one, at_once=PROBES_AT_ONCE)
     return results
+
+
+def _storage(snapshot: ClusterSnapshot) -> StorageReport | None:
+    for resource in snapshot.resources:
+        if isinstance(resource.status, MirrorStatus) and (use := resource.status.storage):
+            return StorageReport(used_bytes=use.used_bytes, free_bytes=use.free_bytes)
+    return None
 
 
 def _by_registry(snapshot: ClusterSnapshot, results: Mapping[ImagePull, Assessment]) -> list[RegistryReport]:

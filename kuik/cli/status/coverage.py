@@ -70,6 +70,8 @@ class CoverageCheck:
             return gaps.cannot_check(candidate, verdict)
         if verdict.reason == Unprotected.DESTINATION_DOWN:
             return gaps.destination_down(candidate, verdict)
+        if verdict.reason == Unprotected.NEEDED_TO_START:
+            return gaps.needed_to_start(candidate, verdict)
         is_damaged = judged.content is not None and bool(judged.content.damaged)
         if verdict.cause == Cause.PLATFORM_MISSING and not is_damaged:
             is_to_come = mirror.follows_nodes and judged.content is not None and bool(judged.content.trimmed_to)

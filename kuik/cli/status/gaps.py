@@ -76,6 +76,11 @@ def destination_down(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
     return Assessment(CoverageState.NONE, verdict.message, verdict.reason, summary, ("kuik", "doctor"))
 
 
+def needed_to_start(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
+    summary = f"{candidate.by} cannot protect these: {verdict.message}. Give them a mirror in an outside registry."
+    return Assessment(CoverageState.NONE, verdict.message, verdict.reason, summary)
+
+
 def unverified(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
     summary = f"{candidate.by} has not verified these yet."
     return Assessment(CoverageState.WAITING, verdict.message, verdict.reason, summary, WATCH)

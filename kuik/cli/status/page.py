@@ -11,7 +11,7 @@ from kuik.cli.status.moves import move_lines
 from kuik.cli.status.remedies import RECREATE
 from kuik.cli.status.report import ExposedImage, FailingImage, FallbackImage, NotableImage, RegistryReport, StatusReport
 from kuik.documents.durations import format_duration
-from kuik.documents.text import printable
+from kuik.documents.text import format_size, printable
 
 IMAGES_IN_A_GROUP = 10
 _WORKLOADS_OF_AN_IMAGE = 3
@@ -39,6 +39,9 @@ def page(report: StatusReport, options: PageOptions) -> Iterator[str]:
     if not report.failing and not report.fallbacks:
         yield from ("No pod is stuck on a pull, and none runs on a fallback.", "")
     yield from _coverage(report, options)
+    if storage := report.storage:
+        used = format_size(storage.used_bytes)
+        yield from ("", f"The bundled registry has {used} used and {format_size(storage.free_bytes)} free.")
     for move in report.moves:
         yield from ("", *move_lines(move))
     if report.own_images:

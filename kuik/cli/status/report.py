@@ -74,6 +74,13 @@ class MoveReport(JsonReport):
     """Those whose pods still name an earlier mirror."""
 
 
+class StorageReport(JsonReport):
+    """How full the bundled registry's volume is."""
+
+    used_bytes: int
+    free_bytes: int
+
+
 class StatusReport(JsonReport):
     """Everything that `kuik status` reports."""
 
@@ -85,5 +92,6 @@ class StatusReport(JsonReport):
     own_images: list[str]
     """The images of kuik's own pods, which are never routed and so are not counted."""
     moves: list[MoveReport] = []
+    storage: StorageReport | None = None
     old_verdicts: str = ""
     """Why the verdicts may no longer be true. Empty while they are current."""

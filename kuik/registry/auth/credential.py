@@ -24,6 +24,10 @@ class Credential:
     def __repr__(self) -> str:
         return self.name
 
+    def for_namespace(self, namespace: str) -> "Credential":
+        """The login that one namespace is given. Most registries have the same for all."""
+        return self
+
     @property
     def secret_name(self) -> str:
         """The Secret that it is from, as `namespace/name`. Empty if it is from elsewhere."""

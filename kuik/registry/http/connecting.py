@@ -8,6 +8,7 @@ from aiohttp.abc import AbstractResolver
 
 from kuik.config.live import LiveConfig
 from kuik.registry.auth.session import RegistryClient
+from kuik.registry.http.bundled import BundledAccess, FindService, no_services
 from kuik.registry.http.proxies import Proxies
 from kuik.registry.http.transport import HttpTransport
 from kuik.registry.http.trust import BundleReader, Trust
@@ -21,9 +22,11 @@ async def registry_client(
     *,
     environment: Mapping[str, str] = os.environ,
     resolver: AbstractResolver | None = None,
+    find_service: FindService = no_services,
 ) -> AsyncIterator[RegistryClient]:
     wire = Wire(resolver)
+    bundled = BundledAccess(config, read_bundle, find_service)
     try:
-        yield RegistryClient(HttpTransport(wire, Trust(config, read_bundle), Proxies(environment)))
+        yield RegistryClient(HttpTransport(wire, Trust(config, read_bundle), Proxies(environment), bundled))
     finally:
         await wire.close()

@@ -10,11 +10,12 @@ from yarl import URL
 from kuik.images.hosts import DOCKER_HUB, normalise_host, split_port
 from kuik.registry.errors import RegistryError
 from kuik.registry.http.addresses import is_local, literal, refusal
+from kuik.registry.http.bundled import BundledAccess
 from kuik.registry.http.docker_hub import DockerHubNames
 from kuik.registry.http.messages import Endpoint, Request, Response, read_body, resolve, same_origin
 from kuik.registry.http.proxies import Proxies
 from kuik.registry.http.trust import Trust
-from kuik.registry.http.wire import ConnectionRefused, NotTls, Wire, WireResponse
+from kuik.registry.http.wire import ConnectionRefused, Hop, NotTls, Wire, WireResponse
 from kuik.runtime.redaction import without_opaque_segments
 
 MAX_REDIRECTS = 10
@@ -24,8 +25,9 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 class HttpTransport:
     """The Transport that uses the network. It follows redirects, and refuses those that are not safe."""
 
-    def __init__(self, wire: Wire, trust: Trust, proxies: Proxies) -> None:
+    def __init__(self, wire: Wire, trust: Trust, proxies: Proxies, bundled: BundledAccess) -> None:
         self._wire = wire
+        self._bundled = bundled
         self._trust = trust
         self._proxies = proxies
         self._plain_hosts: TTLCache[str, bool] = TTLCache(1024, 600)
@@ -34,6 +36,8 @@ class HttpTransport:
     async def send(self, endpoint: Endpoint, request: Request) -> Response:
         if endpoint.host == DOCKER_HUB and not endpoint.insecure:
             return await self._docker_hub.send(request, partial(self._follow, endpoint, "https", request))
+        if self._bundled.serves(endpoint.host):
+            return await self._follow(endpoint, "https", request)
         may_be_plain = is_local(split_port(endpoint.host)[0]) and not self._trust.has_entry(endpoint.host)
         if endpoint.insecure:
             return await self._follow(endpoint, "http", request)
@@ -102,7 +106,6 @@ class HttpTransport:
         self, endpoint: Endpoint, registry: URL, url: URL, request: Request, authorized: bool
     ) -> WireResponse:
         own = same_origin(url, registry)
-        name = (url.raw_host or "").lower()
         host = endpoint.host if own else _host_of(url)
         path = url.raw_path if own else ""
         if not (isinstance(request.target, str) and path == request.target.partition("?")[0]):
@@ -110,6 +113,25 @@ class HttpTransport:
         request_line = f"{request.method} {host}{path[:300]}"
         if problem := self._refusal(registry, url, host, request.is_realm):
             raise RegistryError(f"{request_line}: {problem}")
+        is_bundled = own and self._bundled.serves(host)
+        hop = await (self._bundled.hop_to(url) if is_bundled else self._hop_to(url, host, request_line))
+        headers = dict(request.headers)
+        if request.authorization and authorized and (own or request.is_realm):
+            headers["Authorization"] = request.authorization
+        if own:
+            for hook in request.hooks:
+                await hook.before_send()
+        response = await self._wire.exchange(
+            request.method, hop, headers, request.body, request_line=request_line, hooks=request.hooks
+        )
+        response.url = url
+        response.from_registry = own
+        for hook in request.hooks:
+            hook.on_response(response)
+        return response
+
+    async def _hop_to(self, url: URL, host: str, request_line: str) -> Hop:
+        name = (url.raw_host or "").lower()
         proxy = self._proxies.proxy_for(url)
         own_trust = url.scheme == "https" and self._trust.has_entry(host)
         if (
@@ -119,27 +141,7 @@ class HttpTransport:
             and (literal(proxy.raw_host or "") or proxy.raw_host == name)
         ):
             raise RegistryError(f"{request_line}: with a `tls` entry, an HTTPS proxy needs a host name of its own")
-        tls = await self._trust.context_for(host if own_trust else "", url.raw_host or "")
-        headers = dict(request.headers)
-        if request.authorization and authorized and (own or request.is_realm):
-            headers["Authorization"] = request.authorization
-        if own:
-            for hook in request.hooks:
-                await hook.before_send()
-        response = await self._wire.exchange(
-            request.method,
-            url,
-            headers,
-            request.body,
-            tls=tls,
-            proxy=proxy,
-            request_line=request_line,
-            hooks=request.hooks,
-        )
-        response.from_registry = own
-        for hook in request.hooks:
-            hook.on_response(response)
-        return response
+        return Hop(url, await self._trust.context_for(host if own_trust else "", url.raw_host or ""), proxy)
 
     def _refusal(self, registry: URL, url: URL, host: str, is_realm: bool) -> str | None:
         own = same_origin(url, registry)

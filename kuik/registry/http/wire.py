@@ -38,6 +38,15 @@ _MANY_HEADERS = _HeaderLimits(384, 32 * 1024)
 _LONG_HEADERS = _HeaderLimits(96, 128 * 1024)
 
 
+class Hop(NamedTuple):
+    """Where a request is really sent, and how its server is verified."""
+
+    url: URL
+    tls: ssl.SSLContext
+    proxy: URL | None = None
+    server_name: str | None = None
+
+
 class NotTls(RegistryError):
     """The server answered a TLS handshake with something else."""
 
@@ -161,12 +170,10 @@ class Wire:
     async def exchange(
         self,
         method: str,
-        url: URL,
+        hop: Hop,
         headers: Mapping[str, str],
         body: Body,
         *,
-        tls: ssl.SSLContext,
-        proxy: URL | None,
         request_line: str,
         hooks: Hooks,
     ) -> WireResponse:
@@ -184,17 +191,18 @@ class Wire:
                 async with asyncio.timeout(timeout if replayable else None):
                     response = await self._session.request(
                         method,
-                        url,
+                        hop.url,
                         headers=headers,
                         data=body,
-                        ssl=tls,
-                        proxy=proxy,
+                        ssl=hop.tls,
+                        server_hostname=hop.server_name,
+                        proxy=hop.proxy,
                         allow_redirects=False,
                         max_headers=limits.number,
                         max_field_size=limits.size,
                         trace_request_ctx=connection,
                     )
-                return WireResponse(response, url, request_line)
+                return WireResponse(response, hop.url, request_line)
             except (aiohttp.ClientError, OSError, ValueError) as error:
                 if may_reconnect and isinstance(error, _ClosedByPeer) and connection["reused"]:
                     may_reconnect = False

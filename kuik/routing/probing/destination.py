@@ -31,6 +31,7 @@ PULL_REFUSED = "PullCredentialRefused"
 PULL_MISSING = "PullCredentialMissing"
 PUSH_FAILING = "PushFailing"
 FULL = "DestinationFull"
+MORE_SPACE = "Raise bundledRegistry.storage.size, or delete unused copies with `kuik prune`"
 ONLY_FOR_PUSHES = (MANAGE_REFUSED, PUSH_FAILING, FULL)
 REASONS = (DESTINATION_UNREACHABLE, UNTRUSTED, PULL_REFUSED, PULL_MISSING, *ONLY_FOR_PUSHES)
 # A password that has just expired must not hide behind a token.
@@ -107,6 +108,10 @@ class DestinationCheck(NamedTuple):
             if self.copied_tag:
                 await _error_of(self._pull_as_manager)
             return None
+        if self.mirror.is_bundled:
+            # Each namespace has a login of its own, and no one of those opens every copy.
+            error = await _error_of(self._pull_as_manager)
+            return _unreachable(error, self.mirror) if error else None
         error = await _error_of(lambda: self._pull(NO_PULL_SECRETS))
         if error is None or error.reason is not CheckReason.UNAUTHORIZED:
             return _unreachable(error, self.mirror) if error else None
@@ -222,10 +227,16 @@ def push_fault(reason: str, cause: str, mirror: Mirror) -> DestinationFault | No
         FULL: f"Give {mirror.host} more storage or a larger quota, or run its garbage collection",
         PUSH_FAILING: f"See the log of {mirror.host}, which fails pushes: its storage may be read-only or broken",
     }
+    if mirror.is_bundled:
+        fixes = {FULL: MORE_SPACE, PUSH_FAILING: "See the log of the bundled registry, which fails pushes"}
     return DestinationFault(reason, cause, f"{fixes[reason]}. Its copies can still be pulled") if reason else None
 
 
 def _unreachable(error: RegistryError, mirror: Mirror) -> DestinationFault:
+    if mirror.is_bundled:
+        return DestinationFault(
+            DESTINATION_UNREACHABLE, error.message, "Run `kuik doctor` to see why the registry is down"
+        )
     if isinstance(error, Untrusted):
         return DestinationFault(UNTRUSTED, error.message, f'Name its CA under tls."{mirror.host}" in the config')
     fix = f"See that {mirror.host} is up and can be reached, and check destination.path and destination.insecure"

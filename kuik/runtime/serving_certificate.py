@@ -3,17 +3,17 @@
 import contextlib
 import os
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kuik.runtime.pki import KeyPair
-from webhook.metrics import CERTIFICATE_EXPIRY
 
 
 class ServingCertificate:
     """The server's TLS context, whose certificate can be replaced while it listens."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[KeyPair], None] = lambda _: None) -> None:
         self.pair: KeyPair | None = None
+        self._on_change = on_change
         self._current = self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # Each handshake takes the newest pair. Loading into the listening context could leave it half changed.
         self.context.sni_callback = self._use_current
@@ -26,7 +26,7 @@ class ServingCertificate:
         if pair != self.pair:
             self._current = context_for(pair)
             self.pair = pair
-            CERTIFICATE_EXPIRY.set(pair.parsed.not_valid_after_utc.timestamp())
+            self._on_change(pair)
 
     def _use_current(self, connection: ssl.SSLSocket | ssl.SSLObject, _: str | None, __: object) -> None:
         connection.context = self._current

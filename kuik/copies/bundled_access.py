@@ -1,0 +1,61 @@
+"""Decides whom the bundled registry lets read a copy. It keeps that beside the image, so it may know more readers."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from kuik.copies.image import ImageT, KnownImage, Privacy
+from kuik.copies.privacy import MAX_READERS, shares_all, with_readers
+from kuik.documents.text import some_of
+from kuik.registry.bundled_api import EVERY_NAMESPACE, AccessChange, ImageAccess
+from kuik.resources.model import Mirror
+
+
+def access_change(image: KnownImage, mirror: Mirror) -> AccessChange:
+    """What to tell the registry of an image. One that is not known to be public is private."""
+    privacy = image.privacy
+    if privacy.needs_login is False:
+        return AccessChange(ImageAccess(is_public=True))
+    readers = privacy.readers | {EVERY_NAMESPACE} if shares_all(mirror) else privacy.readers
+    return AccessChange(ImageAccess(readers=readers), privacy.refused)
+
+
+def describe_access(image: KnownImage, mirror: Mirror) -> str:
+    """Says who can read an image's copy, or will."""
+    access = access_change(image, mirror).access
+    if access.is_public or shares_all(mirror):
+        return "every namespace"
+    known = f"the namespaces {some_of(sorted(access.readers))}" if access.readers else "no namespace"
+    return f"{known}, and by those that its origin lets in"
+
+
+def is_access_outdated(image: KnownImage, mirror: Mirror) -> bool:
+    """Whether the registry is known to let others read a copy than it should."""
+    return image.granted is not None and access_change(image, mirror).applied_to(image.granted) != image.granted
+
+
+def with_granted(image: ImageT, granted: ImageAccess | None) -> ImageT:
+    """The image with what the registry says of it, or None if it has not been told.
+
+    In a rebuilt cluster, that is all there is to know until the origin answers.
+    """
+    granted = granted or ImageAccess()
+    privacy = image.privacy
+    if privacy.needs_login is None:
+        privacy = privacy._replace(needs_login=not granted.is_public)
+    if privacy.needs_login:
+        privacy = with_readers(privacy, granted.readers - {EVERY_NAMESPACE})
+    return replace(image, granted=granted, privacy=privacy)
+
+
+def with_reader_secrets(privacy: Privacy, in_use: Iterable[str]) -> Privacy:
+    """Notes the pull Secrets that readers and former ones use now, in place of those that they used before."""
+    namespaces = privacy.readers | privacy.refused
+    current = {name for name in in_use if _namespace_of(name) in namespaces}
+    absent = namespaces - set(map(_namespace_of, current))
+    earlier = {name for name in privacy.secrets if _namespace_of(name) in absent}
+    return privacy._replace(secrets=frozenset(sorted(current | earlier)[: 2 * MAX_READERS]))
+
+
+def _namespace_of(secret: str) -> str:
+    return secret.partition("/")[0]

@@ -1,0 +1,42 @@
+"""What the bundled registry offers kuik beyond the distribution API: each image's readers, and its own state."""
+
+import msgspec
+
+EVERY_NAMESPACE = "*"
+# Each follows the path of a repository, none of whose parts can start with `_`.
+ACCESS_PATH = "_kuik/access"
+STATE_PATH = "_kuik/state"
+REPOSITORIES_PATH = "_kuik/repositories"
+
+
+class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """Who may read one image."""
+
+    is_public: bool = False
+    readers: frozenset[str] = frozenset()
+    """Namespaces, or EVERY_NAMESPACE."""
+
+    def admits(self, namespace: str) -> bool:
+        """`namespace` is empty for a caller without a login."""
+        return self.is_public or (bool(namespace) and not self.readers.isdisjoint((namespace, EVERY_NAMESPACE)))
+
+
+class AccessChange(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What kuik has learnt of who may read an image. The registry keeps the readers that it does not mention."""
+
+    access: ImageAccess
+    refused: frozenset[str] = frozenset()
+    """The namespaces that are readers no more."""
+
+    def applied_to(self, old: ImageAccess | None) -> ImageAccess:
+        if self.access.is_public or old is None:
+            return self.access
+        return ImageAccess(readers=(old.readers - {EVERY_NAMESPACE} - self.refused) | self.access.readers)
+
+
+class StoreState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """How much room the registry has. Object storage has no figures."""
+
+    used_bytes: int | None = None
+    free_bytes: int | None = None
+    """What copies can still take, without the reserve."""

@@ -1,0 +1,121 @@
+"""Gives back the space of what no tag leads to. It stores nothing, so a crash at any point leaves no state to undo."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+
+from kuik.runtime.logs import Logger
+from kuik.runtime.tasks import Signal
+from kuik.store import metrics
+from kuik.store.distribution import Distribution
+from kuik.store.errors import Full, Refusal
+from kuik.store.notes import NOTE_TAG, OWN_REPOSITORY
+from kuik.store.storage import Storage
+
+REGULAR_INTERVAL = 86_400.0
+RETRY_INTERVAL = 300.0
+# A collection takes the layers of an unfinished push, so it waits for a pause.
+QUIET_SECONDS = 5.0
+PATIENCE = 3600.0
+PATIENCE_WHEN_FULL = 30.0
+REST_FACTOR = 4
+
+log = Logger("collector")
+
+
+class Collector:
+    """Collects after deletions and refused pushes, at the start, and once a day."""
+
+    def __init__(self, storage: Storage, distribution: Distribution) -> None:
+        self._storage = storage
+        self._distribution = distribution
+        self._wanted = Signal()
+        self._latest_start = math.inf
+        self._writes = 0
+        self._last_write = -math.inf
+
+    def request(self, *, is_full: bool = False) -> None:
+        self._latest_start = min(self._latest_start, time.monotonic() + (PATIENCE_WHEN_FULL if is_full else PATIENCE))
+        self._wanted.wake()
+
+    @contextlib.contextmanager
+    def held_off(self) -> Iterator[None]:
+        """Wraps each request that writes."""
+        self._writes += 1
+        try:
+            yield
+        finally:
+            self._writes -= 1
+            self._last_write = time.monotonic()
+
+    async def run(self) -> None:
+        for result in ("Done", "Failed"):
+            metrics.COLLECTIONS.labels(result)
+        self._last_write = time.monotonic()
+        while True:
+            self.request()
+            while not self._is_quiet() and time.monotonic() < self._latest_start:
+                await asyncio.sleep(QUIET_SECONDS / 10)
+            await self._wanted.wait(0)
+            self._latest_start = math.inf
+            started = time.monotonic()
+            has_worked = await self._try_to_collect()
+            await asyncio.sleep(min((time.monotonic() - started) * REST_FACTOR, RETRY_INTERVAL))
+            await self._wanted.wait(REGULAR_INTERVAL if has_worked else RETRY_INTERVAL)
+
+    async def collect(self) -> float:
+        """Returns for how many seconds at a stretch it has held the lock. Any error stops it."""
+        storage = self._storage
+        for repository, manifests in (await self._distribution.list_manifests()).items():
+            async with storage.writing():
+                await self._delete_untagged(repository, manifests)
+        async with storage.writing():
+            collected_at = time.time()
+            started = time.monotonic()
+            await self._distribution.delete_unused_blobs()
+            locked = time.monotonic() - started
+        if storage.volume:
+            for repository in await asyncio.to_thread(storage.volume.repositories):
+                async with storage.writing():
+                    await asyncio.to_thread(storage.volume.tidy, repository, collected_at)
+        await storage.space.recount()
+        return locked
+
+    def _is_quiet(self) -> bool:
+        return not self._writes and time.monotonic() - self._last_write >= QUIET_SECONDS
+
+    async def _try_to_collect(self) -> bool:
+        try:
+            locked = await self.collect()
+        except (Refusal, OSError) as error:
+            metrics.COLLECTIONS.labels("Failed").inc()
+            log.error("a collection has stopped, and will be tried again", error=str(error))
+            with contextlib.suppress(OSError):
+                async with self._storage.lock:
+                    await self._storage.repair()
+            return False
+        metrics.COLLECTIONS.labels("Done").inc()
+        log.info("collected garbage", lockedSeconds=round(locked, 2))
+        return True
+
+    async def _delete_untagged(self, repository: str, manifests: set[str]) -> None:
+        """Deletes those of the manifests that no tag leads to, and their entries in the access list."""
+        backend = self._storage.backend
+        tags = await backend.tags(repository)
+        is_unused = tags == [NOTE_TAG] and repository != OWN_REPOSITORY
+        kept: set[str] = set()
+        for tag in () if is_unused else tags:
+            if (manifest := await backend.manifest(repository, tag)) is None:
+                log.warning("a tag cannot be read, so its repository is kept whole", image=f"{repository}:{tag}")
+                return
+            kept |= await backend.parts_of(repository, manifest.digest)
+        if not (untagged := manifests - kept):
+            return
+        for digest in untagged:
+            await backend.delete_manifest(repository, digest)
+        if repository != OWN_REPOSITORY and not is_unused:
+            # On a volume without a byte to spare, the next collection does this.
+            with contextlib.suppress(Full):
+                await self._storage.update_access_list(repository, lambda old: old.without(untagged))

@@ -1,0 +1,73 @@
+"""Answers the requests that read images. What a caller may not read gets the same answer as what is not there."""
+
+from aiohttp import web
+
+from kuik.store.callers import STRANGER, Caller
+from kuik.store.errors import Refusal
+from kuik.store.notes import NOTE_TAG
+from kuik.store.permissions import Permissions
+from kuik.store.relay import headers_of, send_back
+from kuik.store.routes import RequestPath
+from kuik.store.storage import Storage
+from kuik.store.tag_names import TagNames
+
+
+def absent(caller: Caller, code: str) -> Refusal:
+    """A runtime sends its login only after a 401."""
+    if caller == STRANGER:
+        return Refusal(401, "UNAUTHORIZED", "the image is not here, or needs the login of a namespace that may read it")
+    reason = "not found" if caller.is_kuik else f"not found, or the namespace {caller.namespace} may not read it"
+    return Refusal(404, code, reason)
+
+
+class Reads:
+    """Serves manifests, blobs and lists of tags. The tag of a route is the stored one."""
+
+    def __init__(self, storage: Storage, names: TagNames) -> None:
+        self._storage = storage
+        self._backend = storage.backend
+        self._names = names
+
+    async def manifest(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
+        # The tag is read first, since an image's entry is written before its tag.
+        manifest = await self._backend.manifest(route.repository, route.identifier)
+        if permissions := await self._permissions(route, caller):
+            digest = manifest.digest if manifest else ""
+            may_read = permissions.may_read_tag(route.tag, digest) if route.tag else permissions.may_read_digest(digest)
+            manifest = manifest if await may_read else None
+        if manifest is None:
+            raise absent(caller, "MANIFEST_UNKNOWN")
+        headers = {"Content-Type": manifest.media_type, "Docker-Content-Digest": manifest.digest}
+        return web.Response(body=manifest.body, headers=headers)
+
+    async def blob(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
+        permissions = await self._permissions(route, caller)
+        if permissions and not await permissions.may_read_digest(route.digest):
+            raise absent(caller, "BLOB_UNKNOWN")
+        path = f"{route.repository}/blobs/{route.digest}"
+        async with self._backend.request(request.method, path, headers_of(request)) as answer:
+            return await send_back(request, answer)
+
+    async def tags(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
+        stored = [tag for tag in await self._backend.tags(route.repository) if tag != NOTE_TAG]
+        if permissions := await self._permissions(route, caller):
+            readable = [tag for tag in stored if await permissions.may_list_tag(tag)]
+            # A client that has a login would not send it, and would take a part of the list for the whole.
+            stored = [] if caller == STRANGER and readable != stored else readable
+        if not stored:
+            raise absent(caller, "NAME_UNKNOWN")
+        last = request.query.get("last", "")
+        tags = sorted(tag for tag in map(self._names.shown, stored) if tag and tag > last)
+        limit = request.query.get("n", "")[:9]
+        page = tags[: int(limit)] if limit.isdecimal() else tags
+        response = web.json_response({"name": route.repository, "tags": page})
+        if page and page != tags:
+            response.headers["Link"] = f'</v2/{route.repository}/tags/list?n={len(page)}&last={page[-1]}>; rel="next"'
+        return response
+
+    async def _permissions(self, route: RequestPath, caller: Caller) -> Permissions | None:
+        """None for kuik, which may read all."""
+        if caller.is_kuik:
+            return None
+        access_list = await self._storage.access_list(route.repository)
+        return Permissions(self._backend, route.repository, access_list, caller.namespace)

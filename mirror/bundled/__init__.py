@@ -1,0 +1,1 @@
+"""What the reconciler does for the bundled registry."""
