@@ -40,6 +40,8 @@ class Keys:
 
     def __init__(self) -> None:
         self.certificate = ServingCertificate()
+        # Runtimes prefer AES-128, which both ends compute faster than OpenSSL's first choice.
+        self.certificate.context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
         self.login_key = b""
         self.trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         """Verifies another replica."""

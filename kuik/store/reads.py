@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
+from kuik.store.blob_files import send_file
 from kuik.store.callers import STRANGER, Caller
-from kuik.store.errors import Refusal
+from kuik.store.errors import Refusal, Unavailable
 from kuik.store.notes import NOTE_TAG
 from kuik.store.permissions import Permissions
 from kuik.store.relay import headers_of, send_back
@@ -45,8 +46,16 @@ class Reads:
         if permissions and not await permissions.may_read_digest(route.digest):
             raise absent(caller, "BLOB_UNKNOWN")
         path = f"{route.repository}/blobs/{route.digest}"
-        async with self._backend.request(request.method, path, headers_of(request)) as answer:
-            return await send_back(request, answer)
+        volume = self._storage.volume
+        async with self._backend.request("HEAD" if volume else request.method, path, headers_of(request)) as answer:
+            if answer.status == 404:
+                raise absent(caller, "BLOB_UNKNOWN")
+            if answer.status >= 500:
+                raise Unavailable(f"the storage fails with {answer.status} for {path}")
+            if volume is None or request.method == "HEAD":
+                return await send_back(request, answer)
+        headers = {"Content-Type": "application/octet-stream", "Docker-Content-Digest": route.digest}
+        return await send_file(request, volume.file_of(route.digest), headers)
 
     async def tags(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
         stored = [tag for tag in await self._backend.tags(route.repository) if tag != NOTE_TAG]

@@ -1,7 +1,8 @@
 """Passes a request on to distribution or to another replica, and its answer back, without holding either in memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import aiohttp
 from aiohttp import web
@@ -43,12 +44,18 @@ async def body_of(
 async def send_back(request: web.BaseRequest, answer: aiohttp.ClientResponse) -> web.StreamResponse:
     headers = {name: answer.headers[name] for name in _OF_ANSWERS if name in answer.headers}
     response = web.StreamResponse(status=answer.status, headers=headers)
-    try:
+    with breaking_on_failure(request):
         await response.prepare(request)
         async for chunk in answer.content.iter_any():
             await response.write(chunk)
-    except (aiohttp.ClientError, ConnectionError):
-        # The status has been sent, so only a broken connection can tell the client.
+    return response
+
+
+@contextlib.contextmanager
+def breaking_on_failure(request: web.BaseRequest) -> Iterator[None]:
+    """Wraps the sending of a body. Once the status has been sent, only a broken connection can tell the client."""
+    try:
+        yield
+    except (aiohttp.ClientError, OSError):
         if request.transport:
             request.transport.abort()
-    return response
