@@ -1,5 +1,6 @@
 """How long the real reconciler takes to fill a mirror in Adaptive mode, beside tools that copy the same images."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -110,25 +111,34 @@ class Race:
         assert result.returncode == 0, result.stderr[-2000:]
 
 
+@contextlib.contextmanager
+def publish_images(sandbox, tiny, address="127.0.0.1"):
+    """Gives the digests of 300 images, by reference.
+
+    Each has one of ten base layers of 30 MiB, one of 30 runtimes of 10 MiB, and 8 MiB of its own.
+    """
+    with contextlib.closing(TokenServer()) as tokens:
+        tokens.users[""] = {"pull"}
+        # By name, since crane refuses a token server at another loopback address.
+        name = address.replace("127.0.0.1", "localhost")
+        tokens.realm = f"http://{name}:{Relay(sandbox, f'127.0.0.1:{tokens.port}', address).port}/token"
+        source = Distribution(sandbox, tokens=tokens)
+        hosts = [Relay(sandbox, source.host, address).host for _ in range(5)]
+        unit = 100 if tiny else MIB
+        bases = [images.layer(30 * unit, compression=0) for _ in range(10)]
+        runtimes = [images.layer(10 * unit, compression=0) for _ in range(30)]
+        digests = {}
+        for number in range(5 if tiny else 300):
+            kind = number // len(hosts)
+            built = images.image(bases[kind % 10], runtimes[kind % 30], images.layer(8 * unit, compression=0))
+            digests[f"{hosts[number % len(hosts)]}/app{number}:1"] = source.remote.push(f"app{number}:1", built).digest
+        yield digests
+
+
 def whole_cluster(sandbox, tiny):
-    """Each image has one of ten base layers of 30 MiB, one of 30 runtimes of 10 MiB, and 8 MiB of its own."""
-    tokens = TokenServer()
-    tokens.users[""] = {"pull"}
-    # By name, since crane refuses a token server at another loopback address.
-    tokens.realm = f"http://localhost:{Relay(sandbox, f'127.0.0.1:{tokens.port}').port}/token"
-    source = Distribution(sandbox, tokens=tokens)
-    hosts = [Relay(sandbox, source.host).host for _ in range(5)]
-    unit = 100 if tiny else MIB
-    bases = [images.layer(30 * unit, compression=0) for _ in range(10)]
-    runtimes = [images.layer(10 * unit, compression=0) for _ in range(30)]
-    digests = {}
-    for number in range(5 if tiny else 300):
-        kind = number // len(hosts)
-        built = images.image(bases[kind % 10], runtimes[kind % 30], images.layer(8 * unit, compression=0))
-        digests[f"{hosts[number % len(hosts)]}/app{number}:1"] = source.remote.push(f"app{number}:1", built).digest
-    race = Race(sandbox, digests)
-    seconds = race.run({"kuik": race.kuik, "crane": race.crane, "skopeo sync": race.skopeo}, 1 if tiny else 2)
-    tokens.close()
+    with publish_images(sandbox, tiny) as digests:
+        race = Race(sandbox, digests)
+        seconds = race.run({"kuik": race.kuik, "crane": race.crane, "skopeo sync": race.skopeo}, 1 if tiny else 2)
     copying = seconds.pop("kuik")
     title = f"Protect {len(digests)} images of 5 hosts"
     yield (

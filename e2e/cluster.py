@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import shlex
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from pathlib import Path
 import requests
 
 from kuik.cli.demo.processes import free_port, is_listening, wait_until
+from kuik.resources.copies import RECORDS_PATH
 from tests.support import objects
 from tests.support.lab import path_of
 from tests.support.programs import program
@@ -23,11 +25,25 @@ PACE = {
     "registries": {"default": {"copy": {"interval": "5s"}}},
     "webhook": {"availabilityCheck": {"activeCheckCache": {"ttl": "1s"}}},
 }
+UNTIL_STOPPED = "until [ -e /stop ]; do /busybox sleep 1; done"
 _numbers = itertools.count()
 
 
 def until(condition, timeout=180):
     return wait_until(f"line {condition.__code__.co_firstlineno} holds", condition, timeout, pause=0.5)
+
+
+def record_of(cluster, origin):
+    return next((each for each in cluster.records() if each.get("origin") == origin), {})
+
+
+def container_of(cluster, pod):
+    return cluster.status(pod).get("containerStatuses", [{}])[0]
+
+
+def always_pulling(pod):
+    pod["spec"]["containers"][0]["imagePullPolicy"] = "Always"
+    return pod
 
 
 class Cluster:
@@ -87,8 +103,15 @@ class Cluster:
         self.helm("uninstall", RELEASE, "--ignore-not-found")
         until(lambda: not self.own_pods())
 
+    def run_on_node(self, variable, node):
+        """Runs the command of an environment variable, with the node's name for the word NODE."""
+        subprocess.run([node if word == "NODE" else word for word in shlex.split(os.environ[variable])], check=True)
+
     def pods(self, fields=""):
         return self.request("GET", f"/api/v1/namespaces/{self.namespace}/pods?fieldSelector={fields}")["items"]
+
+    def records(self):
+        return (self.request("GET", RECORDS_PATH) or {}).get("items", ())
 
     def lease(self):
         path = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/reconciler.kuik.enix.io"
@@ -104,7 +127,7 @@ class Cluster:
 
     def await_rollout(self):
         """Until every replica is the new one and ready, and the API server calls the webhook."""
-        self.kubectl("-n", NAMESPACE, "rollout", "status", "deployment,daemonset", "--timeout=170s")
+        self.kubectl("-n", NAMESPACE, "rollout", "status", "deployment,daemonset,statefulset", "--timeout=170s")
         until(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in self.own_pods()))
         canary = self.pod("UPPER", records={objects.REWRITES: "junk"})
         until(

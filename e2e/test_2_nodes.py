@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import shlex
-import subprocess
 
 import pytest
 
@@ -39,14 +37,11 @@ def test_a_mirror_works_behind_a_service_name(cluster):
 
 @contextlib.contextmanager
 def lost(cluster, node):
-    def switch(variable):
-        subprocess.run([node if word == "NODE" else word for word in shlex.split(os.environ[variable])], check=True)
-
-    switch("E2E_LOSE_NODE")
+    cluster.run_on_node("E2E_LOSE_NODE", node)
     try:
         yield
     finally:
-        switch("E2E_REGAIN_NODE")
+        cluster.run_on_node("E2E_REGAIN_NODE", node)
         cluster.kubectl("wait", "--for=condition=Ready", f"node/{node}", "--timeout=120s")
 
 

@@ -5,14 +5,12 @@ import json
 import pytest
 
 from e2e import layers
-from e2e.cluster import PACE, until
-from kuik.resources.copies import RECORDS_PATH
+from e2e.cluster import PACE, UNTIL_STOPPED, always_pulling, container_of, record_of, until
 from tests.support.objects import auth, mirror, pull_secret, workload
 from tests.support.registries import PASSWORD, TEAM_PASSWORD
 
 # By default, a mirror starts one copy from each registry every 3 minutes.
 TWO_COPY_INTERVALS = 400
-UNTIL_STOPPED = "until [ -e /stop ]; do /busybox sleep 1; done"
 
 
 @pytest.fixture
@@ -31,22 +29,9 @@ def smallest_mirror(destination, **more):
     )
 
 
-def record_of(cluster, origin):
-    return next((each for each in cluster.request("GET", RECORDS_PATH)["items"] if each.get("origin") == origin), {})
-
-
 def copied_digest(cluster, origin):
     record = record_of(cluster, origin)
     return record.get("protected") and record["content"]["digest"]
-
-
-def container_of(cluster, pod):
-    return cluster.status(pod).get("containerStatuses", [{}])[0]
-
-
-def always_pulling(pod):
-    pod["spec"]["containers"][0]["imagePullPolicy"] = "Always"
-    return pod
 
 
 def test_an_outage_with_default_values(cluster, destination):

@@ -353,9 +353,7 @@ def _build_services(
         repositories=Repositories(dependencies.identity.id, usage, records, dependencies.clock),
         dependents=Dependents(dependencies.pods, templates),
         nodes=nodes,
-        reach=RegistryReach(
-            dependencies.api, dependencies.namespace, dependencies.pods, dependencies.config, on_nodes_changed
-        ),
+        reach=RegistryReach(dependencies.api, dependencies.namespace, dependencies.pods, dependencies.config),
         owners=owners,
         pacer=pacer,
         quotas=quotas,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kuik.copies.image import ImageT, KnownImage, Privacy
 from kuik.copies.privacy import MAX_READERS, shares_all, with_readers
 from kuik.documents.text import some_of
-from kuik.registry.bundled_api import EVERY_NAMESPACE, AccessChange, ImageAccess
+from kuik.registry.bundled_api import EVERY_NAMESPACE, AccessChange, ImageAccess, KnownAccess
 from kuik.resources.model import Mirror
 
 
@@ -34,18 +34,14 @@ def is_access_outdated(image: KnownImage, mirror: Mirror) -> bool:
     return image.granted is not None and access_change(image, mirror).applied_to(image.granted) != image.granted
 
 
-def with_granted(image: ImageT, granted: ImageAccess | None) -> ImageT:
-    """The image with what the registry says of it, or None if it has not been told.
-
-    In a rebuilt cluster, that is all there is to know until the origin answers.
-    """
-    granted = granted or ImageAccess()
+def with_granted(image: ImageT, known: KnownAccess) -> ImageT:
+    """The image with what the registry says of it. In a rebuilt cluster, that is all until the origin answers."""
     privacy = image.privacy
     if privacy.needs_login is None:
-        privacy = privacy._replace(needs_login=not granted.is_public)
+        privacy = privacy._replace(needs_login=not known.access.is_public)
     if privacy.needs_login:
-        privacy = with_readers(privacy, granted.readers - {EVERY_NAMESPACE})
-    return replace(image, granted=granted, privacy=privacy)
+        privacy = with_readers(privacy, known.access.readers - {EVERY_NAMESPACE})
+    return replace(image, granted=known.access if known.is_of_tag else ImageAccess(), privacy=privacy)
 
 
 def with_reader_secrets(privacy: Privacy, in_use: Iterable[str]) -> Privacy:

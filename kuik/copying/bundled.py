@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kuik.registry.bundled_api import ACCESS_PATH, REPOSITORIES_PATH, STATE_PATH, AccessChange, ImageAccess, StoreState
+from kuik.registry.bundled_api import ACCESS_PATH, REPOSITORIES_PATH, STATE_PATH, AccessChange, KnownAccess, StoreState
 from kuik.registry.errors import RegistryError
 from kuik.registry.http.responses import drain
 from kuik.registry.repository import MAX_TAG_PAGE_BYTES, Repository, read_in_time
@@ -13,10 +13,8 @@ from kuik.registry.retries import with_retries
 T = TypeVar("T")
 
 
-async def read_access(repository: Repository, tag: str, digest: str) -> ImageAccess | None:
-    """Who may read an image under a tag. None if the registry has not been told."""
-    access: ImageAccess | None = await _read(repository, f"{ACCESS_PATH}/{tag}/{digest}", ImageAccess | None)  # type: ignore[arg-type]
-    return access
+async def read_access(repository: Repository, tag: str, digest: str) -> KnownAccess:
+    return await _read(repository, f"{ACCESS_PATH}/{tag}/{digest}", KnownAccess)
 
 
 async def write_access(repository: Repository, tag: str, digest: str, change: AccessChange) -> None:

@@ -21,6 +21,14 @@ class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
         return self.is_public or (bool(namespace) and not self.readers.isdisjoint((namespace, EVERY_NAMESPACE)))
 
 
+class KnownAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """What the registry knows of who may read an image under a tag."""
+
+    access: ImageAccess = ImageAccess()
+    is_of_tag: bool = False
+    """If not, it is that of the other tags which lead to the same content, as for a pod that pins a copy's digest."""
+
+
 class AccessChange(msgspec.Struct, frozen=True, omit_defaults=True):
     """What kuik has learnt of who may read an image. The registry keeps the readers that it does not mention."""
 

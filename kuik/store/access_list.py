@@ -5,7 +5,7 @@ from collections.abc import Container
 
 import msgspec
 
-from kuik.registry.bundled_api import AccessChange, ImageAccess
+from kuik.registry.bundled_api import AccessChange, ImageAccess, KnownAccess
 
 _NAMED_AFTER_DIGEST = re.compile(r"(sha256)-([0-9a-f]{64})(?:[._].*)?")
 
@@ -25,6 +25,14 @@ class AccessList(msgspec.Struct, frozen=True):
 
     def access_to(self, tag: str, digest: str) -> ImageAccess | None:
         return next((each.access for each in self.entries if (each.tag, each.digest) == (tag, digest)), None)
+
+    def known_access(self, tag: str, digest: str, images_with_it: Container[str]) -> KnownAccess:
+        """`images_with_it` are the digests of the entries that lead to `digest`."""
+        if own := self.access_to(tag, digest):
+            return KnownAccess(own, is_of_tag=True)
+        others = [each.access for each in self.entries if each.digest in images_with_it]
+        readers = frozenset(name for each in others for name in each.readers)
+        return KnownAccess(ImageAccess(any(each.is_public for each in others), readers))
 
     def open_to(self, namespace: str) -> list[AccessEntry]:
         return [each for each in self.entries if each.access.admits(namespace)]

@@ -14,10 +14,12 @@ from yarl import URL
 from kuik.documents.text import printable
 from kuik.registry.errors import RegistryError, registry_message
 from kuik.registry.manifests import MANIFEST_TYPES, Manifest, parse_manifest
+from kuik.runtime.tasks import for_each
 from kuik.store.errors import Refusal, Unavailable
 
 # While distribution writes a link again, it answers reads of it with 500.
 REREAD_DELAYS = (0.005, 0.02, 0.05, 0.1, 0.3, 1.0)
+READS_AT_ONCE = 8
 MAX_CACHED_DIGESTS = 50_000
 READ_BUFFER = 512 * 1024
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
@@ -128,6 +130,17 @@ class Backend:
         async with self.request("GET", f"{repository}/tags/list") as response:
             body = await _body_of(response, (200, 404))
         return msgspec.json.decode(body, type=_Tags).tags or []
+
+    async def digests_by_tag(self, repository: str) -> dict[str, str]:
+        """Leaves out the tags that point at nothing. Some S3 services go on listing a folder that is empty."""
+        found = {}
+
+        async def read(tag: str) -> None:
+            if manifest := await self.manifest(repository, tag):
+                found[tag] = manifest.digest
+
+        await for_each(await self.tags(repository), read, at_once=READS_AT_ONCE)
+        return found
 
     async def repositories(self) -> list[str]:
         found: list[str] = []

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from aiohttp import web
@@ -11,6 +12,7 @@ from kuik.store.errors import Refusal
 from kuik.store.relay import breaking_on_failure
 
 CHUNK_SIZE = 256 * 1024
+WINDOW_SIZE = 8 * 1024 * 1024
 
 
 async def send_file(request: web.BaseRequest, path: Path, headers: dict[str, str]) -> web.StreamResponse:
@@ -24,11 +26,8 @@ async def send_file(request: web.BaseRequest, path: Path, headers: dict[str, str
             response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
         await response.prepare(request)
         with breaking_on_failure(request):
-            while start < end and (chunk := await _read(file.fileno(), start, min(CHUNK_SIZE, end - start))):
+            async for chunk in _chunks(file.fileno(), start, end):
                 await response.write(chunk)
-                start += len(chunk)
-                # A client that keeps up would otherwise have the loop to itself.
-                await asyncio.sleep(0)
     return response
 
 
@@ -40,10 +39,17 @@ def _wanted_range(request: web.BaseRequest, size: int) -> tuple[int, int]:
     raise Refusal(416, "RANGE_INVALID", f"the blob has {size} bytes, and one range of them can be asked for")
 
 
-async def _read(descriptor: int, offset: int, length: int) -> bytes | memoryview:
-    """Takes what the kernel has cached at once. Only for the rest is a thread worth its cost."""
-    buffer = bytearray(length)
-    with contextlib.suppress(OSError):
-        if count := os.preadv(descriptor, [buffer], offset, os.RWF_NOWAIT):
-            return memoryview(buffer)[:count]
-    return await asyncio.to_thread(os.pread, descriptor, length, offset)
+async def _chunks(descriptor: int, start: int, end: int) -> AsyncIterator[bytes]:
+    """Reads a part of a file. A thread waits for the disk once in a while, since one for each chunk costs too much."""
+    for window in range(start, end, WINDOW_SIZE):
+        window_end = min(window + WINDOW_SIZE, end)
+        await asyncio.to_thread(_load_into_cache, descriptor, window, window_end - window)
+        for offset in range(window, window_end, CHUNK_SIZE):
+            yield os.pread(descriptor, min(CHUNK_SIZE, window_end - offset), offset)
+            # A client that keeps up would otherwise have the loop to itself.
+            await asyncio.sleep(0)
+
+
+def _load_into_cache(descriptor: int, offset: int, length: int) -> None:
+    with Path(os.devnull).open("wb", buffering=0) as nowhere:
+        os.sendfile(nowhere.fileno(), descriptor, offset, length)

@@ -103,14 +103,11 @@ class Collector:
     async def _delete_untagged(self, repository: str, manifests: set[str]) -> None:
         """Deletes those of the manifests that no tag leads to, and their entries in the access list."""
         backend = self._storage.backend
-        tags = await backend.tags(repository)
-        is_unused = tags == [NOTE_TAG] and repository != OWN_REPOSITORY
+        tagged = await backend.digests_by_tag(repository)
+        is_unused = tagged.keys() == {NOTE_TAG} and repository != OWN_REPOSITORY
         kept: set[str] = set()
-        for tag in () if is_unused else tags:
-            if (manifest := await backend.manifest(repository, tag)) is None:
-                log.warning("a tag cannot be read, so its repository is kept whole", image=f"{repository}:{tag}")
-                return
-            kept |= await backend.parts_of(repository, manifest.digest)
+        for digest in () if is_unused else tagged.values():
+            kept |= await backend.parts_of(repository, digest)
         if not (untagged := manifests - kept):
             return
         for digest in untagged:

@@ -67,7 +67,7 @@ class Door:
 
     async def _own_data(self, route: RequestPath) -> object:
         if route.kind is PathKind.ACCESS:
-            return (await self._storage.access_list(route.repository)).access_to(route.tag, route.digest)
+            return await self._storage.known_access(route.repository, route.tag, route.digest)
         if route.kind is PathKind.REPOSITORIES:
             return [each for each in await self._storage.backend.repositories() if each != OWN_REPOSITORY]
         return self._storage.space.state

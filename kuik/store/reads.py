@@ -58,8 +58,12 @@ class Reads:
         return await send_file(request, volume.file_of(route.digest), headers)
 
     async def tags(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
-        stored = [tag for tag in await self._backend.tags(route.repository) if tag != NOTE_TAG]
-        if permissions := await self._permissions(route, caller):
+        permissions = await self._permissions(route, caller)
+        if permissions and permissions.is_empty:
+            raise absent(caller, "NAME_UNKNOWN")
+        list_tags = self._backend.tags if self._storage.volume else self._backend.digests_by_tag
+        stored = [tag for tag in await list_tags(route.repository) if tag != NOTE_TAG]
+        if permissions:
             readable = [tag for tag in stored if await permissions.may_list_tag(tag)]
             # A client that has a login would not send it, and would take a part of the list for the whole.
             stored = [] if caller == STRANGER and readable != stored else readable

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 import msgspec
 
 from kuik.images.cluster_id import ClusterIdentity
-from kuik.registry.bundled_api import AccessChange
+from kuik.registry.bundled_api import AccessChange, KnownAccess
 from kuik.registry.manifests import Manifest, digest_of
 from kuik.registry.placeholder import EMPTY_BLOB
 from kuik.runtime.errors import StartupError
@@ -42,7 +42,8 @@ class Storage:
         info = await self._info()
         if info and info.format > FORMAT:
             raise StartupError(f"a later kuik has stored these images, in format {info.format}: upgrade again")
-        if is_writer and (info is None or self._is_another_clusters(info)):
+        # With a copied ID, the cluster that it was copied from may still be running.
+        if is_writer and (info is None or (self._is_another_clusters(info) and not self._identity.is_foreign)):
             info = StoreInfo(FORMAT, info.tag_suffix if info else self._identity.id, self._identity.cluster_uid)
             async with self.lock:
                 await self.write_note(OWN_REPOSITORY, info)
@@ -76,6 +77,12 @@ class Storage:
     async def access_list(self, repository: str) -> AccessList:
         note = await self.backend.manifest(repository, NOTE_TAG)
         return content_of(note, AccessList) if note else AccessList()
+
+    async def known_access(self, repository: str, tag: str, digest: str) -> KnownAccess:
+        access_list = await self.access_list(repository)
+        others = () if access_list.access_to(tag, digest) else {each.digest for each in access_list.entries}
+        with_it = [each for each in others if digest in await self.backend.parts_of(repository, each)]
+        return access_list.known_access(tag, digest, with_it)
 
     async def change_access(self, repository: str, tag: str, digest: str, change: AccessChange) -> None:
         async with self.writing():

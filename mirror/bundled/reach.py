@@ -22,16 +22,14 @@ NOT_KNOWN = NodeProblem("The nodes and their forwarders have not been listed", "
 class RegistryReach:
     """Watches once a mirror uses the bundled registry, and tells when its findings change."""
 
-    def __init__(
-        self, api: Api, namespace: str, pods: Informer[LivePod], config: LiveConfig, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, api: Api, namespace: str, pods: Informer[LivePod], config: LiveConfig) -> None:
+        self.listeners: list[Callable[[], None]] = []
         self.problem: NodeProblem | None = NOT_KNOWN
         self.needs = StartupNeeds()
         self.tasks = TaskOwner()
         self._namespace = namespace
         self._pods = pods
         self._config = config
-        self._on_change = on_change
         self._nodes = Informer(api, NODES, read_node_runtime)
         self._own_pods = Informer(api, f"/api/v1/namespaces/{namespace}/pods", read_store_pod, query=STORE_PODS)
         self._storage_namespaces: set[str] = set()
@@ -84,4 +82,5 @@ class RegistryReach:
         if (problem, needs) != (self.problem, self.needs):
             self.problem = problem
             self.needs = needs
-            self._on_change()
+            for listener in tuple(self.listeners):
+                listener()

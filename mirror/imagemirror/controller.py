@@ -247,6 +247,7 @@ class MirrorController(Controller):
         self._announce_pushes(self._extra_images.reserved)
         self.on_halt.enter_context(listening((services.records.listeners, self._images.record_changed)))
         self.on_halt.enter_context(listening((services.owners.listeners, self._owner_added)))
+        self.on_halt.enter_context(listening((services.reach.listeners, self._reach_changed)))
         for failure in services.failed_pulls.of(key):
             if not failure.pull_secret:
                 self.pull_checked(parse_reference(failure.ref), True)
@@ -335,6 +336,11 @@ class MirrorController(Controller):
         self.reporter.status_changed()
         if has_recovered:
             self._recovered()
+
+    def _reach_changed(self) -> None:
+        if self._mirror.is_bundled and self.services.reach.needs != self._images.spec.needs:
+            self._judge_again()
+        self._health_changed(has_recovered=False)
 
     def _copy_lost(self) -> None:
         self._scanner.scan_after_loss()

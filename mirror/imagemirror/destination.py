@@ -11,6 +11,7 @@ from kuik.copying.storing import TagWriter, describe
 from kuik.credentials.access import RegistryAccess
 from kuik.images.naming import copy_key
 from kuik.images.reference import Reference
+from kuik.registry.bundled_api import KnownAccess
 from kuik.registry.copier import Copier
 from kuik.registry.copying import CopyTarget, FoundCopy
 from kuik.registry.errors import RegistryError, Side
@@ -87,14 +88,16 @@ class MirrorDestination:
             return
         stored = image.name.stored
         repository = await self.open_repository(stored)
-        granted = await read_access(repository, stored.tag, image.last_digest)
+        known = await read_access(repository, stored.tag, image.last_digest)
         if not images.is_unchanged(image):
             return
-        current = images.update(origin, partial(with_granted, granted=granted))
+        current = images.update(origin, partial(with_granted, known=known))
         if current and is_access_outdated(current, images.mirror) and images.spec.owns_cluster_id:
             change = access_change(current, images.mirror)
             await write_access(repository, stored.tag, image.last_digest, change)
-            images.update(origin, partial(with_granted, granted=change.applied_to(granted)))
+            images.update(
+                origin, partial(with_granted, known=KnownAccess(change.applied_to(current.granted), is_of_tag=True))
+            )
 
     def announce_push(self, image: MirroredImage) -> None:
         """Notes in an image's record that its repository may get a tag, so that cleanup will look there."""

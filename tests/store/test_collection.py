@@ -239,7 +239,10 @@ def test_on_s3_replicas_serve_while_the_writer_is_down(lab, sandbox):
         "app:1", images.index(images.image(images.layer(11 * MIB)), images.image(architecture="arm64")), "billing"
     )
     deleted = replica.push("app:deleted", images.image())
+    alone = replica.push("alone:1", images.image())
     replica.remote.delete("app", deleted.digest)
+    replica.remote.delete("alone", alone.digest)
+    assert replica.remote.tags("app") == {"1"}
     blob = f"{replica.url}/v2/app/blobs/{next(iter(deleted.blobs))}"
     until(lambda: replica.remote.http.head(blob).status_code == 404)
     assert writer.errors() == []
@@ -251,3 +254,5 @@ def test_on_s3_replicas_serve_while_the_writer_is_down(lab, sandbox):
     assert "only be read" in put_again(replica, "2", private).text
     writer.start()
     assert put_again(replica, "2", private).status_code == 201
+    until(lambda: writer.collections)
+    assert writer.errors() == []

@@ -98,6 +98,13 @@ def test_signatures_and_anchors_have_the_readers_of_their_image(store):
     assert {answer_to(store.as_namespace("shop"), f"app/{path}")[0] for path in parts_of(signature)} == {404}
 
 
+def test_kuik_learns_the_readers_of_content_that_another_tag_leads_to(store):
+    built = store.push("app:1", images.multi_arch(), "billing")
+    store.push("app:2", images.image(), "shop")
+    known = store.remote.http.get(f"{store.url}/v2/app/_kuik/access/anchor/{built.children[0].digest}").json()
+    assert known == {"access": {"readers": ["billing"]}}
+
+
 def test_crane_pulls_a_public_image_without_a_login(store, lab):
     store.push("open:1", images.multi_arch())
     store.push("secret:1", images.image(), "billing")

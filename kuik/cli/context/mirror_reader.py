@@ -9,7 +9,7 @@ from kuik.copying.bundled import read_access
 from kuik.copying.storing import describe
 from kuik.images.reference import Reference
 from kuik.registry.auth.credential import ANONYMOUS, Credential
-from kuik.registry.bundled_api import ImageAccess
+from kuik.registry.bundled_api import KnownAccess
 from kuik.registry.copier import Copier
 from kuik.registry.copying import CopyTarget, FoundCopy
 from kuik.registry.errors import CheckReason, RegistryError
@@ -37,7 +37,7 @@ class CheckedCopy(NamedTuple):
     """The destination refuses the login that a node would send."""
     doubt: str = ""
     """A failure that may be this machine's alone."""
-    granted: ImageAccess | None = None
+    granted: KnownAccess | None = None
     """Whom the bundled registry lets read it."""
 
 
@@ -112,9 +112,7 @@ class MirrorReader:
             content = await describe(reader, found, known)
             if not self._mirror.is_bundled:
                 return CheckedCopy(content, found.fault)
-            return CheckedCopy(
-                content, found.fault, granted=await read_access(reader, stored.tag, top.digest) or ImageAccess()
-            )
+            return CheckedCopy(content, found.fault, granted=await read_access(reader, stored.tag, top.digest))
 
         try:
             return await self._hosts.ask(stored.host, work)

@@ -7,6 +7,7 @@ from kuik.cli.context.workloads import running_workloads
 from kuik.cli.doctor.checks import Check, check
 from kuik.cli.output import some_of
 from kuik.credentials.injection import is_named_for_rescue, pull_path
+from kuik.images.reference import reference_or_none
 from kuik.resources.model import Mirror
 from kuik.routing.attaching import attached_secrets, images_of
 
@@ -38,7 +39,15 @@ async def _workloads_without_secret(snapshot: ClusterSnapshot, mirror: Mirror) -
         # Without a UID it comes from a file, and has yet to pass the webhook.
         if pod.metadata and pod.metadata.uid and pod.spec and mirror.pull_secret not in pod.spec.pull_secret_names:
             context = await snapshot.context_of(namespace, pod)
-            attached = attached_secrets(context.scope, images_of(pod), rescue_is_on=True)
+            needing = (each for each in images_of(pod) if _needs_login(snapshot, mirror, each))
+            attached = attached_secrets(context.scope, needing, rescue_is_on=True)
             if not context.why_unseen and mirror.pull_secret in attached:
                 lacking.add(workload)
     return sorted(lacking)
+
+
+def _needs_login(snapshot: ClusterSnapshot, mirror: Mirror, image: str) -> bool:
+    """The bundled registry gives a public image to any pod."""
+    origin = reference_or_none(image) if mirror.is_bundled else None
+    record = snapshot.records.get(mirror.copy_name(origin, snapshot.identity.id).stored) if origin else None
+    return record is None or record.needs_login is not False

@@ -27,6 +27,17 @@ def test_it_replaces_and_removes_only_its_own_files(tmp_path):
     assert (tmp_path / "mine.io/hosts.toml").read_text() == "# mine"
 
 
+def test_it_has_both_runtimes_trust_the_bundled_registry(tmp_path):
+    (tmp_path / "config.yaml").write_text("bundledRegistry: {}")
+    resources = dump(mirror(path="127.0.0.1:30039"))
+    ran = kuik("node-config", "--output", tmp_path, "--config", tmp_path / "config.yaml", "-f", "-", stdin=resources)
+    drop_in = tmp_path / "127.0.0.1:30039/kuik-registries.conf"
+    assert "/etc/containers/registries.conf.d/" in ran.out
+    assert tomllib.loads(drop_in.read_text()) == {"registry": [{"location": "127.0.0.1:30039", "insecure": True}]}
+    hosts = tomllib.loads(drop_in.with_name("hosts.toml").read_text())["host"]
+    assert hosts == {"https://127.0.0.1:30039": {"skip_verify": True, "capabilities": ["pull", "resolve"]}}
+
+
 def test_containerd_pulls_through_the_proxy_with_the_origin_dead_and_without_the_proxy_too(lab, sandbox, chart_parts):
     ca, address, hosts = make_ca("corp"), f"127.0.0.1:{free_port()}", sandbox.folder / "certs.d"
     origin, destination, built = Distribution(sandbox, ca=ca), Distribution(sandbox, ca=ca), images.multi_arch()

@@ -1,0 +1,269 @@
+"""The reconciler's decisions about the bundled registry: who may read, and what is called protected."""
+
+import asyncio
+import json
+
+import pytest
+
+from kuik.resources.bundled_mirror import bundled_mirror
+from tests.support import images
+from tests.support.memory_bundled import HOST, SECRET, MemoryBundled
+from tests.support.objects import (
+    alternative,
+    auth,
+    basic,
+    conditions,
+    copy_of,
+    failing_to_pull,
+    mirror,
+    node,
+    pod,
+    pull_secret,
+    running,
+)
+
+pytestmark = pytest.mark.looptime
+IMAGE = "origin.test/app:1"
+COPY = copy_of(IMAGE, HOST)
+STORED = COPY.partition("/")[2]
+OWN_IMAGE = "own.test/kuik:1"
+
+
+def forwarder(node_name, is_ready=True):
+    labels = {"app.kubernetes.io/component": "forwarder", "kuik.enix.io/bundled-registry": "true"}
+    item = pod(OWN_IMAGE, name=f"forwarder-{node_name}", namespace="kuik-system", labels=labels, nodeName=node_name)
+    return item | {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": str(is_ready)}]}}
+
+
+async def install(sim, *items, config="", storage=None, **spec):
+    store = sim.registries[HOST] = sim.registries.get(HOST) or MemoryBundled()
+    section = {"mirror": json.dumps(spec)} | (storage or {"claim": "store"})
+    sim.configure(f"bundledRegistry: {json.dumps(section)}\n{config}")
+    for name in ("billing", "shop", "kuik-system"):
+        sim.namespace(name)
+    await sim.run(
+        SECRET, bundled_mirror(HOST, section["mirror"]), node("a", "amd64"), forwarder("a"), *items, seconds=30
+    )
+    return store
+
+
+def private_origin(sim):
+    """Returns the origin, and a running pod of `billing` with its Secret."""
+    origin = sim.registries["origin.test"]
+    origin.login = {basic("s3cret-of-billing"), basic("s3cret-of-shop")}
+    built = origin.push("app:1", images.image())
+    for team in ("billing", "shop"):
+        sim.apply(pull_secret("own", {"origin.test": f"s3cret-of-{team}"}, team))
+    return origin, running(pod(IMAGE, namespace="billing", secrets=["own"]), built.digest)
+
+
+def reason(sim, origin=IMAGE):
+    return sim.record(origin).get("reason", "")
+
+
+@pytest.mark.parametrize("fault", ["down", "hang", 500, 429, 403, 404])
+async def test_an_origin_that_fails_every_request_takes_no_access_away(sim, fault):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing)
+    origin.fault = lambda *_: fault
+    await asyncio.sleep(3600)
+    assert store.may_read("billing", STORED)
+    assert reason(sim) == ""
+
+
+async def test_a_refused_namespace_loses_access_within_minutes_and_a_restart_does_not_give_it_back(sim):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(120)
+    assert store.may_read("shop", STORED)
+    origin.login.remove(basic("s3cret-of-billing"))
+    await asyncio.sleep(420)
+    assert not store.may_read("billing", STORED)
+    origin.fault = lambda *_: "down"
+    await sim.restart()
+    await asyncio.sleep(600)
+    assert not store.may_read("billing", STORED)
+    assert store.may_read("shop", STORED)
+    assert await sim.image_for(IMAGE, namespace="billing") == IMAGE
+    assert await sim.image_for(IMAGE, namespace="shop") == COPY
+
+
+async def test_an_image_that_turns_private_is_closed_to_strangers(sim):
+    origin, billing = private_origin(sim)
+    logins = origin.login
+    origin.login = None
+    store = await install(sim, billing)
+    assert store.may_read("", STORED)
+    origin.login = logins
+    await asyncio.sleep(3800)
+    assert not store.may_read("", STORED)
+    assert store.may_read("billing", STORED)
+
+
+async def test_a_pod_that_pins_a_public_copy_in_an_outage_is_offered_it(sim):
+    origin = sim.registries["origin.test"]
+    pinned = f"origin.test/app@{origin.push('app:1', images.image()).digest}"
+    await install(sim, pod(IMAGE))
+    origin.fault = lambda *_: "down"
+    sim.apply(pod(pinned, namespace="shop"))
+    await asyncio.sleep(60)
+    assert sim.record(pinned)["needsLogin"] is False
+    assert reason(sim, pinned) == ""
+
+
+async def test_share_opens_it_to_every_login_and_to_no_stranger(sim):
+    _, billing = private_origin(sim)
+    store = await install(sim, billing, privateImages="Share")
+    assert store.may_read("default", STORED)
+    assert not store.may_read("", STORED)
+    await sim.stop()
+    await install(sim)
+    assert not store.may_read("default", STORED)
+    assert store.may_read("billing", STORED)
+    assert "PrivateImagesExposed" not in conditions(sim.status(name="bundled"))
+
+
+async def test_a_reader_that_the_registry_has_not_been_told_of_is_not_protected(sim):
+    _, billing = private_origin(sim)
+    store = await install(sim, billing)
+    store.fault = lambda method, _: 503 if method == "PUT" else None
+    sim.apply(billing | {"metadata": {"name": "p", "namespace": "shop"}})
+    await asyncio.sleep(600)
+    assert reason(sim) == "Unverified"
+    assert store.count("PUT", "_kuik") < 50
+    store.fault = lambda *_: None
+    await asyncio.sleep(150)
+    assert store.may_read("shop", STORED)
+    assert reason(sim) == ""
+
+
+async def test_a_push_that_loses_a_layer_to_a_collection_is_made_again_at_once(sim):
+    built = sim.registries["origin.test"].push("app:1", images.image())
+    store = sim.registries[HOST] = MemoryBundled()
+    serve = store.handle
+
+    def collect_first(method, url, headers, body):
+        if method != "PUT" or "/manifests/" not in url.path:
+            return serve(method, url, headers, body)
+        store.handle = serve
+        store.blobs.clear()
+        return 400, {}, b'{"errors":[{"code":"MANIFEST_BLOB_UNKNOWN"}]}'
+
+    store.handle = collect_first
+    await install(sim, pod(IMAGE))
+    assert store.blobs[STORED.partition(":")[0]] == built.blobs
+    assert [each for each in sim.events("ImageCopyFailed") if IMAGE in each] == []
+    assert reason(sim) == ""
+
+
+async def test_no_other_host_is_sent_its_logins(sim):
+    other = sim.registries["other.test"]
+    sent = []
+    other.allows = lambda _, __, login: sent.append(login)
+    login = auth("kuik-bundled-registry")
+    elsewhere = mirror(path="other.test/m", destination={"manage": login, "pull": login})
+    await install(sim, elsewhere, alternative("origin.test", {"repositoryGroup": "other.test"} | login), pod(IMAGE))
+    await sim.image_for(IMAGE)
+    assert set(sent) == {""}
+    assert "is not the bundled registry" in sim.status()["conditions"][0]["message"]
+
+
+async def test_a_pod_without_any_secret_is_rescued_to_a_public_copy(sim):
+    sim.registries["origin.test"].push("app:1", images.image())
+    await install(sim, pod(IMAGE))
+    sim.registries["origin.test"].fault = lambda *_: "down"
+    sim.apply(failing_to_pull(pod(IMAGE)))
+    await asyncio.sleep(20)
+    assert sim.api.get("pods", "p", "default")["spec"]["containers"][0]["image"] == COPY
+
+
+def node_with(runtime="containerd://2.1.0", **labels):
+    item = node("b", "amd64")
+    item["metadata"]["labels"] |= labels
+    return item | {"status": {"nodeInfo": {"containerRuntimeVersion": runtime}}}
+
+
+@pytest.mark.parametrize(
+    ("items", "cause"),
+    [
+        ([node_with(), forwarder("b")], ""),
+        ([node_with()], "No forwarder is ready on b"),
+        ([node_with(), forwarder("b", is_ready=False)], "No forwarder is ready on b"),
+        ([node_with("cri-o://1.34.2"), forwarder("b")], ""),
+        ([node_with("cri-o://1.35.0"), forwarder("b")], "kuik node-config"),
+        ([node_with("cri-o://1.35.0", **{"kuik.enix.io/trusts-bundled-registry": "true"}), forwarder("b")], ""),
+        ([node_with(**{"kubernetes.io/os": "windows"})], "outside registry"),
+        ([node_with(**{"eks.amazonaws.com/compute-type": "fargate"})], "outside registry"),
+    ],
+)
+async def test_nothing_is_protected_or_sent_there_first_while_a_node_cannot_pull(sim, items, cause):
+    sim.registries["origin.test"].push("app:1", images.image())
+    await install(sim, pod(IMAGE), rewritePolicy="Always")
+    await sim.start_syncer()
+    sim.apply(*items)
+    await asyncio.sleep(15)
+    assert reason(sim) == ("DestinationDown" if cause else "")
+    assert cause in sim.status(name="bundled")["conditions"][0]["message"]
+    assert await sim.image_for(IMAGE) == (IMAGE if cause else COPY)
+    for verify in (False, True):
+        exposed = {each["image"] for each in (await sim.kuik_status(verify))["exposed"]}
+        assert (IMAGE in exposed) == bool(cause)
+
+
+def daemon(namespace="default", folder="/var/log", **spec):
+    item = pod(IMAGE, namespace=namespace, volumes=[{"name": "v", "hostPath": {"path": folder}}], **spec)
+    item["metadata"]["ownerReferences"] = [{"kind": "DaemonSet", "name": "agent", "controller": True}]
+    return item
+
+
+def attacher(namespace):
+    return pod(name="attacher", namespace=namespace, containers=[{"name": "csi-attacher", "image": "other.test/a:1"}])
+
+
+S3 = {"s3Endpoint": "https://s3.corp.example"}
+DNS = pod(IMAGE, namespace="kube-system", labels={"k8s-app": "kube-dns"})
+
+
+@pytest.mark.parametrize(
+    ("items", "storage", "is_needed"),
+    [
+        ([daemon(hostNetwork=True)], None, False),
+        ([daemon("kube-system", hostNetwork=True)], None, True),
+        ([daemon(hostNetwork=True, priorityClassName="system-node-critical")], None, True),
+        ([daemon(folder="/opt/cni/bin/")], None, True),
+        ([daemon(folder="/var/lib/kubelet/plugins_registry/")], None, True),
+        ([daemon(folder="/var/lib/kubelet/plugins_registry/")], S3, False),
+        ([pod(IMAGE, namespace="shop"), attacher("shop")], None, True),
+        ([pod(IMAGE, namespace="kube-system"), attacher("kube-system")], None, False),
+        ([DNS], None, False),
+        ([DNS], S3, True),
+        ([pod(IMAGE, namespace="shop")], {"s3Endpoint": "http://minio.shop.svc:9000"}, True),
+        ([pod(IMAGE), forwarder("a") | {"spec": pod("origin.test/kuik:1", nodeName="a")["spec"]}], None, True),
+    ],
+)
+async def test_what_a_new_node_needs_to_reach_it_is_not_protected_or_sent_there_first(sim, items, storage, is_needed):
+    sim.namespace("kube-system")
+    sim.registries["origin.test"].push("app:1", images.image())
+    await install(sim, *items, storage=storage, rewritePolicy="Always")
+    await sim.start_syncer()
+    await asyncio.sleep(10)
+    assert reason(sim) == ("NeededToStart" if is_needed else "")
+    assert await sim.image_for(IMAGE) == (IMAGE if is_needed else COPY)
+    for verify in (False, True):
+        causes = {each["image"]: each["cause"] for each in (await sim.kuik_status(verify))["exposed"]}
+        assert causes.get(IMAGE) == ("NeededToStart" if is_needed else None)
+
+
+@pytest.mark.parametrize(
+    ("config", "is_adaptive"),
+    [
+        ("", True),
+        ("registries: {default: {copy: {interval: 1m}}}", False),
+        ("registries: {origin.test: {copy: {mode: Fixed}}}", False),
+    ],
+)
+async def test_it_copies_in_adaptive_mode_unless_the_config_sets_a_pace(sim, config, is_adaptive):
+    for tag in "123":
+        sim.registries["origin.test"].push(f"app:{tag}", images.image())
+    store = await install(sim, pod(*(f"origin.test/app:{tag}" for tag in "123")), config=config)
+    assert (len(store.all_tags()) == 3) == is_adaptive

@@ -1,0 +1,58 @@
+import pytest
+
+from kuik.documents.text import parse_size
+from kuik.images.naming import cluster_tag
+from kuik.registry.bundled_api import AccessChange, ImageAccess
+from kuik.store.access_list import AccessList
+from kuik.store.tag_names import TagNames
+
+PUBLIC = AccessChange(ImageAccess(is_public=True))
+
+
+def private(*readers, refused=()):
+    return AccessChange(ImageAccess(readers=frozenset(readers)), frozenset(refused))
+
+
+def after(*changes):
+    access_list = AccessList()
+    for image, change in changes:
+        access_list = access_list.changed(*image.split("@"), change)
+    return lambda namespace: {f"{each.tag}@{each.digest}" for each in access_list.open_to(namespace)}
+
+
+def test_a_writer_that_knows_fewer_readers_takes_none_away():
+    assert after(("1@a", private("billing", "shop")), ("1@a", private("shop")))("billing") == {"1@a"}
+
+
+def test_a_tag_that_turns_public_does_not_open_what_it_pointed_at_before():
+    assert after(("1@a", private("billing")), ("1@b", PUBLIC))("") == {"1@b"}
+
+
+def test_a_tag_that_turns_private_closes_what_it_pointed_at_before():
+    assert after(("1@a", PUBLIC), ("2@c", PUBLIC), ("1@b", private("billing")))("") == {"2@c"}
+
+
+def test_a_refusal_holds_for_the_whole_repository_and_a_grant_for_one_image():
+    readable = after(
+        ("1@a", private("billing")), ("2@b", private("billing")), ("2@b", private("shop", refused=["billing"]))
+    )
+    assert readable("billing") == set()
+    assert readable("shop") == {"2@b"}
+
+
+@pytest.mark.parametrize("length", [1, 100, 118, 122, 123, 127, 128])
+@pytest.mark.parametrize(("old", "new"), [("old", "a-longer-id"), ("a-longer-id", "new"), ("same", "same")])
+def test_a_listed_tag_is_always_the_one_that_the_cluster_would_want(length, old, new):
+    """Otherwise cleanup would take a copy that is in use for an orphan."""
+    tag = "t" * length
+    names = TagNames(new, old)
+    shown = names.shown(cluster_tag(tag, old))
+    assert shown in (cluster_tag(tag, new), None)
+    assert shown or (length > 100 and old != new)
+    assert shown is None or names.stored(shown) == cluster_tag(tag, old)
+
+
+def test_sizes_are_read_as_kubernetes_reads_them():
+    assert [parse_size(each) for each in ("50Gi", "1.5Ki", "2M", "1k", "7")] == [50 * 2**30, 1536, 2_000_000, 1000, 7]
+    with pytest.raises(ValueError, match="such as 50Gi"):
+        parse_size("50GB")
