@@ -83,10 +83,10 @@ def test_one_install_protects_what_runs_and_a_rebuilt_cluster_needs_only_the_vol
     bundled.set_pod_security(cluster, "privileged")
 
     bundled.helm_install(cluster)
+    assert cluster.kuik("doctor", "--wait=2m").returncode == 0
     until(lambda: record_of(cluster, public).get("protected") and record_of(cluster, private).get("protected"))
     cluster.await_rollout()
     until(lambda: record_of(cluster, f"{os.environ['E2E_IMAGE']}:1")["reason"] == "NeededToStart")
-    assert failures(cluster) == {}
     # This goes through a port-forward.
     verified = json.loads(cluster.kuik("status", "--verify", "-o", "json").stdout)
     assert {each["image"] for each in verified["exposed"]}.isdisjoint({public, private})

@@ -45,19 +45,19 @@ def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = 
         return verdict
     if image.fails_pull:
         return CopyVerdict(reason=Unprotected.BROKEN, message="a pod could not pull it, and neither could kuik")
-    if newest := lacking(image):
-        return _outdated(copy, newest, surroundings.mirror)
     if why_needed := surroundings.needs.why_needed(image.origin):
         return CopyVerdict(reason=Unprotected.NEEDED_TO_START, message=why_needed)
+    if newest := lacking(image):
+        return _outdated(copy, newest, surroundings.mirror)
     if surroundings.destination_problem:
         message = f"nodes cannot pull from the destination: {surroundings.destination_problem}"
         return CopyVerdict(reason=Unprotected.DESTINATION_DOWN, message=message)
-    if namespaces := unserved_namespaces(image):
-        message = f"it is private, and is not offered to {some_of(namespaces)}, which may not be allowed to read it"
-        return CopyVerdict(reason=Unprotected.PRIVATE, cause=Cause.ONLY_FOR_READERS, message=message)
     mirror = surroundings.mirror
     if mirror.is_bundled and (image.privacy.needs_login is None or is_access_outdated(image, mirror)):
         return CopyVerdict(reason=Unprotected.UNVERIFIED, message="the registry has yet to learn who may read it")
+    if namespaces := unserved_namespaces(image):
+        message = f"it is private, and is not offered to {some_of(namespaces)}, which may not be allowed to read it"
+        return CopyVerdict(reason=Unprotected.PRIVATE, cause=Cause.ONLY_FOR_READERS, message=message)
     return PROTECTED
 
 

@@ -338,8 +338,11 @@ class MirrorController(Controller):
             self._recovered()
 
     def _reach_changed(self) -> None:
-        if self._mirror.is_bundled and self.services.reach.needs != self._images.spec.needs:
+        if not self._mirror.is_bundled:
+            return
+        if self.services.reach.needs != self._images.spec.needs:
             self._judge_again()
+        self._health.check_soon()
         self._health_changed(has_recovered=False)
 
     def _copy_lost(self) -> None:

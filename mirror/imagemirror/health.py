@@ -93,6 +93,9 @@ class DestinationHealth:
         self._has_new_settings = True
         self._due.wake()
 
+    def check_soon(self) -> None:
+        self._due.wake()
+
     def request_failed(self) -> None:
         if not any(self._state):
             self._due.wake()

@@ -12,27 +12,33 @@ from kuik.cluster.listing import list_all
 from kuik.config.schema import BundledRegistry
 from kuik.resources.bundled_mirror import NAME, PATH, bundled_mirror
 from kuik.resources.bundled_pods import COMPONENT, FORWARDER, REGISTRY, StorePod
+from kuik.resources.conditions import DESTINATION_UNREACHABLE, NODES_CANNOT_PULL, READY
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, read_resource
 from kuik.resources.templates import dig
 
 PREFIX = "bundled "
+_WHILE_STARTING = (DESTINATION_UNREACHABLE, NODES_CANNOT_PULL, "SecretNotFound")
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
 async def bundled_registry(api: Api, namespace: str, settings: BundledRegistry) -> AsyncIterator[Check]:
-    storage = await _storage(api, namespace, settings)
-    yield storage
+    checks = [await _storage(api, namespace, settings)]
     pods = await list_store_pods(api, namespace)
-    registry = None if storage.state == "failed" else _registry(pods, namespace)
-    if registry:
-        yield registry
+    if not _any_fails(checks):
+        checks.append(_registry(pods, namespace))
     if refusal := await _pod_security(api, namespace):
-        yield refusal
-    elif registry and registry.state != "failed":
-        yield await _forwarders(api, namespace, pods)
-    if problem := await _mirror(api, settings):
+        checks.append(refusal)
+    elif not _any_fails(checks):
+        checks.append(await _forwarders(api, namespace, pods))
+    for each in checks:
+        yield each
+    if problem := await _mirror(api, settings, is_up=not _any_fails(checks)):
         yield problem
+
+
+def _any_fails(checks: list[Check]) -> bool:
+    return any(each.state == "failed" for each in checks)
 
 
 async def _storage(api: Api, namespace: str, settings: BundledRegistry) -> Check:
@@ -105,7 +111,7 @@ async def _has_strict_label(api: Api, namespace: str) -> bool:
     return dig(found, "metadata", "labels", _POD_SECURITY) in ("baseline", "restricted")
 
 
-async def _mirror(api: Api, settings: BundledRegistry) -> Check | None:
+async def _mirror(api: Api, settings: BundledRegistry, *, is_up: bool) -> Check | None:
     name = f"{PREFIX}mirror"
     try:
         bundled_mirror(settings.host, settings.mirror)
@@ -113,11 +119,16 @@ async def _mirror(api: Api, settings: BundledRegistry) -> Check | None:
         return check(name, "failed", f"bundledRegistry.mirror is refused: {error}", "Fix it in the chart's values")
     if (body := await api.find(PATH)) is None:
         return check(name, "failed", f"the ImageMirror {NAME} has not been made", "See the reconciler's log")
-    mirror = read_resource(MIRROR, body).policy
+    resource = read_resource(MIRROR, body)
+    mirror = resource.policy
     if not isinstance(mirror, Mirror) or not mirror.is_bundled:
         fix = "Create that mirror under another name, and then delete this one"
         return check(name, "failed", f"another ImageMirror is named {NAME}", fix)
     if mirror.host != settings.host:
         fix = f"Set bundledRegistry.port back. If no pod uses the old port, run `kubectl delete imagemirror {NAME}`"
         return check(name, "failed", f"the ImageMirror {NAME} is for {mirror.host}", fix)
+    ready = next((each for each in resource.status.conditions if each.type == READY), None)
+    if is_up and (ready is None or ready.reason in _WHILE_STARTING):
+        message = f"the reconciler does not see it work yet: {ready.message if ready else 'the mirror has no status'}"
+        return check(name, "failed", message, "Give it a moment with `kuik doctor --wait 1m`, then see its log")
     return None

@@ -184,4 +184,4 @@ def _describe(image: HeldImage, judged: JudgedCopy) -> None:
     image.message = verdict.message
     image.outdated = verdict.reason == Unprotected.OUTDATED
     if verdict.reason != Unprotected.UNVERIFIED:
-        image.whole = verdict.reason in ("", Unprotected.OUTDATED, Unprotected.PRIVATE)
+        image.whole = verdict.reason in ("", Unprotected.OUTDATED, Unprotected.PRIVATE, Unprotected.NEEDED_TO_START)

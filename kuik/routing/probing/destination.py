@@ -234,9 +234,7 @@ def push_fault(reason: str, cause: str, mirror: Mirror) -> DestinationFault | No
 
 def _unreachable(error: RegistryError, mirror: Mirror) -> DestinationFault:
     if mirror.is_bundled:
-        return DestinationFault(
-            DESTINATION_UNREACHABLE, error.message, "Run `kuik doctor` to see why the registry is down"
-        )
+        return DestinationFault(DESTINATION_UNREACHABLE, error.message, "See that its pod is ready and can be reached")
     if isinstance(error, Untrusted):
         return DestinationFault(UNTRUSTED, error.message, f'Name its CA under tls."{mirror.host}" in the config')
     fix = f"See that {mirror.host} is up and can be reached, and check destination.path and destination.insecure"
