@@ -7,6 +7,7 @@ import shutil
 import sys
 
 from tests.chaos import campaign, faults, soak
+from tests.chaos.bundled_world import BundledWorld
 from tests.chaos.virtual import campaign as virtual_campaign
 from tests.chaos.world import World
 
@@ -18,6 +19,7 @@ parser.add_argument("--short", action="store_true", help="leave out the fault th
 parser.add_argument("--only", action="append", default=[], metavar="FAULT", help="play it in every round")
 parser.add_argument("--patience", type=float, default=300, metavar="SECONDS", help="how long converging may take")
 parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory, sockets and tasks instead")
+parser.add_argument("--bundled", action="store_true", help="copy to the bundled registry, in one cluster")
 parser.add_argument("--virtual", action="store_true", help="run in memory on a virtual clock, one seed after another")
 parser.add_argument("--give-up", type=int, default=20, metavar="N", help="after N violations, or failed histories")
 parser.add_argument("--logs", metavar="FOLDER", help="keep the processes' logs there")
@@ -27,7 +29,7 @@ logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of each write t
 print(f"Seed {options.seed}")
 if options.virtual:
     sys.exit(not virtual_campaign.run(options.seed, options.faults, options.give_up))
-with World(random.Random(options.seed), options.patience) as world:
+with (BundledWorld if options.bundled else World)(random.Random(options.seed), options.patience) as world:
     try:
         if options.soak:
             held = soak.run(world, options.soak)

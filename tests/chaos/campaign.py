@@ -1,28 +1,16 @@
-"""Rounds of faults. In each, both clusters, an origin and the destination get one, at random moments."""
+"""Rounds of faults. In each, every cluster, an origin and the destination get their own, at random moments."""
 
 import collections
 import random as randomness
 import time
 
-from kuik.cli.demo.processes import wait_until
 from tests.chaos import checks, faults
 
 
 def prepare(world):
-    """Fills the archive mirrors, whose tags no fault may cost."""
+    """Builds the world, and returns what went wrong before any fault."""
     world.build()
-    for cluster in world.clusters:
-        origin = next(iter(world.digests))
-        cluster.add_pod(origin, "archive")
-        cluster.pods.clear()
-        world.archived.add(cluster.copy_of(origin, "archive"))
-    wait_until(
-        "the archives are filled", lambda: world.violations or world.archived <= checks.stored_tags(world), pause=0.5
-    )
-    for cluster in world.clusters:
-        cluster.lab.request("DELETE", "/api/v1/namespaces/default/pods?labelSelector=mirror%3Darchive")
-    world.rotate()
-    return checks.settle(world)
+    return world.warm_up()
 
 
 def deck(random, names):
@@ -35,7 +23,7 @@ def play_round(world, plays):
     """Returns the names of the faults that struck, what went wrong, and the seconds until all had converged."""
 
     def play(name, fault, target, random):
-        time.sleep(0 if name in faults.AT_ONCE else random.uniform(0, 10))
+        time.sleep(0 if name in world.faults_at_once else random.uniform(0, 10))
         return fault(target, random)
 
     world.rotate()
@@ -47,13 +35,14 @@ def play_round(world, plays):
 
 def rounds(world, of_a_cluster, only=()):
     """A table that has one of the faults in `only` plays no other."""
-    tables = (of_a_cluster, faults.OF_AN_ORIGIN, faults.OF_THE_DESTINATION)
+    tables = (of_a_cluster, faults.OF_AN_ORIGIN, *world.destination_faults)
     tables = [{name: table[name] for name in only if name in table} or table for table in tables]
-    of_clusters, of_origins, of_destination = (deck(world.random, table) for table in tables)
+    of_clusters, of_origins, *of_destination = (deck(world.random, table) for table in tables)
     everything = collections.ChainMap(*tables)
     while True:
         targets = [(next(of_clusters), cluster) for cluster in world.clusters]
-        targets += [(next(of_origins), world.random.choice(world.origins)), (next(of_destination), world.destination)]
+        targets += [(next(of_origins), world.random.choice(world.origins))]
+        targets += [(next(each), world.destination) for each in of_destination]
         yield play_round(world, [(name, everything[name], target) for name, target in targets])
 
 
@@ -64,7 +53,7 @@ def run(world, count, minutes, leave_out, only, most_violations):
     if problems:
         print("FAILED before any fault:", *problems, sep="\n  ")
         return False
-    chosen = {name: fault for name, fault in faults.OF_A_CLUSTER.items() if name not in leave_out}
+    chosen = {name: fault for name, fault in world.cluster_faults.items() if name not in leave_out}
     for struck, found, seconds in rounds(world, chosen, only):
         print(
             f"{'FAILED' if found else 'held'}, converged in {seconds:3.0f} s: {'; '.join(struck)}", *found, sep="\n  "
@@ -76,11 +65,13 @@ def run(world, count, minutes, leave_out, only, most_violations):
         is_hopeless = len(problems) >= most_violations or any("did not converge" in each for each in found)
         if tried >= count or time.monotonic() > deadline or is_hopeless:
             break
-    print(f"\n{'Fault':42}{'Tried':>6}{'Held':>6}  Slowest convergence")
+    print(f"\n{'Fault':50}{'Tried':>6}{'Held':>6}  Slowest convergence")
     for name, outcomes in sorted(results.items()):
         held, slowest = sum(ok for ok, _ in outcomes), max(seconds for _, seconds in outcomes)
-        print(f"{name:42}{len(outcomes):6}{held:6}  {slowest:.0f} s")
+        print(f"{name:50}{len(outcomes):6}{held:6}  {slowest:.0f} s")
     print(f"\n{tried} faults of {count}, {len(problems)} violations. {traffic(world)}")
+    for what, times in sorted(world.tally.items()):
+        print(f"{times:6} {what}")
     return not problems and tried >= count
 
 

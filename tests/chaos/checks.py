@@ -1,6 +1,7 @@
 """Looks at the clusters and the destination once a fault has ended."""
 
 import base64
+import itertools
 import shutil
 import time
 from operator import attrgetter
@@ -21,8 +22,7 @@ REROUTE_TIMEOUT = 30
 
 def stored_tags(world):
     destination = world.destination
-    catalog = destination.registry.remote.http.get(f"{destination.upstream}/v2/_catalog").json()["repositories"]
-    return {f"{destination.host}/{path}:{tag}" for path in catalog for tag in destination.tags(path)}
+    return {f"{destination.host}/{path}:{tag}" for path in destination.repositories() for tag in destination.tags(path)}
 
 
 def differences(world):
@@ -70,7 +70,7 @@ def _differences_in(cluster):
         login = base64.b64decode(injected["data"][".dockerconfigjson"]).decode() if injected else ""
         if f'"{cluster.world.destination.password}"' not in login:
             yield "the injected Secret lacks the password"
-        if lab.image_for(cluster.wanted[0], labels={"mirror": "busy"}) != cluster.copy_of(cluster.wanted[0]):
+        if cluster.image_for(cluster.wanted[0]) != cluster.copy_of(cluster.wanted[0]):
             yield "the webhook does not route"
 
 
@@ -82,6 +82,7 @@ def settle(world):
         time.sleep(0.5)
     found = [f"did not converge: {each}" for each in left]
     found += [] if left else [*_falsely_protected(world), *_not_rerouted(world)]
+    world.destination.audit()
     found += [*_invalid_tags(world), *_bursts(world), *_crashes(world), *world.violations]
     world.violations.clear()
     return found
@@ -92,9 +93,9 @@ def _falsely_protected(world):
     for cluster in world.clusters:
         if cluster.lab.status(cluster.mirror)["images"]["copy"]["unavailable"]:
             continue
-        login = cluster.lab.get(pull_secret("mirror", {}))["data"][".dockerconfigjson"]
+        login = cluster.node_secret()["data"][".dockerconfigjson"]
         config = world.sandbox.write("node/config.json", base64.b64decode(login).decode())
-        crane = (Path(shutil.which("env")), f"DOCKER_CONFIG={config.parent}", program("crane"))
+        crane = (Path(shutil.which("env")), f"DOCKER_CONFIG={config.parent}", program("crane"), "--insecure")
         for origin in cluster.wanted:
             copy = cluster.copy_of(origin)
             try:
@@ -116,7 +117,7 @@ def _not_rerouted(world):
             f"{cluster.id}: {image} is not rerouted while its origin is down"
             for cluster in world.clusters
             for image in cluster.wanted
-            if cluster.lab.image_for(image, labels={"mirror": "busy"}) != cluster.copy_of(image)
+            if cluster.image_for(image) != cluster.copy_of(image)
         ]
 
     for origin in world.origins:
@@ -134,7 +135,11 @@ def _invalid_tags(world):
     for tag in stored_tags(world):
         try:
             world.sandbox.run(
-                "crane", "validate", "--remote", tag.replace(destination.host, destination.registry.host, 1)
+                "crane",
+                "validate",
+                "--insecure",
+                "--remote",
+                tag.replace(destination.host, destination.registry.host, 1),
             )
         except SandboxError as error:
             yield f"{tag} does not validate: {error}"
@@ -142,8 +147,8 @@ def _invalid_tags(world):
 
 def _bursts(world):
     """In Fixed mode, a host gets one check and one copy in each interval. The origins count the copies at once."""
-    (cluster,) = [each for each in world.clusters if not each.is_adaptive]
-    for origin in filter(attrgetter("shows_pace"), world.origins):
+    fixed = [each for each in world.clusters if not each.is_adaptive]
+    for cluster, origin in itertools.product(fixed, filter(attrgetter("shows_pace"), world.origins)):
         reads = origin.reads[cluster.id]
         if not reads:
             yield f"no read of {cluster.id} was seen, so its pace is unchecked"

@@ -39,6 +39,7 @@ class Cluster:
     def __init__(self, world, sandbox, cluster_id):
         self.world, self.id, self.lab = world, cluster_id, Lab(sandbox)
         lab = self.lab
+        lab.choose_id(cluster_id)
         pair = KeyPair(*((lab.certificates / name).read_text() for name in ("tls.crt", "tls.key")))
         self.gate = Gate(lab.url, context_of(pair), ssl.create_default_context(cadata=lab.ca.certificate))
         self.clock = sandbox.write("clock", "+0")
@@ -53,11 +54,21 @@ class Cluster:
         self._webhook_flags = webhook_flags(lab.write_certificates("webhook"), self._webhook_port)
 
     def install(self):
-        lab, host = self.lab, self.world.destination.host
-        lab.choose_id(self.id)
+        lab = self.lab
         self.configure()
-        self.store_password(lab.create)
         self.store_ca(lab.create)
+        self.create_mirrors()
+        self.monitor = monitor(podSelector=selector(mirror="busy"), unusedImageRetention="1s")
+        lab.create(self.monitor)
+        for role in ROLES:
+            self.start(role)
+        for process in self.processes.values():
+            process.wait_until_ready()
+        register_webhook(lab, self._webhook_port)
+
+    def create_mirrors(self):
+        lab, host = self.lab, self.world.destination.host
+        self.store_password(lab.create)
         access = {"manage": auth("mirror"), "pull": auth("mirror")}
         # Pods that always run the copy never show it that the tag has moved.
         policies = (
@@ -68,14 +79,8 @@ class Cluster:
         # A day is less than the clock's jumps, and more than any run.
         self.archive = mirror("archive", f"{host}/archive", access, cleanup={"retention": "24h"})
         self.archive["spec"]["podSelector"] = selector(mirror="archive")
-        self.monitor = monitor(podSelector=selector(mirror="busy"), unusedImageRetention="1s")
-        for item in (self.mirror, self.archive, self.monitor):
+        for item in (self.mirror, self.archive):
             lab.create(item)
-        for role in ROLES:
-            self.start(role)
-        for process in self.processes.values():
-            process.wait_until_ready()
-        register_webhook(lab, self._webhook_port)
 
     @property
     def is_adaptive(self):
@@ -87,10 +92,23 @@ class Cluster:
         return CONCURRENCY if self.is_adaptive else 1
 
     def configure(self, interval=INTERVAL):
+        self.lab.config.write_text(self.config_text(interval))
+
+    def config_text(self, interval):
         pace = f"mode: Adaptive, concurrency: {CONCURRENCY}" if self.is_adaptive else f"interval: {interval}s"
-        self.lab.config.write_text(
-            CONFIG.format(pace=pace, interval=interval, ttl=TTL, secure=self.world.origins[1].host)
-        )
+        return CONFIG.format(pace=pace, interval=interval, ttl=TTL, secure=self.world.origins[1].host)
+
+    def node_secret(self):
+        """Returns the pull Secret with which a node pulls the copies."""
+        return self.lab.get(pull_secret("mirror", {}))
+
+    def pod_options(self, origin):
+        """Returns what a pod of an image has besides its name and labels."""
+        return {}
+
+    def image_for(self, origin):
+        """Returns the image that a new pod would get."""
+        return self.lab.image_for(origin, labels={"mirror": "busy"}, **self.pod_options(origin))
 
     def store_password(self, write):
         write(pull_secret("mirror", {self.world.destination.host: self.world.destination.password}))
@@ -130,7 +148,9 @@ class Cluster:
             self.remove_pods(origin, PODS_PER_IMAGE if origin in self.wanted else 0)
 
     def add_pod(self, origin, mirror_name):
-        manifest = pod(origin, name=f"p{next(self._numbers)}", labels={"mirror": mirror_name})
+        manifest = pod(
+            origin, name=f"p{next(self._numbers)}", labels={"mirror": mirror_name}, **self.pod_options(origin)
+        )
         with self.api_is_up:
             asked = time.monotonic()
             try:

@@ -12,7 +12,7 @@ from kuik.resources.kinds import KINDS
 from tests.chaos.gates import on_loop, refuse, reset, stall
 from tests.chaos.registries import QUOTA_WINDOW
 
-_TRIGGER_PATIENCE = 40
+TRIGGER_PATIENCE = 40
 
 
 def _kill(cluster, role, seconds):
@@ -41,7 +41,7 @@ def kill_between_steps(is_first_step, most_steps):
                 struck.set()
 
         cluster.world.destination.on_write[cluster.id] = after_write
-        struck.wait(_TRIGGER_PATIENCE)
+        struck.wait(TRIGGER_PATIENCE)
         del cluster.world.destination.on_write[cluster.id]
         return bool(victims) and _kill(cluster, cluster.role_of(victims[0]), 0)
 

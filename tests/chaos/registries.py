@@ -22,18 +22,18 @@ from tests.support.registries import Distribution
 # and a check follows its tag to the digest.
 _MOST_REQUESTS = 18
 QUOTA, QUOTA_WINDOW = 1000, 20
-_MANIFEST = re.compile(r"/v2/(.+)/manifests/(.+)")
+MANIFEST = re.compile(r"/v2/(.+)/manifests/(.+)")
 
 
 class Watched(Gate):
-    def __init__(self, world, tls=None):
-        self.world, self.registry = world, Distribution(world.sandbox)
+    def __init__(self, world, tls=None, registry=None, trust=True):
+        self.world, self.registry = world, registry or Distribution(world.sandbox)
         self.probes = collections.defaultdict(list)
-        super().__init__(self.registry.url, tls)
+        super().__init__(self.registry.url, tls, trust)
 
     async def serve(self, request):
         def note(answer):
-            found = request.method == "HEAD" and answer.status == 200 and _MANIFEST.fullmatch(request.path)
+            found = request.method == "HEAD" and answer.status == 200 and MANIFEST.fullmatch(request.path)
             if found and not self.world.reconciler_of(request):
                 seen = (time.monotonic(), answer.headers["Docker-Content-Digest"])
                 self.probes[f"{self.host}/{found[1]}:{found[2]}"].append(seen)
@@ -57,7 +57,7 @@ class Origin(Watched):
         return context_of(issue(self.ca, ["127.0.0.1"], *validity()))
 
     async def observe(self, request):
-        found = _MANIFEST.fullmatch(request.path)
+        found = MANIFEST.fullmatch(request.path)
         if found and (":" not in found[2] or found[2] in self.tops) and (caller := self.world.reconciler_of(request)):
             rules.note_read(self.reads[caller[0].id], time.monotonic(), found[1], _MOST_REQUESTS)
 
@@ -100,7 +100,7 @@ class MeteredOrigin(Origin):
                 self.quota.pull(cluster.id)
 
     async def serve(self, request):
-        caller = self.world.reconciler_of(request) if _MANIFEST.fullmatch(request.path) else None
+        caller = self.world.reconciler_of(request) if MANIFEST.fullmatch(request.path) else None
         if caller is None:
             return await super().serve(request)
         cluster = caller[0]
@@ -114,15 +114,33 @@ class MeteredOrigin(Origin):
             return web.Response(status=answer.status, headers=headers_of(answer) | headers, body=await answer.read())
 
 
+class PrivateOrigin(Origin):
+    """It serves only those who have its password."""
+
+    password = "s3cret-of-the-origin"
+
+    async def serve(self, request):
+        refusal = await _demand_login(request, self.password)
+        return await super().serve(request) if refusal is None else refusal
+
+
+async def _demand_login(request, password):
+    """Returns a refusal, or None if the request has the password."""
+    if request.headers.get("Authorization") == basic(password):
+        return None
+    await request.content.read()
+    return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="chaos"'})
+
+
 class Destination(Watched):
-    def __init__(self, world):
+    def __init__(self, world, **options):
         self.password = "s3cret-0"
         self.on_write = {}
         """By cluster: called with the process and the request, once the registry has carried it out."""
         self._changing = collections.defaultdict(asyncio.Lock)
         self.copied = self.removed = 0
         self.lost_blobs = set()
-        super().__init__(world)
+        super().__init__(world, **options)
 
     def lose_data(self):
         self.registry.child.stop()
@@ -132,10 +150,18 @@ class Destination(Watched):
     def tags(self, path):
         return self.registry.remote.tags(path)
 
+    def repositories(self):
+        return self.registry.remote.http.get(f"{self.upstream}/v2/_catalog").json()["repositories"]
+
+    def audit(self):
+        """Adds the violations of what only this kind of destination promises. An outside registry promises nothing."""
+
+    async def refusal_of(self, request):
+        return await _demand_login(request, self.password)
+
     async def serve(self, request):
-        if request.headers.get("Authorization") != basic(self.password):
-            await request.content.read()
-            return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="chaos"'})
+        if (refusal := await self.refusal_of(request)) is not None:
+            return refusal
         if request.method in ("GET", "HEAD"):
             return await super().serve(request)
         # The registry finishes what it was sent, even if the sender dies.
@@ -144,7 +170,7 @@ class Destination(Watched):
         )
 
     async def _write(self, request, body, caller):
-        path = found[1] if (found := _MANIFEST.fullmatch(request.path)) else None
+        path = found[1] if (found := MANIFEST.fullmatch(request.path)) else None
         async with self._changing[path] if path else asyncio.Lock():
             before, losses = await self._whole_tags(path), self.world.data_losses
             async with self.open_upstream(request, body) as answer:

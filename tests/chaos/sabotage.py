@@ -61,6 +61,16 @@ LOGS_PASSWORDS = Break(
     "untried(await self._declared(image, auth)):\n",
     'untried(await self._declared(image, auth)):\n            log.info("logging in", word=credential.password)\n',
 )
+COLLECTS_UNLOCKED = Break(
+    "kuik/store/collector.py",
+    "async with storage.writing():\n            collected_at",
+    "if True:\n            collected_at",
+)
+OPEN_TO_ALL = Break(
+    "kuik/store/reads.py",
+    "if caller.is_kuik:\n            return None",
+    "if caller.namespace:\n            return None",
+)
 
 VIRTUAL = ("--virtual", "--seed=0", "--faults=300", "--give-up=2")
 BOTH_ARE_DOWN = ("origin answers 5xx", "destination answers 5xx")
@@ -71,6 +81,8 @@ def real(*faults):
     only = (f"--only={each}" for each in ("watches expire", *faults))
     return ("--seed=1", "--faults=16", "--give-up=1", "--patience=45", *only)
 
+
+RACING = ("--bundled", *real("origin moves a tag", "collections race with copies", "disk fills up and grows"))
 
 # The name, the break, the campaign's flags, and the words that its report must have.
 ROWS = [
@@ -107,6 +119,8 @@ ROWS = [
     ("real: never routes", TAKES_THE_FIRST, real(), "is not rerouted"),
     ("real: crashes", CRASHES, real(), "ZeroDivisionError"),
     ("real: logs a password", LOGS_PASSWORDS, real(), "logged a password"),
+    ("bundled: collects without the lock", COLLECTS_UNLOCKED, RACING, "was acknowledged, and is broken"),
+    ("bundled: serves any namespace", OPEN_TO_ALL, RACING, "another namespace can read"),
 ]
 
 

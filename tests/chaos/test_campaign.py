@@ -73,6 +73,24 @@ def test_a_slice_of_the_faults():
     assert (result.returncode, " 0 violations" in result.stdout) == (0, True), result.stdout + result.stderr
 
 
+@pytest.mark.cluster
+@pytest.mark.timeout(900)
+def test_a_slice_of_the_faults_of_the_bundled_registry():
+    for name in ("docker-registry", "faketime"):
+        program(name)
+    played = (
+        "watches expire",
+        "origin moves a tag",
+        "kill -9 of the door in a manifest write",
+        "kill -9 of garbage-collect",
+        "disk fills up and grows",
+    )
+    flags = ("--bundled", "--seed=1", f"--faults={len(played)}", *(f"--only={each}" for each in played))
+    result = subprocess.run([sys.executable, "-m", "tests.chaos", *flags], cwd=ROOT, capture_output=True, text=True)
+    missed = [each for each in played if each not in result.stdout]
+    assert (result.returncode, missed) == (0, []), result.stdout + result.stderr
+
+
 @pytest.mark.looptime
 async def test_a_slice_of_the_faults_on_the_virtual_clock():
     struck, observer = await history(seed=1, count=4)

@@ -7,8 +7,8 @@ import threading
 import time
 import weakref
 
-from kuik.cli.demo.processes import Sandbox
-from tests.chaos import rules
+from kuik.cli.demo.processes import Sandbox, wait_until
+from tests.chaos import checks, faults, rules
 from tests.chaos.clusters import TTL, Cluster
 from tests.chaos.registries import Destination, MeteredOrigin, Origin
 from tests.chaos.sockets import client_socket, sockets_of
@@ -20,11 +20,20 @@ IMAGES_PER_ORIGIN, WANTED_PER_ORIGIN = 7, 3
 
 
 class World(contextlib.ExitStack):
+    cluster_faults = faults.OF_A_CLUSTER
+    destination_faults = (faults.OF_THE_DESTINATION,)
+    """Each round plays one fault of each table."""
+    faults_at_once = faults.AT_ONCE
+
     def __init__(self, random, patience):
         super().__init__()
         self.patience = patience
         self.random, self.violations, self.clusters = random, [], []
         self.digests, self.archived, self.data_losses = {}, set(), 0
+        self.steady = []
+        """The images that stay wanted in every round."""
+        self.tally = collections.Counter()
+        """What the faults have hit, for the report."""
         self.published = collections.defaultdict(dict)
         """By origin and digest, every image that its tag has named."""
         self._callers, self._stopping = weakref.WeakKeyDictionary(), threading.Event()
@@ -33,19 +42,37 @@ class World(contextlib.ExitStack):
 
     def build(self):
         self.sandbox = self._new_sandbox()
-        self.origins = [MeteredOrigin(self, secure=False), Origin(self, secure=True)]
-        self.destination = Destination(self)
+        self._start_servers()
         for origin in self.origins:
             for number in range(IMAGES_PER_ORIGIN):
                 built = self.publish(origin, f"app{number}:1")
                 if len(self.digests) == 1:
                     self.archived_blobs = sorted(blob for each in built.everything() for blob in each.blobs)
-        self.clusters = [Cluster(self, self._new_sandbox(), name) for name in ("east", "west")]
         for cluster in self.clusters:
             cluster.install()
         self._churning = [self.threads.submit(self._churn, cluster) for cluster in self.clusters]
         self.callback(concurrent.futures.wait, self._churning)
         self.callback(self._stopping.set)
+
+    def _start_servers(self):
+        self.origins = [MeteredOrigin(self, secure=False), Origin(self, secure=True)]
+        self.destination = Destination(self)
+        self.clusters = [Cluster(self, self._new_sandbox(), name) for name in ("east", "west")]
+
+    def warm_up(self):
+        """Fills the archive mirrors, whose tags no fault may cost, and the others. Returns what went wrong."""
+        for cluster in self.clusters:
+            origin = next(iter(self.digests))
+            cluster.add_pod(origin, "archive")
+            cluster.pods.clear()
+            self.archived.add(cluster.copy_of(origin, "archive"))
+        wait_until(
+            "the archives are filled", lambda: self.violations or self.archived <= checks.stored_tags(self), pause=0.5
+        )
+        for cluster in self.clusters:
+            cluster.lab.request("DELETE", "/api/v1/namespaces/default/pods?labelSelector=mirror%3Darchive")
+        self.rotate()
+        return checks.settle(self)
 
     def publish(self, origin, name):
         built, image = images.multi_arch(), f"{origin.host}/{name}"
@@ -73,11 +100,12 @@ class World(contextlib.ExitStack):
     def rotate(self):
         """Each cluster takes other images, which makes it copy and delete. Both often take the same."""
         for cluster in self.clusters:
-            cluster.wanted = [
+            taken = {*cluster.wanted, *self.steady}
+            cluster.wanted = self.steady + [
                 image
                 for origin in self.origins
                 for image in self.random.sample(
-                    [each for each in self.digests if each.startswith(origin.host) and each not in cluster.wanted],
+                    [each for each in self.digests if each.startswith(origin.host) and each not in taken],
                     WANTED_PER_ORIGIN,
                 )
             ]
