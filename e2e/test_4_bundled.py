@@ -100,7 +100,8 @@ def test_one_install_protects_what_runs_and_a_rebuilt_cluster_needs_only_the_vol
     closed_origin.child.stop()
     # This pod is older than kuik, so it names no pull Secret.
     cluster.kubectl("-n", cluster.namespace, "exec", restarted["metadata"]["name"], "--", "/busybox", "touch", "/stop")
-    until(lambda: (each := container_of(cluster, restarted))["image"].startswith(HOST) and "running" in each["state"])
+    until(lambda: (each := container_of(cluster, restarted))["restartCount"] and "running" in each["state"])
+    assert cluster.get(restarted)["spec"]["containers"][0]["image"].startswith(HOST)
     cold = node_names(cluster)[-1]
     bundled.replace_node(cluster, cold)
     until(lambda: cluster.image_for(public).startswith(HOST))

@@ -1,9 +1,12 @@
+import json
+
 import pytest
 
 from kuik.documents.text import parse_size
 from kuik.images.naming import cluster_tag
 from kuik.registry.bundled_api import AccessChange, ImageAccess
 from kuik.store.access_list import AccessList
+from kuik.store.notes import StoreInfo, as_note, content_of
 from kuik.store.tag_names import TagNames
 
 PUBLIC = AccessChange(ImageAccess(is_public=True))
@@ -56,3 +59,17 @@ def test_sizes_are_read_as_kubernetes_reads_them():
     assert [parse_size(each) for each in ("50Gi", "1.5Ki", "2M", "1k", "7")] == [50 * 2**30, 1536, 2_000_000, 1000, 7]
     with pytest.raises(ValueError, match="such as 50Gi"):
         parse_size("50GB")
+
+
+def test_what_is_stored_keeps_its_format():
+    """Users' volumes hold these."""
+    entries = [
+        {"tag": "1", "digest": "d", "access": {"readers": ["a"]}},
+        {"tag": "2", "digest": "e", "access": {"isPublic": True}},
+    ]
+    access_list = AccessList().changed("2", "e", PUBLIC).changed("1", "d", private("a"))
+    info = {"format": 1, "tagSuffix": "id", "owner": "uid"}
+    for content, stored in ((access_list, {"entries": entries}), (StoreInfo(1, "id", "uid"), info)):
+        note = as_note(content)
+        assert json.loads(json.loads(note.body)["annotations"]["kuik.enix.io/note"]) == stored
+        assert content_of(note, type(content)) == content
