@@ -93,6 +93,11 @@ def test_one_install_protects_what_runs_and_a_rebuilt_cluster_needs_only_the_vol
     assert verified["storage"]["freeBytes"] > 0
     with pytest.raises(SandboxError, match="cannot change"):
         cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set=bundledRegistry.port=30040")
+    serving = cluster.own_pods("registry")[0]["metadata"]["uid"]
+    with pytest.raises(SandboxError, match="pre-upgrade"):
+        cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set=image.tag=missing", "--timeout=5s")
+    cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set-string=image.tag=1")
+    assert cluster.own_pods("registry")[0]["metadata"]["uid"] == serving
     with pytest.raises(SandboxError, match="bundled registry"):
         cluster.kubectl("create", "service", "nodeport", "thief", "--tcp=80", "--node-port=30039")
 

@@ -17,7 +17,7 @@ def access_change(image: KnownImage, mirror: Mirror) -> AccessChange:
     if privacy.needs_login is False:
         return AccessChange(ImageAccess(is_public=True))
     readers = privacy.readers | {EVERY_NAMESPACE} if shares_all(mirror) else privacy.readers
-    return AccessChange(ImageAccess(readers=readers), privacy.refused)
+    return AccessChange(ImageAccess(readers=readers), privacy.former_readers)
 
 
 def describe_access(image: KnownImage, mirror: Mirror) -> str:
@@ -44,9 +44,14 @@ def with_granted(image: ImageT, known: KnownAccess) -> ImageT:
     return replace(image, granted=known.access if known.is_of_tag else ImageAccess(), privacy=privacy)
 
 
+def with_no_readers(image: ImageT) -> ImageT:
+    """The image before its tag gets new content. A namespace that could read the old may have lost its Secret since."""
+    return replace(image, privacy=image.privacy._replace(readers=frozenset()))
+
+
 def with_reader_secrets(privacy: Privacy, in_use: Iterable[str]) -> Privacy:
     """Notes the pull Secrets that readers and former ones use now, in place of those that they used before."""
-    namespaces = privacy.readers | privacy.refused
+    namespaces = privacy.readers | privacy.former_readers
     current = {name for name in in_use if _namespace_of(name) in namespaces}
     absent = namespaces - set(map(_namespace_of, current))
     earlier = {name for name in privacy.secrets if _namespace_of(name) in absent}

@@ -84,8 +84,8 @@ class Privacy(NamedTuple):
     readers: frozenset[str] = frozenset()
     """The namespaces that are known to be able to read it at its source. Kept when the source is down."""
     sharing: Sharing | None = None
-    refused: frozenset[str] = frozenset()
-    """Former readers. Only the origin's word makes one a reader again: its pods may still run the image."""
+    former_readers: frozenset[str] = frozenset()
+    """The origin has refused their Secrets. Only its word lets one back in: its pods may still run the image."""
     secrets: frozenset[str] = frozenset()
     """The pull Secrets of readers and former ones, by which they are checked once their pods have gone."""
 

@@ -55,19 +55,19 @@ def privacy_fields(privacy: Privacy) -> dict[str, Any]:
     return {
         "needs_login": privacy.needs_login,
         "readers": tuple(sorted(privacy.readers)),
-        "former_readers": tuple(sorted(privacy.refused)),
+        "former_readers": tuple(sorted(privacy.former_readers)),
         "reader_secrets": tuple(sorted(privacy.secrets)),
     }
 
 
 def with_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
-    more = sorted(set(namespaces) - privacy.readers - privacy.refused)[: MAX_READERS - len(privacy.readers)]
+    more = sorted(set(namespaces) - privacy.readers - privacy.former_readers)[: MAX_READERS - len(privacy.readers)]
     return privacy._replace(readers=privacy.readers.union(more)) if more else privacy
 
 
 def without_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
     lost = privacy.readers.intersection(namespaces)
-    return privacy._replace(readers=privacy.readers - lost, refused=privacy.refused | lost)
+    return privacy._replace(readers=privacy.readers - lost, former_readers=privacy.former_readers | lost)
 
 
 def with_users(image: ImageT, users: tuple[ImageUser, ...], config: Config) -> ImageT:

@@ -49,10 +49,12 @@ def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = 
         return CopyVerdict(reason=Unprotected.NEEDED_TO_START, message=why_needed)
     if newest := lacking(image):
         return _outdated(copy, newest, surroundings.mirror)
+    mirror = surroundings.mirror
+    if mirror.deleting:
+        return CopyVerdict(reason=Unprotected.UNVERIFIED, message="its mirror is being deleted, and gets no new pod")
     if surroundings.destination_problem:
         message = f"nodes cannot pull from the destination: {surroundings.destination_problem}"
         return CopyVerdict(reason=Unprotected.DESTINATION_DOWN, message=message)
-    mirror = surroundings.mirror
     if mirror.is_bundled and (image.privacy.needs_login is None or is_access_outdated(image, mirror)):
         return CopyVerdict(reason=Unprotected.UNVERIFIED, message="the registry has yet to learn who may read it")
     if namespaces := unserved_namespaces(image):

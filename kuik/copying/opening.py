@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from kuik.copies.bundled_access import with_no_readers
 from kuik.copies.changes import with_earlier_copy
 from kuik.copies.choice import (
     WantedContent,
@@ -70,13 +71,19 @@ class SourceOpener(NamedTuple):
         """
         if (chosen := await self._choose(image, route)) is None:
             return None
+        is_other_content = image.copy is not None and not image.copy.has(chosen.source.manifest.digest)
+        starts_afresh = is_other_content and self.surroundings.mirror.is_bundled
         try:
-            privacy = await self.privacy.before_copy(image, route, chosen.source)
+            privacy = await self.privacy.before_copy(
+                with_no_readers(image) if starts_afresh else image, route, chosen.source
+            )
         except PrivateImage as error:
             # That another source needs a login says nothing about the origin, or about a copy that exists.
             if error.source.reference == first_route(image).reference:
                 self.note(partial(with_privacy, privacy=error.privacy))
             raise
+        if starts_afresh:
+            self.note(with_no_readers)
         self.note(partial(with_privacy, privacy=privacy))
         return chosen
 

@@ -1,7 +1,7 @@
 """Asks sources and destinations what `kuik.copies.privacy` needs to know: who can read an image, here and there."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -47,6 +47,8 @@ class PrivacyCheck(NamedTuple):
     users: tuple[ImageUser, ...]
     reader: SourceReader
     config: Config
+    repository_secrets: Collection[str] = ()
+    """The pull Secrets that are recorded for any image of its repository."""
 
     async def before_copy(self, image: KnownImage, route: Route, opened: SourceImage) -> Privacy:
         """Raises PrivateImage if an image must not be copied from a source, and RegistryError until that is known."""
@@ -123,11 +125,12 @@ class PrivacyCheck(NamedTuple):
     async def _with_each_reader_checked(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
         """Finds a private image's readers in the bundled registry, where a namespace can also lose its access."""
         privacy = with_users(image, self.users, self.config).privacy._replace(needs_login=True)
-        content = (
-            source if source and source.digest else self._asked(source.route if source else first_route(image), digest)
+        is_found = source is not None and bool(source.digest)
+        for_image = (
+            source if source and is_found else self._asked(source.route if source else first_route(image), digest)
         )
-        check = ReaderCheck(self.destination.access, self.config, source, content)
-        return await check.of(privacy, self.users)
+        check = ReaderCheck(self.destination.access, self.config, for_image, None if is_found else source, is_found)
+        return await check.of(privacy, self.users, self.repository_secrets)
 
     async def readers_at_destination(self, image: KnownImage) -> list[str]:
         """Describes who can read an image's copy, or will. Raises RegistryError."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from kuik.config.schema import Config
@@ -22,34 +22,41 @@ class ReaderCheck(NamedTuple):
 
     access: RegistryAccess
     config: Config
-    answering: AskedSource | None
-    """A question that the source answers for one of kuik's logins, if there is any."""
-    content: AskedSource
-    """The question for the image itself."""
+    for_image: AskedSource
+    for_tags: AskedSource | None
+    """Set if the source has lost the image, and still lists its repository's tags."""
+    is_found: bool
+    """One of kuik's logins has just got the image."""
 
-    async def of(self, privacy: Privacy, users: Sequence[ImageUser]) -> Privacy:
-        route = self.content.route
-        if self.answering is None and not await self._is_up():
+    async def of(self, privacy: Privacy, users: Sequence[ImageUser], other_secrets: Collection[str]) -> Privacy:
+        """`other_secrets` are those that namespaces use for other images of the repository, as after a rotation."""
+        route = self.for_image.route
+        if not self.is_found and self.for_tags is None and not await self._is_up():
             return privacy
         accepted = picked_by_fallback_auth(users, route.reference.repository, self.config)
         refused = set()
         # "Not found" is a refusal only where another login finds it.
-        reasons = [CheckReason.UNAUTHORIZED, *([CheckReason.NOT_FOUND] if self.answering is self.content else [])]
-        for secrets in by_namespace(sorted(privacy.secrets.union(pull_secret_names(route.pods)))):
+        reasons = [CheckReason.UNAUTHORIZED, *([CheckReason.NOT_FOUND] if self.is_found else [])]
+        own = privacy.secrets.union(pull_secret_names(route.pods))
+        asking = {each.namespace for each in by_namespace(own)}
+        for secrets in by_namespace(sorted(own.union(other_secrets))):
+            if secrets.namespace not in asking:
+                continue
             logins = await self.access.order.for_node(WithoutAuth(route.reference), secrets)
-            if await (self.answering or self.content).opens_for_any(logins):
+            if await (self.for_tags or self.for_image).opens_for_any(logins):
                 accepted.add(secrets.namespace)
-            elif secrets.namespace in privacy.readers and await self.content.refuses_all(logins, reasons):
+            elif secrets.namespace in privacy.readers and await self.for_image.refuses_all(logins, reasons):
                 refused.add(secrets.namespace)
         if self.config.host(route.reference.host).node_credentials:
             refused.clear()  # The kubelet would go on to the node's own login.
         privacy = without_readers(privacy, refused - accepted)
-        return with_readers(privacy._replace(refused=privacy.refused - accepted), accepted)
+        return with_readers(privacy._replace(former_readers=privacy.former_readers - accepted), accepted)
 
     async def _is_up(self) -> bool:
-        """Whether a registry answers at all. A firewall in front of one that is down may refuse every request."""
-        route = self.content.route
+        """Whether a registry answers for the image at all. A firewall in front of one may refuse every request."""
+        route = self.for_image.route
+        endpoint = Endpoint(route.reference.host, route.insecure)
         with contextlib.suppress(RegistryError, TimeoutError):
-            async with asyncio.timeout(self.config.host(route.reference.host).check_timeout):
-                return await self.access.client.is_registry(Endpoint(route.reference.host, route.insecure))
+            async with asyncio.timeout(self.config.host(endpoint.host).check_timeout):
+                return await self.access.client.answers_strangers(endpoint, route.reference.path, self.for_image.digest)
         return False

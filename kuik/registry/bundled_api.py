@@ -29,17 +29,16 @@ class KnownAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
     """If not, it is that of the other tags which lead to the same content, as for a pod that pins a copy's digest."""
 
 
-class AccessChange(msgspec.Struct, frozen=True, omit_defaults=True):
+class AccessChange(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """What kuik has learnt of who may read an image. The registry keeps the readers that it does not mention."""
 
     access: ImageAccess
-    refused: frozenset[str] = frozenset()
-    """The namespaces that are readers no more."""
+    former_readers: frozenset[str] = frozenset()
 
     def applied_to(self, old: ImageAccess | None) -> ImageAccess:
         if self.access.is_public or old is None:
             return self.access
-        return ImageAccess(readers=(old.readers - {EVERY_NAMESPACE} - self.refused) | self.access.readers)
+        return ImageAccess(readers=(old.readers - {EVERY_NAMESPACE} - self.former_readers) | self.access.readers)
 
 
 class StoreState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):

@@ -48,10 +48,12 @@ class AccessList(msgspec.Struct, frozen=True):
         if new == old:
             return self
         lost = old.readers - new.readers if old and not new.is_public else frozenset()
+        was_public = old is not None and old.is_public
 
         def narrowed(entry: AccessEntry) -> AccessEntry:
             if entry.access.is_public:
-                return AccessEntry(entry.tag, entry.digest, new) if entry.tag == tag else entry
+                is_closed_too = entry.tag == tag or (entry.digest == digest and was_public)
+                return AccessEntry(entry.tag, entry.digest, new) if is_closed_too else entry
             return AccessEntry(entry.tag, entry.digest, ImageAccess(readers=entry.access.readers - lost))
 
         others = (narrowed(each) for each in self.entries if (each.tag, each.digest) != (tag, digest))

@@ -33,7 +33,7 @@ class _Tags(msgspec.Struct):
     tags: list[str] | None = None
 
 
-class _Catalog(msgspec.Struct):
+class _RepositoryList(msgspec.Struct):
     """One page of the catalog."""
 
     repositories: list[str] | None = None
@@ -147,7 +147,7 @@ class Backend:
         while True:
             async with self.request("GET", f"_catalog?n=1000&last={found[-1] if found else ''}") as response:
                 body = await _body_of(response, (200,))
-            found += msgspec.json.decode(body, type=_Catalog).repositories or ()
+            found += msgspec.json.decode(body, type=_RepositoryList).repositories or ()
             if "Link" not in response.headers:
                 return found
 

@@ -1,6 +1,6 @@
 """The files of distribution's filesystem driver, for what its API cannot do. Every method blocks.
 
-distribution writes a link file by emptying it first, and a manifest in place, so a crash can leave either empty.
+distribution writes a link file by emptying it first, and a manifest in place, so a crash can leave either short.
 """
 
 import contextlib
@@ -10,9 +10,7 @@ import os
 import shutil
 from pathlib import Path
 
-from kuik.registry.manifests import algorithm_of, digest_of
-
-_EMPTY_DIGEST = digest_of(b"")
+from kuik.registry.manifests import algorithm_of
 
 
 class StoreVolume:
@@ -105,8 +103,7 @@ class StoreVolume:
     def _repair_repository(self, repository: Path) -> int:
         repairs = 0
         for digest, link in _links_in(repository / "_manifests/revisions"):
-            if digest != _EMPTY_DIGEST and _size(self.file_of(digest)) == 0:
-                self.file_of(digest).unlink()
+            if self.discard_if_corrupt(digest):
                 link.unlink(missing_ok=True)
                 repairs += 1
         for digest, link in (*_links_in(repository / "_layers"), *_links_in(repository / "_manifests/revisions")):

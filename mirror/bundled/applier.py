@@ -1,6 +1,6 @@
 """Keeps the ImageMirror `bundled` as the config describes it, and deletes it when the registry is turned off."""
 
-from kuik.cluster.api import ApiError
+from kuik.cluster.api import MERGE_PATCH, ApiError
 from kuik.config.live import LiveConfig
 from kuik.resources.bundled_mirror import NAME, PATH, bundled_mirror
 from kuik.resources.kinds import MIRROR
@@ -8,6 +8,7 @@ from kuik.resources.model import Mirror, Resource
 from kuik.routing.resource_cache import ResourceCache
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
+from mirror.cleanup.finalizer import FINALIZER
 from mirror.lease import LeaderApi
 
 RETRY_INTERVAL = 10.0
@@ -44,10 +45,12 @@ class MirrorApplier:
     async def _apply(self) -> None:
         settings = self._config.current.bundled_registry
         present = self._mirrors.items.get(NAME)
-        is_ours = present is not None and isinstance(present.policy, Mirror) and present.policy.is_bundled
+        mirror = present.policy if present else None
+        is_ours = isinstance(mirror, Mirror) and mirror.is_bundled
         if present and present.metadata.deletion_timestamp:
-            return
-        if settings is None:
+            if settings and isinstance(mirror, Mirror) and is_ours and mirror.spec.cleanup.on_delete == "Keep":
+                await self._finish_deletion(present)
+        elif settings is None:
             if is_ours:
                 await self._api.write("DELETE", PATH)
         elif present and not is_ours:
@@ -55,3 +58,9 @@ class MirrorApplier:
         elif (state := (settings, present and present.spec_version)) != self._applied:
             await self._api.apply(PATH, bundled_mirror(settings.host, settings.mirror), FIELD_MANAGER)
             self._applied = state if present else None
+
+    async def _finish_deletion(self, resource: Resource) -> None:
+        """Makes way for a new mirror. The old one would serve no new pod while it waits for those on its copies."""
+        others = [each for each in resource.metadata.finalizers if each != FINALIZER]
+        metadata = {"finalizers": others, "resourceVersion": resource.metadata.resource_version}
+        await self._api.patch(PATH, {"metadata": metadata}, MERGE_PATCH)

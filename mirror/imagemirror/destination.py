@@ -58,7 +58,9 @@ class MirrorDestination:
         spec = self._images.spec
         timeout = spec.config.host(spec.mirror.host).check_timeout
         access = DestinationAccess(self._access, spec.mirror, self.cluster_id, self.open_repository, timeout)
-        return PrivacyCheck(access, spec.grants, self._images.users_of(image.origin), reader, spec.config)
+        siblings = self._images.records.in_repository(image.name.stored) if spec.mirror.is_bundled else ()
+        secrets = {name for record in siblings for name in record.reader_secrets}
+        return PrivacyCheck(access, spec.grants, self._images.users_of(image.origin), reader, spec.config, secrets)
 
     def shared(self, image: MirroredImage) -> SharedRepository:
         return self._recorded.use(image.name.stored)

@@ -55,7 +55,7 @@ def doubt_about(image: MirroredImage, spec: EffectiveSpec) -> Hashable:
     if image.privacy.needs_login is False:
         return None
     is_open = image.privacy.needs_login is None or image.is_only_for_readers
-    return spec.grants, spec.mirror.audience, image.privacy.refused, first_route(image).pods if is_open else ()
+    return spec.grants, spec.mirror.audience, image.privacy.former_readers, first_route(image).pods if is_open else ()
 
 
 class PrivacyWatch:
@@ -120,4 +120,5 @@ class PrivacyWatch:
             self._next[origin] = _NextCheck(check.doubt, self._next_regular_check(image))
         if self._images.is_unchanged(image):
             self._images.update(origin, partial(with_privacy, privacy=privacy))
-            self._images.records.readers_refused(image.name.stored, privacy.refused - image.privacy.refused)
+            if self._images.mirror.is_bundled:
+                self._images.records.access_narrowed(image, privacy)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kuik.copies.from_status import own_tag
-from kuik.copies.image import CopyState, KnownImage
+from kuik.copies.image import CopyState, KnownImage, Privacy
 from kuik.copies.privacy import (
     is_private_and_on_offer,
     objection_to,
@@ -95,11 +95,16 @@ class MirrorRecords:
                 self._recorded.record(stored)
                 self.tag_found(stored)
 
-    def readers_refused(self, stored: Reference, namespaces: frozenset[str]) -> None:
-        """Takes readers from every copy of a repository, as the bundled registry does."""
-        for record in self.in_repository(stored):
-            if not namespaces.isdisjoint(record.readers):
-                self.store.change(record.copy, **privacy_fields(without_readers(privacy_in(record, None), namespaces)))
+    def access_narrowed(self, image: KnownImage, checked: Privacy) -> None:
+        """Takes from the other copies of a repository what a check takes from one, as the bundled registry does."""
+        lost = checked.former_readers - image.privacy.former_readers
+        has_turned_private = image.privacy.needs_login is False and checked.needs_login
+        for record in self.in_repository(image.name.stored) if lost or has_turned_private else ():
+            privacy = without_readers(privacy_in(record, None), lost)
+            if has_turned_private and record.content and record.content.digest == image.last_digest:
+                privacy = privacy._replace(needs_login=True)
+            if privacy != privacy_in(record, None):
+                self.store.change(record.copy, **privacy_fields(privacy))
 
     def push_starts(self, image: KnownImage, verdict: CopyVerdict) -> None:
         self._set_entry(image.name.stored, entry_of(image, self._surroundings.mirror, verdict), push_started=True)

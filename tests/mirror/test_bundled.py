@@ -19,6 +19,7 @@ from tests.support.objects import (
     node,
     pod,
     pull_secret,
+    rewritten_pod,
     running,
 )
 
@@ -88,15 +89,70 @@ async def test_a_refused_namespace_loses_access_within_minutes_and_a_restart_doe
     assert await sim.image_for(IMAGE, namespace="shop") == COPY
 
 
+async def test_a_firewall_that_refuses_only_the_images_takes_no_access_away(sim):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing)
+    origin.fault = lambda _, path: None if path == "/v2/" else 403
+    await asyncio.sleep(3600)
+    assert store.may_read("billing", STORED)
+
+
+async def test_a_secret_that_has_been_rotated_away_takes_no_access_away(sim):
+    origin, billing = private_origin(sim)
+    origin.push("app:0", images.image())
+    origin.login.add(basic("s3cret-of-last-year"))
+    sim.apply(pull_secret("old", {"origin.test": "s3cret-of-last-year"}, "billing"))
+    store = await install(sim, billing, pod("origin.test/app:0", name="old", namespace="billing", secrets=["old"]))
+    sim.delete_pod("old", "billing")
+    origin.login.remove(basic("s3cret-of-last-year"))
+    for _ in range(90):
+        await asyncio.sleep(10)
+        assert store.may_read("billing", STORED)
+    assert "formerReaders" not in sim.record("origin.test/app:0")
+
+
+@pytest.mark.parametrize("has_its_secret", [True, False])
+async def test_a_namespace_that_has_left_gets_new_content_only_if_the_origin_still_lets_it_in(sim, has_its_secret):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]), driftPolicy="Sync")
+    await asyncio.sleep(120)
+    sim.delete_pod("p", "shop")
+    if not has_its_secret:
+        sim.api.delete("secrets", "own", "shop")
+    await asyncio.sleep(30)
+    new = origin.push("app:1", images.image())
+    await asyncio.sleep(600)
+    assert sim.record(IMAGE)["content"]["digest"] == new.digest
+    assert store.may_read("billing", STORED)
+    assert store.may_read("shop", STORED) == has_its_secret
+
+
+async def test_a_mirror_that_is_deleted_under_its_pods_is_made_again_at_once(sim):
+    sim.registries["origin.test"].push("app:1", images.image())
+    await install(sim, rewritten_pod(IMAGE, COPY, "ImageMirror/bundled"))
+    settings = sim.config.current
+    sim.configure("")
+    await asyncio.sleep(30)
+    assert "deletionTimestamp" in sim.api.get("imagemirrors", "bundled")["metadata"]
+    assert reason(sim) == "Unverified"
+    sim.config.set(settings)
+    await asyncio.sleep(30)
+    sim.registries["origin.test"].fault = lambda *_: "down"
+    assert await sim.image_for(IMAGE) == COPY
+    assert reason(sim) == ""
+
+
 async def test_an_image_that_turns_private_is_closed_to_strangers(sim):
     origin, billing = private_origin(sim)
     logins = origin.login
     origin.login = None
-    store = await install(sim, billing)
+    origin.tags["app"]["same"] = origin.tags["app"]["1"]
+    store = await install(sim, billing, pod("origin.test/app:same"))
     assert store.may_read("", STORED)
     origin.login = logins
-    await asyncio.sleep(3800)
+    await asyncio.sleep(3 * 3600)
     assert not store.may_read("", STORED)
+    assert not store.may_read("", STORED.replace(":1_", ":same_"))
     assert store.may_read("billing", STORED)
 
 

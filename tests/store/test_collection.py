@@ -119,8 +119,10 @@ def test_empty_files_are_repaired_at_the_start(store):
     store.push("app:1", images.image(), "billing")
     built = store.push("app:1", images.multi_arch(), "billing")
     half_written = store.remote.push("app", images.image())
+    cut_short = store.remote.push("app:short", images.image())
     store.child.stop()
     store.file_of_blob(half_written.digest).write_bytes(b"")
+    store.file_of_blob(cut_short.digest).write_bytes(cut_short.body[:50])
     for link in store.folder.rglob("link"):
         written = link.stat()
         link.write_bytes(b"")

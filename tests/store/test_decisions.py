@@ -35,6 +35,10 @@ def test_a_tag_that_turns_private_closes_what_it_pointed_at_before():
     assert after(("1@a", PUBLIC), ("2@c", PUBLIC), ("1@b", private("billing")))("") == {"2@c"}
 
 
+def test_content_that_turns_private_is_closed_under_every_tag():
+    assert after(("1@a", PUBLIC), ("deleted@a", PUBLIC), ("1@a", private("billing")))("") == set()
+
+
 def test_a_refusal_holds_for_the_whole_repository_and_a_grant_for_one_image():
     readable = after(
         ("1@a", private("billing")), ("2@b", private("billing")), ("2@b", private("shop", refused=["billing"]))

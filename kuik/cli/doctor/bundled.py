@@ -124,6 +124,10 @@ async def _mirror(api: Api, settings: BundledRegistry, *, is_up: bool) -> Check 
     if not isinstance(mirror, Mirror) or not mirror.is_bundled:
         fix = "Create that mirror under another name, and then delete this one"
         return check(name, "failed", f"another ImageMirror is named {NAME}", fix)
+    if mirror.deleting:
+        return check(
+            name, "failed", f"the ImageMirror {NAME} is being deleted", f"See `kubectl describe imagemirror {NAME}`"
+        )
     if mirror.host != settings.host:
         fix = f"Set bundledRegistry.port back. If no pod uses the old port, run `kubectl delete imagemirror {NAME}`"
         return check(name, "failed", f"the ImageMirror {NAME} is for {mirror.host}", fix)

@@ -85,6 +85,8 @@ async def config_secrets(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
 
 async def destination(snapshot: ClusterSnapshot, resource: Resource, mirror: Mirror) -> AsyncIterator[Check]:
     """Runs the reconciler's own check of a destination, as far as this user has its credentials."""
+    if mirror.is_bundled and not snapshot.config.is_bundled(mirror.host):
+        return  # The check of its Secret says that the registry is off.
     name = f"destination {mirror.key}"
     status = resource.status if isinstance(resource.status, MirrorStatus) else MirrorStatus()
     copy, pods = await _sample_of(snapshot, mirror, status)

@@ -38,11 +38,11 @@ class RegistryClient:
         await drain(response)
         return challenge_of(response) or OPEN
 
-    async def is_registry(self, endpoint: Endpoint) -> bool:
-        """Whether `/v2/` answers as a registry does, with success or with a challenge."""
-        response = await self.transport.send(endpoint, Request("GET", "/v2/"))
-        await drain(response)
-        return response.status == 200 or challenge_of(response) is not None
+    async def answers_strangers(self, endpoint: Endpoint, path: str, digest: str) -> bool:
+        """Whether a request for a manifest with no login is answered as a registry would: mostly with a challenge."""
+        response = await self.transport.send(endpoint, Request("HEAD", f"/v2/{path}/manifests/{digest}"))
+        response.close()
+        return response.status in (200, 404) or challenge_of(response) is not None
 
     def remember(self, endpoint: Endpoint, repository: str, challenge: Challenge) -> None:
         self._challenges[endpoint, repository] = self._challenges[endpoint, ""] = challenge._replace(scope="")
