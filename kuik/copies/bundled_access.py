@@ -5,24 +5,24 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from kuik.copies.image import ImageT, KnownImage, Privacy
-from kuik.copies.privacy import MAX_READERS, shares_all, with_readers
+from kuik.copies.privacy import MAX_READERS, shares_all, with_readers, without_readers
 from kuik.documents.text import some_of
-from kuik.registry.bundled_api import EVERY_NAMESPACE, AccessChange, ImageAccess, KnownAccess
+from kuik.registry.bundled_api import EVERY_NAMESPACE, ImageAccess, KnownAccess
 from kuik.resources.model import Mirror
 
 
-def access_change(image: KnownImage, mirror: Mirror) -> AccessChange:
+def access_change(image: KnownImage, mirror: Mirror) -> ImageAccess:
     """What to tell the registry of an image. One that is not known to be public is private."""
     privacy = image.privacy
     if privacy.needs_login is False:
-        return AccessChange(ImageAccess(is_public=True))
+        return ImageAccess(is_public=True)
     readers = privacy.readers | {EVERY_NAMESPACE} if shares_all(mirror) else privacy.readers
-    return AccessChange(ImageAccess(readers=readers), privacy.former_readers)
+    return ImageAccess(readers=readers, former_readers=privacy.former_readers)
 
 
 def describe_access(image: KnownImage, mirror: Mirror) -> str:
     """Says who can read an image's copy, or will."""
-    access = access_change(image, mirror).access
+    access = access_change(image, mirror)
     if access.is_public or shares_all(mirror):
         return "every namespace"
     known = f"the namespaces {some_of(sorted(access.readers))}" if access.readers else "no namespace"
@@ -39,19 +39,29 @@ def with_granted(image: ImageT, known: KnownAccess) -> ImageT:
     privacy = image.privacy
     if privacy.needs_login is None:
         privacy = privacy._replace(needs_login=not known.access.is_public)
+    if privacy.needs_login and image.granted is None:
+        # The record may be new, and a refused namespace may still run the image.
+        privacy = without_readers(privacy, known.access.former_readers)
     if privacy.needs_login:
         privacy = with_readers(privacy, known.access.readers - {EVERY_NAMESPACE})
     return replace(image, granted=known.access if known.is_of_tag else ImageAccess(), privacy=privacy)
 
 
-def with_no_readers(image: ImageT) -> ImageT:
-    """The image before its tag gets new content. A namespace that could read the old may have lost its Secret since."""
-    return replace(image, privacy=image.privacy._replace(readers=frozenset()))
+def with_tag_moved(image: ImageT, mirror: Mirror) -> ImageT:
+    """The image for other content of its tag. A namespace that could read the old may have lost its Secret since."""
+    if not mirror.is_bundled:
+        return image
+    return replace(image, granted=None, privacy=image.privacy._replace(needs_login=None, readers=frozenset()))
+
+
+def past_and_present_readers(privacy: Privacy) -> frozenset[str]:
+    """The namespaces that may read an image, or could read it or its tag's earlier content."""
+    return privacy.readers | privacy.former_readers | set(map(_namespace_of, privacy.secrets))
 
 
 def with_reader_secrets(privacy: Privacy, in_use: Iterable[str]) -> Privacy:
-    """Notes the pull Secrets that readers and former ones use now, in place of those that they used before."""
-    namespaces = privacy.readers | privacy.former_readers
+    """Notes the pull Secrets that past and present readers use now, in place of those that they used before."""
+    namespaces = past_and_present_readers(privacy)
     current = {name for name in in_use if _namespace_of(name) in namespaces}
     absent = namespaces - set(map(_namespace_of, current))
     earlier = {name for name in privacy.secrets if _namespace_of(name) in absent}

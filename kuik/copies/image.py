@@ -87,7 +87,7 @@ class Privacy(NamedTuple):
     former_readers: frozenset[str] = frozenset()
     """The origin has refused their Secrets. Only its word lets one back in: its pods may still run the image."""
     secrets: frozenset[str] = frozenset()
-    """The pull Secrets of readers and former ones, by which they are checked once their pods have gone."""
+    """The pull Secrets of past and present readers, by which they are checked once their pods have gone."""
 
 
 class KnownImage(msgspec.Struct, frozen=True):

@@ -66,7 +66,7 @@ def with_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
 
 
 def without_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
-    lost = privacy.readers.intersection(namespaces)
+    lost = frozenset(namespaces)
     return privacy._replace(readers=privacy.readers - lost, former_readers=privacy.former_readers | lost)
 
 

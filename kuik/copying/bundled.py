@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kuik.registry.bundled_api import ACCESS_PATH, REPOSITORIES_PATH, STATE_PATH, AccessChange, KnownAccess, StoreState
+from kuik.registry.bundled_api import ACCESS_PATH, REPOSITORIES_PATH, STATE_PATH, ImageAccess, KnownAccess, StoreState
 from kuik.registry.errors import RegistryError
 from kuik.registry.http.responses import drain
 from kuik.registry.repository import MAX_TAG_PAGE_BYTES, Repository, read_in_time
@@ -17,7 +17,7 @@ async def read_access(repository: Repository, tag: str, digest: str) -> KnownAcc
     return await _read(repository, f"{ACCESS_PATH}/{tag}/{digest}", KnownAccess)
 
 
-async def write_access(repository: Repository, tag: str, digest: str, change: AccessChange) -> None:
+async def write_access(repository: Repository, tag: str, digest: str, change: ImageAccess) -> None:
     async def write() -> None:
         body = msgspec.json.encode(change)
         await drain(await repository.send("PUT", f"{ACCESS_PATH}/{tag}/{digest}", (204,), body=body))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from kuik.copies.bundled_access import with_no_readers
+from kuik.copies.bundled_access import with_tag_moved
 from kuik.copies.changes import with_earlier_copy
 from kuik.copies.choice import (
     WantedContent,
@@ -18,7 +18,7 @@ from kuik.copies.choice import (
     wanted_content,
 )
 from kuik.copies.content import runnable_digests
-from kuik.copies.image import EarlierCopy, ImageT, KnownImage
+from kuik.copies.image import EarlierCopy, ImageT, KnownImage, Privacy
 from kuik.copies.pod_digests import digest_to_follow, with_answer, with_unfit
 from kuik.copies.privacy import with_privacy
 from kuik.copies.verdict import Surroundings
@@ -49,6 +49,8 @@ class ChosenImage(NamedTuple):
     source: SourceImage
     may_lack_platforms: bool = False
     is_earlier_copy: bool = False
+    privacy: Privacy = Privacy()
+    """Who may read this content. The image's own is about what its tag holds until the copy is made."""
 
 
 class SourceOpener(NamedTuple):
@@ -72,20 +74,17 @@ class SourceOpener(NamedTuple):
         if (chosen := await self._choose(image, route)) is None:
             return None
         is_other_content = image.copy is not None and not image.copy.has(chosen.source.manifest.digest)
-        starts_afresh = is_other_content and self.surroundings.mirror.is_bundled
+        to_check = with_tag_moved(image, self.surroundings.mirror) if is_other_content else image
         try:
-            privacy = await self.privacy.before_copy(
-                with_no_readers(image) if starts_afresh else image, route, chosen.source
-            )
+            privacy = await self.privacy.before_copy(to_check, route, chosen.source)
         except PrivateImage as error:
             # That another source needs a login says nothing about the origin, or about a copy that exists.
             if error.source.reference == first_route(image).reference:
                 self.note(partial(with_privacy, privacy=error.privacy))
             raise
-        if starts_afresh:
-            self.note(with_no_readers)
-        self.note(partial(with_privacy, privacy=privacy))
-        return chosen
+        if privacy.needs_login or not is_other_content:
+            self.note(partial(with_privacy, privacy=privacy))
+        return chosen._replace(privacy=privacy)
 
     async def _choose(self, image: KnownImage, route: Route) -> ChosenImage | None:
         mirror = self.surroundings.mirror

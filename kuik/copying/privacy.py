@@ -72,7 +72,8 @@ class PrivacyCheck(NamedTuple):
             if self.destination.mirror.is_bundled:
                 # Another source may be open to more than the origin is.
                 with contextlib.suppress(RegistryError):
-                    source = await self._source_that_answers(origin, digest)
+                    at_origin = await self._source_that_answers(origin, digest)
+                    source = source if await at_origin.opens_for(ANONYMOUS) else at_origin
             elif not shares_all(self.destination.mirror):
                 await self._refuse_if_private_at(origin, image, digest)
         if self.destination.mirror.is_bundled:
@@ -111,6 +112,9 @@ class PrivacyCheck(NamedTuple):
             if not image.privacy.needs_login:
                 raise
             return await self._of_private_copy(image, None, digest), False
+        if is_public and not source.digest and image.privacy.needs_login:
+            # An owner may delete a private image before making its repository public.
+            return await self._of_private_copy(image, None, digest), True
         for other in () if is_public else copy_routes(image.usage.uses)[1:]:
             is_public = is_public or await self._is_public_at(other, digest)
         if is_public:

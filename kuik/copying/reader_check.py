@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from kuik.config.schema import Config
+from kuik.copies.bundled_access import past_and_present_readers
 from kuik.copies.image import Privacy
 from kuik.copies.privacy import picked_by_fallback_auth, with_readers, without_readers
 from kuik.copies.records import by_namespace, pull_secret_names
@@ -39,13 +40,14 @@ class ReaderCheck(NamedTuple):
         reasons = [CheckReason.UNAUTHORIZED, *([CheckReason.NOT_FOUND] if self.is_found else [])]
         own = privacy.secrets.union(pull_secret_names(route.pods))
         asking = {each.namespace for each in by_namespace(own)}
+        revocable = past_and_present_readers(privacy) - privacy.former_readers
         for secrets in by_namespace(sorted(own.union(other_secrets))):
             if secrets.namespace not in asking:
                 continue
             logins = await self.access.order.for_node(WithoutAuth(route.reference), secrets)
             if await (self.for_tags or self.for_image).opens_for_any(logins):
                 accepted.add(secrets.namespace)
-            elif secrets.namespace in privacy.readers and await self.for_image.refuses_all(logins, reasons):
+            elif secrets.namespace in revocable and await self.for_image.refuses_all(logins, reasons):
                 refused.add(secrets.namespace)
         if self.config.host(route.reference.host).node_credentials:
             refused.clear()  # The kubelet would go on to the node's own login.

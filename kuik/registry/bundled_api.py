@@ -15,10 +15,21 @@ class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
     is_public: bool = False
     readers: frozenset[str] = frozenset()
     """Namespaces, or EVERY_NAMESPACE."""
+    former_readers: frozenset[str] = frozenset()
+    """The namespaces that the origin has refused since they were readers."""
 
     def admits(self, namespace: str) -> bool:
         """`namespace` is empty for a caller without a login."""
         return self.is_public or (bool(namespace) and not self.readers.isdisjoint((namespace, EVERY_NAMESPACE)))
+
+    def applied_to(self, old: "ImageAccess | None") -> "ImageAccess":
+        """This as an update of `old`. The namespaces that it does not mention keep their standing."""
+        if self.is_public or old is None:
+            return self
+        return ImageAccess(
+            readers=(old.readers - {EVERY_NAMESPACE} - self.former_readers) | self.readers,
+            former_readers=(old.former_readers - self.readers) | self.former_readers,
+        )
 
 
 class KnownAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -27,18 +38,6 @@ class KnownAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
     access: ImageAccess = ImageAccess()
     is_of_tag: bool = False
     """If not, it is that of the other tags which lead to the same content, as for a pod that pins a copy's digest."""
-
-
-class AccessChange(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """What kuik has learnt of who may read an image. The registry keeps the readers that it does not mention."""
-
-    access: ImageAccess
-    former_readers: frozenset[str] = frozenset()
-
-    def applied_to(self, old: ImageAccess | None) -> ImageAccess:
-        if self.access.is_public or old is None:
-            return self.access
-        return ImageAccess(readers=(old.readers - {EVERY_NAMESPACE} - self.former_readers) | self.access.readers)
 
 
 class StoreState(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):

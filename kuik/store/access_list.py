@@ -5,7 +5,7 @@ from collections.abc import Container
 
 import msgspec
 
-from kuik.registry.bundled_api import AccessChange, ImageAccess, KnownAccess
+from kuik.registry.bundled_api import EVERY_NAMESPACE, ImageAccess, KnownAccess
 
 _NAMED_AFTER_DIGEST = re.compile(r"(sha256)-([0-9a-f]{64})(?:[._].*)?")
 
@@ -37,7 +37,7 @@ class AccessList(msgspec.Struct, frozen=True):
     def open_to(self, namespace: str) -> list[AccessEntry]:
         return [each for each in self.entries if each.access.admits(namespace)]
 
-    def changed(self, tag: str, digest: str, change: AccessChange) -> "AccessList":
+    def changed(self, tag: str, digest: str, change: ImageAccess) -> "AccessList":
         """Applies a change to one image, and what it takes away to the others too.
 
         Origins grant access by repository, and nobody asks them about an image that has no pod. What it gives is for
@@ -47,14 +47,19 @@ class AccessList(msgspec.Struct, frozen=True):
         new = change.applied_to(old)
         if new == old:
             return self
-        lost = old.readers - new.readers if old and not new.is_public else frozenset()
+        before = old or next((each.access for each in self.entries if each.tag == tag), ImageAccess())
+        refused = new.former_readers - before.former_readers
+        unshared = before.readers.intersection([EVERY_NAMESPACE]) - new.readers if not new.is_public else frozenset()
         was_public = old is not None and old.is_public
 
         def narrowed(entry: AccessEntry) -> AccessEntry:
             if entry.access.is_public:
                 is_closed_too = entry.tag == tag or (entry.digest == digest and was_public)
                 return AccessEntry(entry.tag, entry.digest, new) if is_closed_too else entry
-            return AccessEntry(entry.tag, entry.digest, ImageAccess(readers=entry.access.readers - lost))
+            lost = entry.access.readers & refused
+            readers = entry.access.readers - lost - unshared
+            access = ImageAccess(readers=readers, former_readers=entry.access.former_readers | lost)
+            return AccessEntry(entry.tag, entry.digest, access)
 
         others = (narrowed(each) for each in self.entries if (each.tag, each.digest) != (tag, digest))
         return AccessList((AccessEntry(tag, digest, new), *others))

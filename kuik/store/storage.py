@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 import msgspec
 
 from kuik.images.cluster_id import ClusterIdentity
-from kuik.registry.bundled_api import AccessChange, KnownAccess
+from kuik.registry.bundled_api import ImageAccess, KnownAccess
 from kuik.registry.manifests import Manifest, digest_of
 from kuik.registry.placeholder import EMPTY_BLOB
 from kuik.runtime.errors import StartupError
@@ -84,7 +84,7 @@ class Storage:
         with_it = [each for each in others if digest in await self.backend.parts_of(repository, each)]
         return access_list.known_access(tag, digest, with_it)
 
-    async def change_access(self, repository: str, tag: str, digest: str, change: AccessChange) -> None:
+    async def change_access(self, repository: str, tag: str, digest: str, change: ImageAccess) -> None:
         async with self.writing():
             await self.update_access_list(repository, lambda old: old.changed(tag, digest, change))
 

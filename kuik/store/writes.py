@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 from aiohttp import web
 
-from kuik.registry.bundled_api import AccessChange
+from kuik.registry.bundled_api import ImageAccess
 from kuik.registry.errors import RegistryError
 from kuik.registry.manifests import MAX_MANIFEST_BYTES, parse_manifest
 from kuik.store.collector import Collector
@@ -71,7 +71,7 @@ class Writes:
 
     async def _change_access(self, request: web.BaseRequest, route: RequestPath) -> web.StreamResponse:
         try:
-            change = msgspec.json.decode(await _small_body(request), type=AccessChange)
+            change = msgspec.json.decode(await _small_body(request), type=ImageAccess)
         except (msgspec.DecodeError, ValueError) as error:
             raise Refusal(400, "UNSUPPORTED", f"the body is no change of access: {error}") from error
         await self._storage.change_access(route.repository, route.tag, route.digest, change)

@@ -73,7 +73,8 @@ def next_action(image: MirroredImage, spec: EffectiveSpec, now: float) -> Action
 def _is_lookup_due(image: MirroredImage, spec: EffectiveSpec, now: float) -> bool:
     """A look-up also tells the bundled registry who may read a copy. One that has failed waits for its time."""
     may_tell = image.is_stored and spec.owns_cluster_id and not image.lookups.failures
-    return image.lookups.due_at <= now or (may_tell and is_access_outdated(image, spec.mirror))
+    is_unsettled = spec.mirror.is_bundled and (image.granted is None or is_access_outdated(image, spec.mirror))
+    return image.lookups.due_at <= now or (may_tell and is_unsettled)
 
 
 def copy_to_start(image: MirroredImage, spec: EffectiveSpec, now: float) -> Action:

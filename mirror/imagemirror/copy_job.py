@@ -114,9 +114,9 @@ class CopyJobs:
         chosen = None
         image = self._image_that_needs(origin, Action.COPY)
         if image and (chosen := await self._opener(image, reader).open(image, route)):
+            self._images.records.access_narrowed(image, chosen.privacy)
             await self._destination.prepare_push(image)
-            # The opener has found out who may read it.
-            image = replace(image, privacy=(self._images.get(origin) or image).privacy)
+            image = replace(image, privacy=chosen.privacy)
             copy = await self._copy_image(image, route, chosen, target, found)
             await self._destination.settle_access(origin)
             self._images.records.source_was_read(image, chosen.source.repository.credential.secret_name)
@@ -159,7 +159,7 @@ class CopyJobs:
         followed = digest_to_follow(image, mirror) if image.is_stored else ""
         await self._anchor_pins(image, target, old, upstream)
         copy, content = await self._destination.tag_writer(image, target).copy(chosen, found)
-        self._images.record_copy(image.origin, content)
+        self._images.record_copy(image.origin, content, chosen.privacy)
         if found is None or found.fault or found.manifest.digest != copy.digest:
             self._outcomes.copied(image, _reason_for(image, content), str(route.reference), copy.digest)
             self._outcomes.took(self._clock.monotonic() - started)

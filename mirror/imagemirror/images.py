@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from kuik.config.schema import HostSettings
 from kuik.copies import changes
+from kuik.copies.bundled_access import with_tag_moved
 from kuik.copies.choice import refused_copies
 from kuik.copies.deletion import Deletion
 from kuik.copies.image import CopyState, EarlierCopy, Privacy
 from kuik.copies.pod_digests import with_lack, with_pod_digests
-from kuik.copies.privacy import privacy_in, privacy_of_repository
+from kuik.copies.privacy import privacy_in, privacy_of_repository, with_privacy
 from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
 from kuik.copying.opening import Change
@@ -179,6 +180,8 @@ class MirroredImages:
         if (image := self._images.get(asked.origin)) is None:
             return
         self._recorded.record(image.name.stored)
+        if image.copy and image.copy.source_digest != content.source_digest:
+            image = with_tag_moved(image, self.mirror)
         is_news = found.corrupt and not image.problem
         if found.corrupt or not found.fault:
             image = replace(image, suspect_blobs=(image.suspect_blobs - asked.suspect_blobs) | found.corrupt)
@@ -196,8 +199,8 @@ class MirroredImages:
     def record_absent(self, origin: Reference) -> None:
         self.update(origin, lambda image: changes.with_absent(image, self._clock.now().stamp))
 
-    def record_copy(self, origin: Reference, content: CopyContent) -> None:
-        """Records that the tag now points at what the source has."""
+    def record_copy(self, origin: Reference, content: CopyContent, privacy: Privacy) -> None:
+        """Records that the tag now points at what the source has, and who may read that."""
         if (image := self._images.get(origin)) is None:
             return
         if image.state is CopyState.NOT_COPIED:
@@ -205,6 +208,7 @@ class MirroredImages:
         returns = image.returns
         if image.copy and image.copy.source_digest != content.source_digest:
             returns = returns + 1 if is_return(image, content.source_digest) else 0
+            image = with_privacy(with_tag_moved(image, self.mirror), privacy)
         self._store(replace(changes.with_copy(image, content), returns=returns, revision=next(self._revisions)))
 
     def record_changed(self, old: CopyRecord | None, new: CopyRecord | None) -> None:

@@ -44,6 +44,8 @@ def is_to_watch(image: MirroredImage, spec: EffectiveSpec) -> bool:
     """Whether a check could change anything. Without a login, no source can show that an image is private."""
     if not image.is_stored or (shares_all(spec.mirror) and not spec.mirror.is_bundled):
         return False
+    if spec.mirror.is_bundled and image.granted is None:
+        return False  # The registry says first whom the origin has refused.
     if image.privacy.needs_login:
         return True
     route = first_route(image)
@@ -120,5 +122,4 @@ class PrivacyWatch:
             self._next[origin] = _NextCheck(check.doubt, self._next_regular_check(image))
         if self._images.is_unchanged(image):
             self._images.update(origin, partial(with_privacy, privacy=privacy))
-            if self._images.mirror.is_bundled:
-                self._images.records.access_narrowed(image, privacy)
+            self._images.records.access_narrowed(image, privacy)

@@ -97,10 +97,12 @@ class MirrorRecords:
 
     def access_narrowed(self, image: KnownImage, checked: Privacy) -> None:
         """Takes from the other copies of a repository what a check takes from one, as the bundled registry does."""
+        if not self._surroundings.mirror.is_bundled:
+            return
         lost = checked.former_readers - image.privacy.former_readers
         has_turned_private = image.privacy.needs_login is False and checked.needs_login
         for record in self.in_repository(image.name.stored) if lost or has_turned_private else ():
-            privacy = without_readers(privacy_in(record, None), lost)
+            privacy = without_readers(privacy_in(record, None), lost.intersection(record.readers))
             if has_turned_private and record.content and record.content.digest == image.last_digest:
                 privacy = privacy._replace(needs_login=True)
             if privacy != privacy_in(record, None):

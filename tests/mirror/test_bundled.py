@@ -127,6 +127,106 @@ async def test_a_namespace_that_has_left_gets_new_content_only_if_the_origin_sti
     assert store.may_read("shop", STORED) == has_its_secret
 
 
+def roll_out_new_content(sim, origin):
+    new = origin.push("app:1", images.image())
+    item = pod(IMAGE, name="new", namespace="billing", secrets=["own"])
+    sim.apply(running(item, new.digest, started="2026-06-01T00:00:00Z"))
+    return new
+
+
+def may_read_content(store, namespace, digest):
+    return store.access["origin.test/app"].access_to(STORED.partition(":")[2], digest).admits(namespace)
+
+
+async def test_a_private_image_that_is_deleted_stays_private_when_its_repository_is_opened(sim):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing)
+    del origin.manifests["app"][origin.tags["app"].pop("1")]
+    origin.push("app:2", images.image())
+    origin.login = None
+    sim.apply(pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(600)
+    assert [name for name in ("", "billing", "shop") if store.may_read(name, STORED)] == ["billing"]
+
+
+@pytest.mark.parametrize("copy_fails", [False, True])
+async def test_public_new_content_does_not_open_the_old(sim, copy_fails):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing)
+    old = origin.tags["app"]["1"]
+    del origin.manifests["app"][old]
+    origin.login = None
+    origin.fault = lambda _, path: 500 if copy_fails and "/blobs/" in path else None
+    roll_out_new_content(sim, origin)
+    await asyncio.sleep(900)
+    assert not may_read_content(store, "", old)
+    assert store.may_read("", STORED) != copy_fails
+
+
+@pytest.mark.parametrize("copy_fails", [False, True])
+@pytest.mark.parametrize("has_left", [False, True])
+async def test_a_refusal_that_is_first_seen_when_the_tag_moves_closes_the_old_content(sim, copy_fails, has_left):
+    origin, billing = private_origin(sim)
+    old = origin.tags["app"]["1"]
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(120)
+    if has_left:
+        sim.delete_pod("p", "shop")
+    assert may_read_content(store, "shop", old)
+    origin.fault = lambda _, path: 500 if copy_fails and "/blobs/" in path else None
+    origin.login.remove(basic("s3cret-of-shop"))
+    roll_out_new_content(sim, origin)
+    await asyncio.sleep(900)
+    assert not may_read_content(store, "shop", old)
+    assert not store.may_read("shop", STORED)
+    assert store.may_read("billing", STORED)
+
+
+@pytest.mark.parametrize("is_refused_later", [False, True])
+async def test_a_reader_that_gets_no_answer_when_the_tag_moves_is_asked_again(sim, is_refused_later):
+    origin, billing = private_origin(sim)
+    old = origin.tags["app"]["1"]
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(120)
+    sim.delete_pod("p", "shop")
+    origin.limits.append(lambda _method, _path, login: ({}, login == basic("s3cret-of-shop")))
+    new = roll_out_new_content(sim, origin)
+    await asyncio.sleep(180)
+    assert sim.record(IMAGE)["content"]["digest"] == new.digest
+    origin.limits.clear()
+    if is_refused_later:
+        origin.login.remove(basic("s3cret-of-shop"))
+    await asyncio.sleep(3600)
+    assert [may_read_content(store, "shop", each) for each in (old, new.digest)] == [not is_refused_later] * 2
+
+
+async def test_a_tag_that_has_moved_unseen_does_not_get_the_readers_of_its_old_content(sim):
+    """As when the reconciler dies between a push and its record."""
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(120)
+    sim.delete_pod("p", "shop")
+    await asyncio.sleep(30)
+    origin.fault = lambda *_: "down"
+    new = store.push(STORED, images.image())
+    await sim.restart()
+    await asyncio.sleep(120)
+    assert sim.record(IMAGE)["content"]["digest"] == new.digest
+    assert not store.may_read("shop", STORED)
+
+
+async def test_a_refusal_outlives_the_mirror_and_its_records(sim):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing)
+    origin.login.remove(basic("s3cret-of-billing"))
+    await asyncio.sleep(420)
+    sim.api.delete("secrets", "own", "billing")
+    sim.api.delete("imagemirrors", "bundled")
+    await asyncio.sleep(900)
+    assert sim.record(IMAGE)["formerReaders"] == ["billing"]
+    assert not store.may_read("billing", STORED)
+
+
 async def test_a_mirror_that_is_deleted_under_its_pods_is_made_again_at_once(sim):
     sim.registries["origin.test"].push("app:1", images.image())
     await install(sim, rewritten_pod(IMAGE, COPY, "ImageMirror/bundled"))

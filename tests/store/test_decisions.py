@@ -4,16 +4,16 @@ import pytest
 
 from kuik.documents.text import parse_size
 from kuik.images.naming import cluster_tag
-from kuik.registry.bundled_api import AccessChange, ImageAccess
+from kuik.registry.bundled_api import ImageAccess
 from kuik.store.access_list import AccessList
 from kuik.store.notes import StoreInfo, as_note, content_of
 from kuik.store.tag_names import TagNames
 
-PUBLIC = AccessChange(ImageAccess(is_public=True))
+PUBLIC = ImageAccess(is_public=True)
 
 
 def private(*readers, refused=()):
-    return AccessChange(ImageAccess(readers=frozenset(readers)), frozenset(refused))
+    return ImageAccess(readers=frozenset(readers), former_readers=frozenset(refused))
 
 
 def after(*changes):
@@ -68,10 +68,10 @@ def test_sizes_are_read_as_kubernetes_reads_them():
 def test_what_is_stored_keeps_its_format():
     """Users' volumes hold these."""
     entries = [
-        {"tag": "1", "digest": "d", "access": {"readers": ["a"]}},
+        {"tag": "1", "digest": "d", "access": {"readers": ["a"], "formerReaders": ["b"]}},
         {"tag": "2", "digest": "e", "access": {"isPublic": True}},
     ]
-    access_list = AccessList().changed("2", "e", PUBLIC).changed("1", "d", private("a"))
+    access_list = AccessList().changed("2", "e", PUBLIC).changed("1", "d", private("a", refused=["b"]))
     info = {"format": 1, "tagSuffix": "id", "owner": "uid"}
     for content, stored in ((access_list, {"entries": entries}), (StoreInfo(1, "id", "uid"), info)):
         note = as_note(content)

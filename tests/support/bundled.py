@@ -73,7 +73,7 @@ class BundledRegistry:
     def grant(self, name, built, *readers, refused=()):
         """Without readers, the image is public."""
         path, _, tag = name.partition(":")
-        body = {"access": {"readers": readers} if readers or refused else {"isPublic": True}, "formerReaders": refused}
+        body = {"readers": readers, "formerReaders": refused} if readers or refused else {"isPublic": True}
         self.remote.http.put(f"{self.url}/v2/{path}/_kuik/access/{tag}/{built.digest}", json=body).raise_for_status()
 
     def push(self, name, built, *readers):

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from kuik.registry.bundled_api import AccessChange
+from kuik.registry.bundled_api import ImageAccess
 from kuik.store.access_list import AccessList
 from kuik.store.callers import caller_of
 from tests.support.memory_registry import MemoryRegistry
@@ -40,7 +40,7 @@ class MemoryBundled(MemoryRegistry):
             case "GET", ["access", tag, digest]:
                 return 200, {}, msgspec.json.encode(self.access[path].known_access(tag, digest, [digest]))
             case "PUT", ["access", tag, digest]:
-                self.access[path] = self.access[path].changed(tag, digest, msgspec.json.decode(body, type=AccessChange))
+                self.access[path] = self.access[path].changed(tag, digest, msgspec.json.decode(body, type=ImageAccess))
                 return 204, {}, b""
             case "GET", ["state"]:
                 return 200, {}, b"{}"

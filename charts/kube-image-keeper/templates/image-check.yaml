@@ -23,6 +23,7 @@ spec:
       automountServiceAccountToken: false
       {{- $_ := set . "nodeSelector" (merge (.nodeSelector | default dict) (dict "kubernetes.io/os" "linux")) }}
       {{- pick . "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" | include "kuik.podFields" | nindent 6 }}
+      {{- dict "affinity" (pick (.affinity | default dict) "nodeAffinity") | include "kuik.podFields" | nindent 6 }}
       securityContext: {{- toYaml .podSecurityContext | nindent 8 }}
       containers:
       - name: image-check

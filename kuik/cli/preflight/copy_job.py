@@ -69,9 +69,10 @@ class PreflightCopy:
         while route := next((each for each in routes_for(self.image) if source_of(each) not in errors), None):
             try:
                 if chosen := await opener.open(self.image, route):
-                    writer = TagWriter(target, self.image, self._mirror, self._snapshot.identity.id)
+                    image = replace(self.image, privacy=chosen.privacy)
+                    writer = TagWriter(target, image, self._mirror, self._snapshot.identity.id)
                     copy, content = await writer.copy(chosen, found)
-                    self.image = with_copy(self.image, content)
+                    self.image = with_copy(image, content)
                     return copy
             except RegistryError as error:
                 if error.side is Side.DESTINATION:
