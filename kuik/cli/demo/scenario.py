@@ -142,10 +142,11 @@ class Scenario:
     def _await_monitor(self) -> None:
         self._output.step("Wait for the monitor's next check")
         status = self._await_status(
-            "the monitor reports the origin", f"{MONITOR.api_path}/demo", lambda status: status.get("unavailableImages")
+            "the monitor reports the pod's image",
+            f"{MONITOR.api_path}/demo",
+            lambda status: any(each["ref"] == self._image for each in status.get("unavailableImages", ())),
         )
         self._output.show(yaml.safe_dump({"unavailableImages": status["unavailableImages"]}, width=200))
-        _expect("the monitor names the origin", status["unavailableImages"][0]["ref"], self._image)
 
     def _ask(self, question: str, *arguments: str, expected: str) -> None:
         """Runs one of kuik's commands, and checks that its answer has the expected words."""
