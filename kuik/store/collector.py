@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 
+from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
 from kuik.store import metrics
@@ -15,6 +16,8 @@ from kuik.store.notes import NOTE_TAG, OWN_REPOSITORY
 from kuik.store.storage import Storage
 
 REGULAR_INTERVAL = 86_400.0
+# Uploads take no lock, so one can make a collection fail that would work a moment later.
+FIRST_RETRY = 2.0
 RETRY_INTERVAL = 300.0
 # A collection takes the layers of an unfinished push, so it waits for a pause.
 QUIET_SECONDS = 5.0
@@ -54,6 +57,7 @@ class Collector:
         for result in ("Done", "Failed"):
             metrics.COLLECTIONS.labels(result)
         self._last_write = time.monotonic()
+        failures = 0
         while True:
             self.request()
             while not self._is_quiet() and time.monotonic() < self._latest_start:
@@ -61,14 +65,17 @@ class Collector:
             await self._wanted.wait(0)
             self._latest_start = math.inf
             started = time.monotonic()
-            has_worked = await self._try_to_collect()
+            failures = 0 if await self._try_to_collect() else failures + 1
             await asyncio.sleep(min((time.monotonic() - started) * REST_FACTOR, RETRY_INTERVAL))
-            await self._wanted.wait(REGULAR_INTERVAL if has_worked else RETRY_INTERVAL)
+            await self._wanted.wait(doubling(FIRST_RETRY, failures, RETRY_INTERVAL) if failures else REGULAR_INTERVAL)
 
     async def collect(self) -> float:
         """Returns for how many seconds at a stretch it has held the lock. Any error stops it."""
         storage = self._storage
-        for repository, manifests in (await self._distribution.list_manifests()).items():
+        async with storage.writing():
+            # distribution gives up at a link that is being written.
+            listed = await self._distribution.list_manifests()
+        for repository, manifests in listed.items():
             async with storage.writing():
                 await self._delete_untagged(repository, manifests)
         async with storage.writing():

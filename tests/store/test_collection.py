@@ -15,7 +15,7 @@ from kuik.cli.demo.processes import fetch
 from tests.support import images
 from tests.support.bundled import S3_LOGIN, BundledRegistry, Seaweed, SmallDisk, pulls
 from tests.support.images import ACCEPT, Remote
-from tests.support.lab import until
+from tests.support.lab import metric, until
 
 MIB = 2**20
 # Collections follow each other without waiting for a pause in the writes.
@@ -36,6 +36,16 @@ def restless(lab):
 def as_kuik(store):
     """A client for one thread."""
     return Remote(store.url, store.remote.http.auth, store.ca)
+
+
+@contextlib.contextmanager
+def threads(count, stop):
+    """A pool whose workers run until `stop` is set. A failure sets it too, so that the test ends."""
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            yield pool
+        finally:
+            stop.set()
 
 
 def try_push(remote, name, built):
@@ -84,18 +94,26 @@ def test_collections_during_pushes_break_no_acknowledged_image_and_no_read(restl
         return [pulls(remote, "steady:1", steady) for _ in iter(done.is_set, True)]
 
     results = []
-    with ThreadPoolExecutor(4) as pool:
+    with threads(4, done) as pool:
         reads = pool.submit(read)
         # Until the race has gone both ways.
         while len(results) < 36 or len({is_acknowledged for _, _, is_acknowledged in results}) < 2:
             results += pool.map(push, range(len(results), len(results) + 6))
         seen = restless.collections
         until(lambda: restless.collections > seen + 1)
-        done.set()
     assert [
         name for name, built, is_acknowledged in results if is_acknowledged and not pulls(restless.remote, name, built)
     ] == []
     assert all(reads.result())
+
+
+def test_a_collection_that_has_failed_once_is_soon_tried_again(restless):
+    until(lambda: try_push(restless.remote, "app:1", images.image()))
+    # An empty link, as a write leaves for a moment, stops distribution's collector.
+    next(restless.folder.glob("**/app/_manifests/revisions/sha256/*/link")).write_bytes(b"")
+    until(lambda: metric(restless.process, "kuik_store_collections_total", result="Failed"))
+    seen = restless.collections
+    until(lambda: restless.collections > seen, timeout=30)
 
 
 def test_a_tag_can_be_read_while_it_is_written_again(store):
@@ -107,11 +125,10 @@ def test_a_tag_can_be_read_while_it_is_written_again(store):
         while not done.is_set():
             http.put(f"{store.url}/v2/app/manifests/1", data=built.body, headers={"Content-Type": built.media_type})
 
-    with ThreadPoolExecutor(1) as pool:
+    with threads(1, done) as pool:
         pool.submit(write)
         http = store.as_namespace("").http
         statuses = {http.get(f"{store.url}/v2/app/manifests/1", headers=ACCEPT).status_code for _ in range(500)}
-        done.set()
     assert statuses == {200}
 
 
@@ -153,7 +170,7 @@ def test_kill_9_breaks_no_acknowledged_push(restless):
     for victim in ("door", "distribution", "door", "distribution", "door"):
         stop.clear()
         enough = len(acknowledged) + chance.randint(1, 4)
-        with ThreadPoolExecutor(2) as pool:
+        with threads(2, stop) as pool:
             pushers = [pool.submit(push_until_stopped) for _ in range(2)]
             until(lambda enough=enough: len(acknowledged) >= enough)
             door = psutil.Process(restless.child.popen.pid)
