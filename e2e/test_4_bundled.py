@@ -86,7 +86,7 @@ def test_one_install_protects_what_runs_and_a_rebuilt_cluster_needs_only_the_vol
     assert cluster.kuik("doctor", "--wait=2m").returncode == 0
     until(lambda: record_of(cluster, public).get("protected") and record_of(cluster, private).get("protected"))
     cluster.await_rollout()
-    until(lambda: record_of(cluster, f"{os.environ['E2E_IMAGE']}:1")["reason"] == "NeededToStart")
+    until(lambda: record_of(cluster, f"{os.environ['E2E_IMAGE']}:1").get("reason") == "NeededToStart")
     # This goes through a port-forward.
     verified = json.loads(cluster.kuik("status", "--verify", "-o", "json").stdout)
     assert {each["image"] for each in verified["exposed"]}.isdisjoint({public, private})
@@ -150,7 +150,7 @@ def test_nothing_is_called_protected_until_every_node_can_pull(bare):
 
     bundled.offer_volume(cluster, bundled.new_folder())
     until(lambda: record_of(cluster, image).get("reason") == "DestinationDown")
-    until(lambda: conditions(cluster.status(BUNDLED))["Ready"] == "NodesCannotPull")
+    until(lambda: conditions(cluster.status(BUNDLED)).get("Ready") == "NodesCannotPull")
     assert cluster.kuik("status").returncode == 1
     (refusal,) = failures(cluster).values()
     assert "enforce=privileged" in refusal["fix"]
@@ -159,7 +159,7 @@ def test_nothing_is_called_protected_until_every_node_can_pull(bare):
     # The DaemonSet's controller would back off for a while.
     cluster.kubectl("-n", NAMESPACE, "rollout", "restart", "daemonset")
     until(lambda: record_of(cluster, image).get("protected"))
-    assert record_of(cluster, of_network)["reason"] == "NeededToStart"
+    until(lambda: record_of(cluster, of_network).get("reason") == "NeededToStart")
 
 
 def test_on_s3_a_node_pulls_while_the_writer_is_down(bare):

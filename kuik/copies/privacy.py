@@ -9,7 +9,7 @@ from kuik.config.schema import Config
 from kuik.copies.image import ImageT, KnownImage, Privacy
 from kuik.images.paths import is_below
 from kuik.inventory.users import ImageUser
-from kuik.resources.copies import CopyRecord, MirrorEntry, Sharing
+from kuik.resources.copies import CopyContent, CopyRecord, MirrorEntry, Sharing
 from kuik.resources.model import Mirror
 
 MAX_READERS = 2000
@@ -70,10 +70,20 @@ def without_readers(privacy: Privacy, namespaces: Iterable[str]) -> Privacy:
     return privacy._replace(readers=privacy.readers - lost, former_readers=privacy.former_readers | lost)
 
 
-def with_users(image: ImageT, users: tuple[ImageUser, ...], config: Config) -> ImageT:
-    """A private image with the namespaces that use it, and as readers those that need no question to its source."""
-    readers = {user.namespace for user in users if user.has_run_from_origin}
-    readers |= picked_by_fallback_auth(users, image.origin.repository, config)
+def with_users(
+    image: ImageT, users: tuple[ImageUser, ...], config: Config, mirror: Mirror, content: CopyContent | None
+) -> ImageT:
+    """A private image with the namespaces that use it, and as readers those that need no question to its source.
+
+    The bundled registry has readers for each content of a tag. A tag may have been public before or after `content`,
+    so having run other content proves nothing, unless nodes have a login of their own.
+    """
+    is_open_to_nodes = bool(config.host(image.origin.host).node_credentials)
+    any_run_counts = not mirror.is_bundled or is_open_to_nodes or (content is not None and content.may_lack_platforms)
+    readers = picked_by_fallback_auth(users, image.origin.repository, config)
+    for user in users:
+        if any(any_run_counts or (content and content.has(digest)) for digest in user.digests_run):
+            readers.add(user.namespace)
     return replace(image, users=users, privacy=with_readers(image.privacy, readers))
 
 

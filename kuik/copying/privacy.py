@@ -10,6 +10,7 @@ from kuik.config.schema import Config
 from kuik.copies.audience import Grant
 from kuik.copies.bundled_access import describe_access
 from kuik.copies.choice import first_route
+from kuik.copies.content import content_of
 from kuik.copies.image import KnownImage, Privacy
 from kuik.copies.privacy import picked_by_fallback_auth, shares_all, with_readers, with_users
 from kuik.copies.records import pull_secrets_in
@@ -77,7 +78,8 @@ class PrivacyCheck(NamedTuple):
             elif not shares_all(self.destination.mirror):
                 await self._refuse_if_private_at(origin, image, digest)
         if self.destination.mirror.is_bundled:
-            return await self._with_each_reader_checked(image, source, digest)
+            content = content_of(manifest, {}, ())
+            return await self._with_each_reader_checked(self._with_users(image, content), source, digest)
         if login.secret_name in pull_secrets_in(image.usage.uses):
             image = replace(image, privacy=with_readers(image.privacy, [login.secret_name.partition("/")[0]]))
         privacy = await self._as_private(image, source, only_granted=True)
@@ -104,7 +106,8 @@ class PrivacyCheck(NamedTuple):
         Only an image that a login gets and a stranger does not is private: one that is deleted is refused to all.
         """
         route = first_route(image)
-        digest = copy.source_digest
+        # No origin has an index that kuik has put together.
+        digest = copy.children[0] if copy.may_lack_platforms and copy.children else copy.source_digest
         try:
             source = await self._source_that_answers(route, digest)
             is_public = await source.opens_for(ANONYMOUS)
@@ -123,23 +126,28 @@ class PrivacyCheck(NamedTuple):
 
     async def _of_private_copy(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
         if self.destination.mirror.is_bundled:
-            return await self._with_each_reader_checked(image, source, digest)
+            return await self._with_each_reader_checked(self._with_users(image, image.copy), source, digest)
         return await self._as_private(image, source, only_granted=False)
 
     async def _with_each_reader_checked(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
         """Finds a private image's readers in the bundled registry, where a namespace can also lose its access."""
-        privacy = with_users(image, self.users, self.config).privacy._replace(needs_login=True)
+        privacy = image.privacy._replace(needs_login=True)
         is_found = source is not None and bool(source.digest)
         for_image = (
             source if source and is_found else self._asked(source.route if source else first_route(image), digest)
         )
         check = ReaderCheck(self.destination.access, self.config, for_image, None if is_found else source, is_found)
-        return await check.of(privacy, self.users, self.repository_secrets)
+        checked = await check.of(privacy, self.users, self.repository_secrets)
+        # Only the origin takes access away, or gives it back.
+        is_origin = for_image.route.reference == first_route(image).reference
+        return checked if is_origin else with_readers(privacy, checked.readers)
 
     async def readers_at_destination(self, image: KnownImage) -> list[str]:
         """Describes who can read an image's copy, or will. Raises RegistryError."""
         if self.destination.mirror.is_bundled:
-            return [describe_access(with_users(image, self.users, self.config), self.destination.mirror)]
+            running = (user.namespace for user in self.users if user.digests_run and image.copy is None)
+            privacy = with_readers(self._with_users(image, image.copy).privacy, running)
+            return [describe_access(replace(image, privacy=privacy), self.destination.mirror)]
         if await self.destination.opens_for(ANONYMOUS, image.name.stored):
             return [f"anyone who can reach {self.destination.mirror.host}, with no login"]
         readers = [grant.holders for grant in self.grants if await self._opens_copy(grant, image)]
@@ -148,6 +156,9 @@ class PrivacyCheck(NamedTuple):
     async def _opens_copy(self, grant: Grant, image: KnownImage) -> bool:
         login = None if grant.is_meant_for(self.destination.mirror) else await self._login_of(grant)
         return login is None or await self.destination.opens_for(login, image.name.stored)
+
+    def _with_users(self, image: KnownImage, content: CopyContent | None) -> KnownImage:
+        return with_users(image, self.users, self.config, self.destination.mirror, content)
 
     def _asked(self, route: Route, digest: str) -> AskedSource:
         return AskedSource(self.reader, route, digest, self.config.host(route.reference.host).check_timeout)
@@ -167,7 +178,7 @@ class PrivacyCheck(NamedTuple):
 
     async def _as_private(self, image: KnownImage, source: AskedSource | None, *, only_granted: bool) -> Privacy:
         """Finds a private image's readers, and whether its copy has any other. Without a source, none is added."""
-        privacy = with_users(image, self.users, self.config).privacy._replace(needs_login=True)
+        privacy = self._with_users(image, image.copy).privacy._replace(needs_login=True)
         if shares_all(self.destination.mirror):
             return privacy._replace(sharing=None)
         if source:

@@ -16,7 +16,8 @@ class ImageUser(NamedTuple):
     namespace: str
     selectors_met: frozenset[str] = frozenset()
     """The selectors of `fallbackAuth` that select it."""
-    has_run_from_origin: bool = False
+    digests_run: frozenset[str] = frozenset()
+    """What a kubelet has run there from the origin."""
 
 
 USERS = Table[Reference, ImageUser]("users")
@@ -24,10 +25,8 @@ USERS = Table[Reference, ImageUser]("users")
 
 
 def user_of(scope: Scope, pod: LivePod, origin: Reference) -> ImageUser:
-    has_run = any(
-        each.digest and each.image == origin and not each.is_digest_doubtful for each in pod.workload.containers
-    )
-    return ImageUser(pod.namespace, scope.selectors_met, has_run)
+    from_origin = (each for each in pod.workload.containers if each.image == origin and not each.is_digest_doubtful)
+    return ImageUser(pod.namespace, scope.selectors_met, frozenset(each.digest for each in from_origin if each.digest))
 
 
 def with_user_facts(facts: tuple[Fact, ...], scope: Scope, pod: LivePod) -> tuple[Fact, ...]:

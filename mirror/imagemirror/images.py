@@ -18,7 +18,7 @@ from kuik.copies.choice import refused_copies
 from kuik.copies.deletion import Deletion
 from kuik.copies.image import CopyState, EarlierCopy, Privacy
 from kuik.copies.pod_digests import with_lack, with_pod_digests
-from kuik.copies.privacy import privacy_in, privacy_of_repository, with_privacy
+from kuik.copies.privacy import privacy_in, privacy_of_repository, with_privacy, without_readers
 from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
 from kuik.copying.opening import Change
@@ -208,6 +208,9 @@ class MirroredImages:
         returns = image.returns
         if image.copy and image.copy.source_digest != content.source_digest:
             returns = returns + 1 if is_return(image, content.source_digest) else 0
+            if privacy.needs_login:
+                # The origin may have refused a namespace since the copy began.
+                privacy = without_readers(privacy, image.privacy.former_readers)
             image = with_privacy(with_tag_moved(image, self.mirror), privacy)
         self._store(replace(changes.with_copy(image, content), returns=returns, revision=next(self._revisions)))
 

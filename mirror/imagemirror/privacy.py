@@ -1,5 +1,6 @@
 """Checks who can read each stored copy that may be private: those of an earlier release, and all as logins change."""
 
+import contextlib
 from collections.abc import Hashable
 from functools import partial
 from typing import NamedTuple
@@ -123,3 +124,7 @@ class PrivacyWatch:
         if self._images.is_unchanged(image):
             self._images.update(origin, partial(with_privacy, privacy=privacy))
             self._images.records.access_narrowed(image, privacy)
+            if (current := self._images.get(origin)) and current.is_being_copied:
+                # A look-up would tell the registry, but none runs during a copy. The copy's end tries again.
+                with contextlib.suppress(RegistryError):
+                    await self._destination.settle_access(origin)

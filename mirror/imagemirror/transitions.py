@@ -17,7 +17,7 @@ from mirror.imagemirror.image import Attempts, MirroredImage
 def with_sharing(image: MirroredImage, users: tuple[ImageUser, ...], spec: EffectiveSpec) -> MirroredImage:
     """A private image with who may read it now. A refused copy is tried again once there is a new reader."""
     before = image.privacy
-    image = with_users(image, users, spec.config)
+    image = with_users(image, users, spec.config, spec.mirror, image.copy)
     if image.privacy.readers != before.readers:
         image = to_be_tried_again(image)
     sharing = sharing_under(before.sharing, before.needs_login, spec.mirror)

@@ -5,6 +5,9 @@ import json
 
 import pytest
 
+from kuik.images.platforms import Platform
+from kuik.registry.manifests import parse_manifest
+from kuik.registry.trimming import assembled
 from kuik.resources.bundled_mirror import bundled_mirror
 from tests.support import images
 from tests.support.memory_bundled import HOST, SECRET, MemoryBundled
@@ -423,3 +426,85 @@ async def test_it_copies_in_adaptive_mode_unless_the_config_sets_a_pace(sim, con
         sim.registries["origin.test"].push(f"app:{tag}", images.image())
     store = await install(sim, pod(*(f"origin.test/app:{tag}" for tag in "123")), config=config)
     assert (len(store.all_tags()) == 3) == is_adaptive
+
+
+@pytest.mark.parametrize("copy_fails", [False, True])
+async def test_running_public_new_content_does_not_open_the_private_old(sim, copy_fails):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing)
+    old = origin.tags["app"]["1"]
+    del origin.manifests["app"][old]
+    origin.login = None
+    origin.fault = lambda _, path: 500 if copy_fails and "/blobs/" in path else None
+    new = origin.push("app:1", images.image())
+    sim.apply(running(pod(IMAGE, name="new", namespace="shop"), new.digest, started="2026-06-01T00:00:00Z"))
+    await asyncio.sleep(900)
+    assert not may_read_content(store, "shop", old)
+
+
+@pytest.mark.parametrize("nodes_have_a_login", [False, True])
+async def test_having_run_public_old_content_opens_the_private_new_only_where_nodes_have_a_login(
+    sim, nodes_have_a_login
+):
+    origin, _ = private_origin(sim)
+    logins, origin.login = origin.login, None
+    config = f"registries: {{origin.test: {{nodeCredentials: {nodes_have_a_login}}}}}"
+    store = await install(sim, running(pod(IMAGE, namespace="shop"), origin.tags["app"]["1"]), config=config)
+    origin.login = logins
+    new = roll_out_new_content(sim, origin)
+    await asyncio.sleep(900)
+    assert may_read_content(store, "billing", new.digest)
+    assert may_read_content(store, "shop", new.digest) == nodes_have_a_login
+
+
+async def test_a_refusal_during_a_long_copy_takes_effect_at_once_and_stays(sim):
+    origin, billing = private_origin(sim)
+    old = origin.tags["app"]["1"]
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(120)
+    origin.piece_delay = lambda path: 10 if "/blobs/" in path else 0
+    new = origin.push("app:1", images.image(images.layer(1_000_000)))
+    item = pod(IMAGE, name="new", namespace="billing", secrets=["own"])
+    sim.apply(running(item, new.digest, started="2026-06-01T00:00:00Z"))
+    await asyncio.sleep(30)
+    origin.login.remove(basic("s3cret-of-shop"))
+    await asyncio.sleep(400)
+    assert sim.record(IMAGE)["content"]["digest"] == old
+    assert not store.may_read("shop", STORED)
+
+    while sim.record(IMAGE)["content"]["digest"] == old:
+        await asyncio.sleep(1)
+    origin.fault = lambda *_: "down"
+    await asyncio.sleep(3600)
+    assert not store.may_read("shop", STORED)
+    assert store.may_read("billing", STORED)
+
+
+async def test_a_refusal_by_an_alternative_takes_nothing_away(sim):
+    origin, billing = private_origin(sim)
+    other = sim.registries["other.test"]
+    other.login = {basic("s3cret-of-kuik")}
+    sim.apply(pull_secret("own", {"origin.test": "s3cret-of-billing", "other.test": "s3cret-of-elsewhere"}, "billing"))
+    rule = alternative("origin.test", {"repositoryGroup": "other.test"} | auth("alt"))
+    store = await install(sim, billing, pull_secret("alt", {"other.test": "s3cret-of-kuik"}), rule)
+    origin.fault = lambda *_: "down"
+    new = other.push("app:2", images.image())
+    sim.apply(running(pod("origin.test/app:2", name="new", namespace="billing", secrets=["own"]), new.digest))
+    await asyncio.sleep(3600)
+    assert sim.record("origin.test/app:2")["content"]["digest"] == new.digest
+    assert store.may_read("billing", STORED)
+
+
+async def test_an_assembled_index_of_a_public_image_is_opened_when_its_origin_is_back(sim):
+    origin = sim.registries["origin.test"]
+    children = origin.push("app:1", images.multi_arch()).children[:2]
+    manifests = [parse_manifest(each.body, each.media_type, each.digest, "it") for each in children]
+    index = assembled({Platform("linux", "amd64"): manifests[0], Platform("linux", "arm64"): manifests[1]})
+    store = sim.registries[HOST] = MemoryBundled()
+    store.push(STORED, images.Built(index.body, index.media_type, {}, children))
+    origin.fault = lambda *_: "down"
+    await install(sim, pod(IMAGE, namespace="shop"))
+    assert not store.may_read("", STORED)
+    origin.fault = lambda *_: None
+    await asyncio.sleep(4 * 3600)
+    assert store.may_read("", STORED)

@@ -88,7 +88,7 @@ def test_each_namespace_gets_what_it_could_pull_anyway_also_in_a_rebuilt_cluster
     lab.webhook(kubeconfig=kubeconfig_of(lab, "webhook"))
     lab.spawn("secret-syncer", kubeconfig=kubeconfig_of(lab, "secret-syncer"))
     until(lambda: world.record(public).get("protected") and world.record(private).get("protected"))
-    assert lab.status(BUNDLED)["conditions"][0]["status"] == "True"
+    until(lambda: conditions(lab.status(BUNDLED)).get("Ready") == "IsReady")
     assert world.can_pull("", public, tool)
     assert pulls(until(lambda: injected_client(world, billing)), world.name_of(private), app)
     assert not pulls(until(lambda: injected_client(world, shop)), world.name_of(private), app)
@@ -166,7 +166,7 @@ def test_a_full_volume_is_reported_and_copies_go_on_once_it_grows(lab, world):
     world.install(folder=disk.folder)
     until(lambda: conditions(lab.status(BUNDLED)).get("Ready") == "DestinationFull")
     assert "bundledRegistry.storage.size" in lab.status(BUNDLED)["conditions"][0]["message"]
-    assert "insufficient storage" in world.record(image)["mirrors"][0]["verdict"]["message"]
+    until(lambda: "insufficient storage" in str(world.record(image).get("mirrors")))
     disk.resize(32)
     until(lambda: world.record(image).get("protected"), 40)
     assert world.can_pull("", image, built)

@@ -254,6 +254,7 @@ def test_on_s3_replicas_serve_while_the_writer_is_down(lab, sandbox):
     writer = BundledRegistry(lab, *bucket.flags, environment=environment)
     flags = (*bucket.flags, "--replica=1", f"--writer-address={writer.host}")
     replica = BundledRegistry(lab, *flags, environment=environment)
+    until(lambda: writer.collections)  # The first one would take the layers of a push that it meets.
     private = replica.push(
         "app:1", images.index(images.image(images.layer(11 * MIB)), images.image(architecture="arm64")), "billing"
     )

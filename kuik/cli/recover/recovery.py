@@ -270,9 +270,8 @@ class Recovery:
         except TimeoutError:
             job.report.message = "the reconciler did not record its copy, so nothing is pushed: see `kuik doctor`"
             return
-        writer = TagWriter(
-            target, with_users(image, image.users, self._snapshot.config), job.mirror, self._snapshot.identity.id
-        )
+        image = with_users(image, image.users, self._snapshot.config, job.mirror, content_of(copy, {}, ()))
+        writer = TagWriter(target, image, job.mirror, self._snapshot.identity.id)
         await writer.write(SourceImage(store.repository, copy), found, progress=self._progress)
         if fault := (await target.examine(copy)).fault:
             raise RegistryError(f"it took the image, and still {fault}").on(Side.DESTINATION)
