@@ -160,9 +160,11 @@ async def test_public_new_content_does_not_open_the_old(sim, copy_fails):
     del origin.manifests["app"][old]
     origin.login = None
     origin.fault = lambda _, path: 500 if copy_fails and "/blobs/" in path else None
-    roll_out_new_content(sim, origin)
+    new = roll_out_new_content(sim, origin)
+    sim.apply(running(pod(IMAGE, namespace="shop"), new.digest, started="2026-06-01T00:00:00Z"))
     await asyncio.sleep(900)
     assert not may_read_content(store, "", old)
+    assert not may_read_content(store, "shop", old)
     assert store.may_read("", STORED) != copy_fails
 
 
@@ -426,20 +428,6 @@ async def test_it_copies_in_adaptive_mode_unless_the_config_sets_a_pace(sim, con
         sim.registries["origin.test"].push(f"app:{tag}", images.image())
     store = await install(sim, pod(*(f"origin.test/app:{tag}" for tag in "123")), config=config)
     assert (len(store.all_tags()) == 3) == is_adaptive
-
-
-@pytest.mark.parametrize("copy_fails", [False, True])
-async def test_running_public_new_content_does_not_open_the_private_old(sim, copy_fails):
-    origin, billing = private_origin(sim)
-    store = await install(sim, billing)
-    old = origin.tags["app"]["1"]
-    del origin.manifests["app"][old]
-    origin.login = None
-    origin.fault = lambda _, path: 500 if copy_fails and "/blobs/" in path else None
-    new = origin.push("app:1", images.image())
-    sim.apply(running(pod(IMAGE, name="new", namespace="shop"), new.digest, started="2026-06-01T00:00:00Z"))
-    await asyncio.sleep(900)
-    assert not may_read_content(store, "shop", old)
 
 
 @pytest.mark.parametrize("nodes_have_a_login", [False, True])
