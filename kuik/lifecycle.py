@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import resource
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -19,6 +18,7 @@ from kuik.runtime.endpoints import Readiness, health_app, metrics_app, serving
 from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import LEVELS, Logger, configure_logging
 from kuik.runtime.metrics import export_build_info
+from kuik.runtime.open_files import raise_file_limit
 
 log = Logger("process")
 
@@ -66,9 +66,7 @@ def run_until_stopped(endpoints: Endpoints, main: Callable[[], Coroutine[Any, An
     export_build_info()
     # A thread that parses a large Secret makes each system call of the loop wait this long.
     sys.setswitchinterval(0.0005)
-    # Container runtimes may leave the soft limit at 1,024 files, which one busy namespace could use up.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_file_limit()
     try:
         uvloop.run(main())
     except* (DocumentError, StartupError) as refusals:

@@ -1,6 +1,6 @@
 """The images that the bundled registry cannot protect, since a new node needs them before it can reach that."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -42,14 +42,14 @@ def storage_namespaces(pods: Iterable[LivePod], settings: BundledRegistry, own_n
 
 
 def startup_needs(
-    pods: Collection[LivePod], own_pods: Iterable[StorePod], settings: BundledRegistry, own_namespace: str
+    pods: Iterable[LivePod], own_pods: Iterable[StorePod], settings: BundledRegistry, of_storage: Container[str]
 ) -> StartupNeeds:
+    """Lists what a new node needs first. `of_storage` is what `storage_namespaces` has found."""
     reasons = {Duty.NETWORK: _OF_NETWORK}
     if settings.claim:
         reasons |= {Duty.MOUNTS_VOLUMES: _OF_STORAGE, Duty.ATTACHES_VOLUMES: _OF_STORAGE}
     elif settings.s3_endpoint is not None:
         reasons[Duty.DNS] = _OF_STORAGE
-    of_storage = storage_namespaces(pods, settings, own_namespace)
     images: dict[Reference, str] = {}
     for pod in pods:
         if reason := (pod.duty and reasons.get(pod.duty)) or (_OF_STORAGE if pod.namespace in of_storage else ""):

@@ -132,14 +132,12 @@ class PrivacyCheck(NamedTuple):
     async def _with_each_reader_checked(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
         """Finds a private image's readers in the bundled registry, where a namespace can also lose its access."""
         privacy = image.privacy._replace(needs_login=True)
-        is_found = source is not None and bool(source.digest)
-        for_image = (
-            source if source and is_found else self._asked(source.route if source else first_route(image), digest)
-        )
-        check = ReaderCheck(self.destination.access, self.config, for_image, None if is_found else source, is_found)
+        route = source.route if source else first_route(image)
+        for_image = source if source and source.digest else self._asked(route, digest)
+        check = ReaderCheck(self.destination.access, self.config, for_image, source)
         checked = await check.of(privacy, self.users, self.repository_secrets)
         # Only the origin takes access away, or gives it back.
-        is_origin = for_image.route.reference == first_route(image).reference
+        is_origin = route.reference == first_route(image).reference
         return checked if is_origin else with_readers(privacy, checked.readers)
 
     async def readers_at_destination(self, image: KnownImage) -> list[str]:

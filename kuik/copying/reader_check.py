@@ -24,20 +24,18 @@ class ReaderCheck(NamedTuple):
     access: RegistryAccess
     config: Config
     for_image: AskedSource
-    for_tags: AskedSource | None
-    """Set if the source has lost the image, and still lists its repository's tags."""
-    is_found: bool
-    """One of kuik's logins has just got the image."""
+    answered: AskedSource | None
+    """What one of kuik's logins has just got an answer to: `for_image`, or the list of tags if the image is gone."""
 
     async def of(self, privacy: Privacy, users: Sequence[ImageUser], other_secrets: Collection[str]) -> Privacy:
         """`other_secrets` are those that namespaces use for other images of the repository, as after a rotation."""
         route = self.for_image.route
-        if not self.is_found and self.for_tags is None and not await self._is_up():
+        if self.answered is None and not await self._is_up():
             return privacy
         accepted = picked_by_fallback_auth(users, route.reference.repository, self.config)
         refused = set()
         # "Not found" is a refusal only where another login finds it.
-        reasons = [CheckReason.UNAUTHORIZED, *([CheckReason.NOT_FOUND] if self.is_found else [])]
+        reasons = [CheckReason.UNAUTHORIZED, *([CheckReason.NOT_FOUND] if self.answered is self.for_image else [])]
         own = privacy.secrets.union(pull_secret_names(route.pods))
         asking = {each.namespace for each in by_namespace(own)}
         revocable = past_and_present_readers(privacy) - privacy.former_readers
@@ -45,7 +43,7 @@ class ReaderCheck(NamedTuple):
             if secrets.namespace not in asking:
                 continue
             logins = await self.access.order.for_node(WithoutAuth(route.reference), secrets)
-            if await (self.for_tags or self.for_image).opens_for_any(logins):
+            if await (self.answered or self.for_image).opens_for_any(logins):
                 accepted.add(secrets.namespace)
             elif secrets.namespace in revocable and await self.for_image.refuses_all(logins, reasons):
                 refused.add(secrets.namespace)

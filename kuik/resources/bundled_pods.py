@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kuik.images.reference import Reference, reference_or_none
-from kuik.resources.templates import dig
+from kuik.resources.templates import dig, has_ready_condition
 
 COMPONENT = "app.kubernetes.io/component"
 REGISTRY = "registry"
@@ -52,6 +52,5 @@ def read_store_pod(body: msgspec.Raw) -> StorePod:
 
 
 def is_ready(pod: dict[str, Any]) -> bool:
-    conditions = dig(pod, "status", "conditions") or ()
     is_leaving = dig(pod, "metadata", "deletionTimestamp") is not None
-    return not is_leaving and any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return not is_leaving and has_ready_condition(pod)

@@ -32,6 +32,12 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
+def has_ready_condition(item: object) -> bool:
+    """Whether a pod or a node says that it is ready."""
+    conditions = dig(item, "status", "conditions") or ()
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
+
 def pod_in(item: Mapping[str, Any]) -> Pod | None:
     """Returns the pod or pod template in an object, if it has one.
 

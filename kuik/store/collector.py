@@ -70,7 +70,7 @@ class Collector:
             await self._wanted.wait(doubling(FIRST_RETRY, failures, RETRY_INTERVAL) if failures else REGULAR_INTERVAL)
 
     async def collect(self) -> float:
-        """Returns for how many seconds at a stretch it has held the lock. Any error stops it."""
+        """Returns for how many seconds the sweep of blobs has held the lock. Any error stops it."""
         storage = self._storage
         async with storage.writing():
             # distribution gives up at a link that is being written.
@@ -113,8 +113,9 @@ class Collector:
         tagged = await backend.digests_by_tag(repository)
         is_unused = tagged.keys() == {NOTE_TAG} and repository != OWN_REPOSITORY
         kept: set[str] = set()
-        for digest in () if is_unused else tagged.values():
-            kept |= await backend.parts_of(repository, digest)
+        if not is_unused:
+            for digest in tagged.values():
+                kept |= await backend.parts_of(repository, digest)
         if not (untagged := manifests - kept):
             return
         for digest in untagged:

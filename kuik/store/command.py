@@ -77,9 +77,9 @@ async def _run(target: Target, endpoints: Endpoints, options: StoreOptions) -> N
         nonlocal is_serving
         await keys.are_read.wait()
         identity = await wait_for_identity(api, target.namespace, create=False)
-        async with running_store(options, identity, keys) as store:
+        async with running_store(options, identity, keys) as backend:
             while True:
-                is_serving = await store.storage.backend.is_up()
+                is_serving = await backend.is_up()
                 await asyncio.sleep(HEALTH_INTERVAL)
 
     async def stop() -> None:

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import ipaddress
 import os
-import resource
 import signal
 import socket
 import sys
@@ -15,6 +14,7 @@ import click
 
 from kuik.flags import read_address
 from kuik.runtime.address import Address
+from kuik.runtime.open_files import raise_file_limit
 
 CONNECT_TIMEOUT = 10.0
 # A registry pod that dies with its node closes no connection.
@@ -33,8 +33,7 @@ def command(port: int, to: Address | None) -> None:
         raise click.BadParameter(
             f"{to} is no IP address and port: see that the registry's Service exists", param_hint="--to"
         )
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_file_limit()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         listener = socket.create_server(("127.0.0.1", port), backlog=1024)

@@ -26,9 +26,11 @@ class Permissions:
 
     async def may_read_digest(self, digest: str) -> bool:
         """Whether a manifest or a blob is part of a readable image, or of a signature of one."""
+        if self.is_empty:
+            return False
         if await self._is_part(digest):
             return True
-        for tag in () if self.is_empty else await self._backend.tags(self._repository):
+        for tag in await self._backend.tags(self._repository):
             manifest = await self._is_named_after_a_part(tag) and await self._backend.manifest(self._repository, tag)
             if manifest and digest in await self._backend.parts_of(self._repository, manifest.digest):
                 return True

@@ -49,15 +49,8 @@ class StoreOptions(NamedTuple):
     """Set for a replica that only reads."""
 
 
-class RunningStore(NamedTuple):
-    """The parts of a registry that serves."""
-
-    storage: Storage
-    collector: Collector
-
-
 @contextlib.asynccontextmanager
-async def running_store(options: StoreOptions, identity: ClusterIdentity, keys: Keys) -> AsyncIterator[RunningStore]:
+async def running_store(options: StoreOptions, identity: ClusterIdentity, keys: Keys) -> AsyncIterator[Backend]:
     """Serves while the block runs."""
     is_writer = options.writer is None
     async with contextlib.AsyncExitStack() as stack:
@@ -90,7 +83,7 @@ async def running_store(options: StoreOptions, identity: ClusterIdentity, keys: 
         server = web.Server(door.handle, access_log=None, auto_decompress=False, keepalive_timeout=KEEPALIVE_SECONDS)
         await stack.enter_async_context(serving(server, options.address, "--bind-address", keys.certificate.context))
         log.info("serving images", address=str(options.address), writes=is_writer)
-        yield RunningStore(storage, collector)
+        yield backend
 
 
 async def _lock(volume: StoreVolume) -> int:

@@ -78,7 +78,7 @@ class RegistryReach:
         if settings := self._config.current.bundled_registry:
             pods = self._pods.items.values()
             self._storage_namespaces = storage_namespaces(pods, settings, self._namespace)
-            needs = startup_needs(pods, own_pods, settings, self._namespace)
+            needs = startup_needs(pods, own_pods, settings, self._storage_namespaces)
         if (problem, needs) != (self.problem, self.needs):
             self.problem = problem
             self.needs = needs

@@ -101,7 +101,9 @@ class MirrorRecords:
             return
         lost = checked.former_readers - image.privacy.former_readers
         has_turned_private = image.privacy.needs_login is False and checked.needs_login
-        for record in self.in_repository(image.name.stored) if lost or has_turned_private else ():
+        if not lost and not has_turned_private:
+            return
+        for record in self.in_repository(image.name.stored):
             privacy = without_readers(privacy_in(record, None), lost.intersection(record.readers))
             if has_turned_private and record.content and record.content.digest == image.last_digest:
                 privacy = privacy._replace(needs_login=True)

@@ -6,7 +6,7 @@ from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
 from kuik.cluster.nodes import NODES
 from kuik.config.schema import BundledRegistry
-from kuik.copies.bundled_needs import StartupNeeds, startup_needs
+from kuik.copies.bundled_needs import StartupNeeds, startup_needs, storage_namespaces
 from kuik.copies.bundled_nodes import NodeProblem, node_problem
 from kuik.inventory.live_pods import read_live_pod
 from kuik.resources.bundled_pods import STORE_PODS, StorePod, read_node_runtime, read_store_pod
@@ -31,4 +31,5 @@ async def find_node_problem(api: Api, store_pods: list[StorePod]) -> NodeProblem
 async def read_reach(api: Api, namespace: str, settings: BundledRegistry) -> Reach:
     store_pods = await list_store_pods(api, namespace)
     pods = [pod async for body in list_all(api, "/api/v1/pods", UNFINISHED) if (pod := read_live_pod(body))]
-    return Reach(await find_node_problem(api, store_pods), startup_needs(pods, store_pods, settings, namespace))
+    needs = startup_needs(pods, store_pods, settings, storage_namespaces(pods, settings, namespace))
+    return Reach(await find_node_problem(api, store_pods), needs)

@@ -8,7 +8,7 @@ from kuik.cli.context.replacement import Irreplaceable, why_irreplaceable
 from kuik.cli.failback.report import HoldReason, Obstacle
 from kuik.inventory.live_pods import ContainerUse, State, use_of
 from kuik.resources.pods import Pod, image_slots
-from kuik.resources.templates import dig
+from kuik.resources.templates import dig, has_ready_condition
 from kuik.routing.records import read_records
 
 IN_TEMPLATE = Obstacle(
@@ -63,8 +63,7 @@ class WholePod:
 
     @property
     def is_ready(self) -> bool:
-        conditions = dig(self.item, "status", "conditions") or ()
-        return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+        return has_ready_condition(self.item)
 
     @property
     def why_waiting(self) -> str:

@@ -18,7 +18,7 @@ from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import ContainerUse, live_pod, with_origins
 from kuik.resources.model import Mirror
 from kuik.resources.pods import UNFINISHED, Pod, PullSecrets, image_slots
-from kuik.resources.templates import dig
+from kuik.resources.templates import dig, has_ready_condition
 from kuik.routing.candidates import Candidate, offer_for, sources_of_copy
 
 _OWN_FLAG = b"--cluster-resource-namespace"
@@ -143,9 +143,8 @@ def node_facts(node: object) -> NodeFacts:
     info = dig(node, "status", "nodeInfo") or {}
     platforms = platforms_in([f"{info.get('operatingSystem')}/{info.get('architecture')}"])
     runtime = info.get("containerRuntimeVersion", "")
-    conditions = dig(node, "status", "conditions") or ()
     problem = ""
-    if not any(each["type"] == "Ready" and each["status"] == "True" for each in conditions):
+    if not has_ready_condition(node):
         problem = "it is not ready: bring it back"
     elif not runtime.startswith("containerd") or info.get("operatingSystem") != "linux":
         problem = f"it runs {runtime} on {info.get('operatingSystem')}, and only containerd on Linux can be read"
