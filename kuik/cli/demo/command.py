@@ -18,13 +18,21 @@ from kuik.cli.output import BadInput
 from kuik.cluster.api import ApiError
 
 
-class _Printer:
-    """Prints the demo's steps, each with the time since the start."""
+class _Steps:
+    """Prints the demo's steps, each with the time since the start, and starts none after a signal."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
+        self._is_interrupted = False
+
+    def interrupt(self, *_: object) -> None:
+        # Python drops an exception that a signal raises inside a finalizer, so the next step raises it again.
+        self._is_interrupted = True
+        raise KeyboardInterrupt
 
     def step(self, title: str) -> None:
+        if self._is_interrupted:
+            raise KeyboardInterrupt
         click.secho(f"\n[{time.monotonic() - self._started:4.1f}s] {title}", bold=True)
 
     def show(self, observation: str) -> None:
@@ -39,29 +47,29 @@ def command(keep: bool) -> None:
         raise BadInput("the demo needs its extra: install kuik again as `kuik[demo]`")
     if sys.platform != "linux":
         raise BadInput("the demo runs on Linux only: use a virtual machine or WSL")
+    steps = _Steps()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    printer = _Printer()
+        signal.signal(number, steps.interrupt)
     try:
         if not programs.installed(programs.KUBERNETES):
-            printer.step(f"Download the programs from conda-forge into {programs.cache_folder()}, once")
+            steps.step(f"Download the programs from conda-forge into {programs.cache_folder()}, once")
         with Sandbox(programs.install(programs.KUBERNETES)) as sandbox:
-            cluster = Scenario(sandbox, printer).run()
-            printer.step("The pod survived its registry")
+            cluster = Scenario(sandbox, steps).run()
+            steps.step("The pod survived its registry")
             if keep:
-                _keep_running(cluster, printer)
+                _keep_running(cluster, steps)
     except (programs.SandboxError, ApiError, OSError) as error:
         raise click.ClickException(str(error)) from error
 
 
-def _keep_running(cluster: ControlPlane, printer: _Printer) -> None:
+def _keep_running(cluster: ControlPlane, steps: _Steps) -> None:
     kubectl = shlex.quote(str(cluster.sandbox.programs / "kubectl"))
-    printer.step("Everything keeps running until Ctrl-C. In another terminal:")
-    printer.show(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
+    steps.step("Everything keeps running until Ctrl-C. In another terminal:")
+    steps.show(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
     for arguments in ("get kuik", "get imagemirror demo -o yaml", "get pod second -o yaml", "get events -A"):
-        printer.show(f"{kubectl} {arguments}")
-    printer.show(f"{shlex.quote(sys.executable)} -m kuik status")
-    printer.show(f"tail -f {shlex.quote(str(cluster.sandbox.folder))}/*-reconciler.log")
+        steps.show(f"{kubectl} {arguments}")
+    steps.show(f"{shlex.quote(sys.executable)} -m kuik status")
+    steps.show(f"tail -f {shlex.quote(str(cluster.sandbox.folder))}/*-reconciler.log")
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             signal.pause()

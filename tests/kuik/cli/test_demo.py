@@ -81,3 +81,23 @@ def test_an_early_end_is_a_failure_and_leaves_nothing(tmp_path, accident):
         [],
         [],
     )
+
+
+def test_a_ctrl_c_that_lands_in_a_finalizer_still_ends_it():
+    script = """
+import signal
+from kuik.cli.demo import command
+
+class Scenario:
+    def __init__(self, *_): pass
+    def run(self): pass
+    def __del__(self): signal.raise_signal(signal.SIGINT)
+
+command.Scenario = Scenario
+command.command([])
+"""
+    program("kube-apiserver")
+    demo = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert "Aborted" in demo.stderr
+    assert demo.returncode == 1
+    assert "survived" not in demo.stdout
