@@ -13,7 +13,10 @@ E2E_STATIC_PODS_DIR             a folder that one kubelet reads static pods from
 E2E_LOSE_NODE, E2E_REGAIN_NODE  commands that cut a node off and bring it back, with the word NODE for its name
 E2E_REPLACE_NODE                a command that replaces the node NODE by an empty one of the same name. Its containers,
                                 pods, images and Node are gone, and the command returns once the new kubelet has
-                                registered, which may be before the node is ready
+                                registered, which may be before the node is ready. With commas, NODE is several at once
+E2E_CLUSTER_DNS                 the kubelets' `clusterDNS`, which no Service has yet. The DNS of the nodes and of this
+                                machine must then give E2E_ADDRESS for each name under `.test`
+E2E_NODE_FILES_DIR              a folder with a subfolder for each node, which that node sees as the subfolder `own`
 E2E_VOLUMES_DIR                 a folder for hostPath volumes that all nodes see at this path, with whatever the suite
                                 mounts in it. It outlives a replaced node
 E2E_RELEASE_CHART               the chart of an earlier release, whose image has the tag `release`

@@ -29,8 +29,8 @@ UNTIL_STOPPED = "until [ -e /stop ]; do /busybox sleep 1; done"
 _numbers = itertools.count()
 
 
-def until(condition, timeout=180):
-    return wait_until(f"line {condition.__code__.co_firstlineno} holds", condition, timeout, pause=0.5)
+def until(condition, timeout=180, pause=0.5):
+    return wait_until(f"line {condition.__code__.co_firstlineno} holds", condition, timeout, pause=pause)
 
 
 def record_of(cluster, origin):
@@ -109,6 +109,9 @@ class Cluster:
 
     def pods(self, fields=""):
         return self.request("GET", f"/api/v1/namespaces/{self.namespace}/pods?fieldSelector={fields}")["items"]
+
+    def node_names(self):
+        return [each["metadata"]["name"] for each in self.request("GET", "/api/v1/nodes")["items"]]
 
     def records(self):
         return (self.request("GET", RECORDS_PATH) or {}).get("items", ())

@@ -3,10 +3,11 @@ import itertools
 
 import pytest
 
-from e2e import layers
+from e2e import bundled, layers
 from e2e.cluster import NAMESPACE, Cluster
 from kuik.cli.demo.processes import Sandbox, wait_until
 from kuik.cli.demo.programs import SandboxError
+from tests.support.bundled import SECRET
 from tests.support.objects import alternative
 from tests.support.programs import program
 
@@ -77,3 +78,25 @@ def mirrored(cluster):
     Mirrored.origin.child.stop()
     wait_until("the image is rerouted", lambda: cluster.image_for(Mirrored.image) == Mirrored.copy)
     return Mirrored
+
+
+@pytest.fixture
+def bare(cluster):
+    """The cluster without kuik. The tests that follow get the usual release back."""
+    cluster.uninstall()
+    cluster.remove_resources()
+    yield cluster
+    print(
+        cluster.kuik("doctor").stdout,
+        *(
+            cluster.kubectl("-n", NAMESPACE, "logs", each["metadata"]["name"])[-2000:]
+            for each in cluster.own_pods("registry")
+        ),
+    )
+    cluster.kubectl("-n", cluster.namespace, "delete", "deployment,daemonset,statefulset,job", "--all")
+    cluster.uninstall()
+    cluster.remove_resources()
+    cluster.delete(SECRET)
+    bundled.remove_volume(cluster)
+    bundled.set_pod_security(cluster, "restricted")
+    cluster.install()

@@ -10,11 +10,15 @@ from tests.support.programs import program
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 
 
-def busybox():
+def with_program(name):
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
-        tar.add(program("busybox"), "busybox")
+        tar.add(program(name), name)
     return archive.getvalue()
+
+
+def busybox():
+    return with_program("busybox")
 
 
 def sleeper(*more_layers, architecture=ARCHITECTURE):

@@ -22,7 +22,7 @@ def test_a_mirror_works_behind_a_service_name(cluster):
     }
     cluster.request("POST", f"/api/v1/namespaces/{cluster.namespace}/services", service)
     cluster.request("POST", f"/apis/discovery.k8s.io/v1/namespaces/{cluster.namespace}/endpointslices", endpoints)
-    # Only the search path of the pod's resolver completes this name.
+    # The cluster has no DNS.
     host = f"registry.{cluster.namespace}.svc:5000"
     cluster.let_nodes_reach(host, at=destination.host)
     image = f"{origin.host}/app:1"

@@ -18,28 +18,6 @@ BUNDLED = mirror("bundled")
 QUICK = ("availability=none", "webhook.shutdownDelaySeconds=0")
 
 
-@pytest.fixture
-def bare(cluster):
-    """The cluster without kuik. The tests that follow get the usual release back."""
-    cluster.uninstall()
-    cluster.remove_resources()
-    yield cluster
-    print(
-        cluster.kuik("doctor").stdout,
-        *(
-            cluster.kubectl("-n", NAMESPACE, "logs", each["metadata"]["name"])[-2000:]
-            for each in cluster.own_pods("registry")
-        ),
-    )
-    cluster.kubectl("-n", cluster.namespace, "delete", "deployment,daemonset", "--all")
-    cluster.uninstall()
-    cluster.remove_resources()
-    cluster.delete(SECRET)
-    bundled.remove_volume(cluster)
-    bundled.set_pod_security(cluster, "restricted")
-    cluster.install()
-
-
 def failures(cluster):
     checks = json.loads(cluster.kuik("doctor", "-o", "json").stdout)["checks"]
     return {each["name"]: each for each in checks if each["state"] == "failed"}
@@ -47,10 +25,6 @@ def failures(cluster):
 
 def on_node(name):
     return {"nodeSelector": {"kubernetes.io/hostname": name}}
-
-
-def node_names(cluster):
-    return [each["metadata"]["name"] for each in cluster.request("GET", "/api/v1/nodes")["items"]]
 
 
 def waiting_reason(cluster, pod):
@@ -73,7 +47,7 @@ def test_one_install_protects_what_runs_and_a_rebuilt_cluster_needs_only_the_vol
     for origin in (open_origin, closed_origin):
         origin.remote.push("app:1", layers.sleeper())
     cluster.create(pull_secret("own", {closed_origin.host: TEAM_PASSWORD}, cluster.namespace))
-    restarted = always_pulling(cluster.pod(public, **on_node(node_names(cluster)[0])))
+    restarted = always_pulling(cluster.pod(public, **on_node(cluster.node_names()[0])))
     restarted["spec"]["containers"][0]["command"] = ["/busybox", "sh", "-c", UNTIL_STOPPED]
     cluster.run(restarted)
     cluster.run(cluster.pod(private, secrets=["own"]))
@@ -107,7 +81,7 @@ def test_one_install_protects_what_runs_and_a_rebuilt_cluster_needs_only_the_vol
     cluster.kubectl("-n", cluster.namespace, "exec", restarted["metadata"]["name"], "--", "/busybox", "touch", "/stop")
     until(lambda: (each := container_of(cluster, restarted))["restartCount"] and "running" in each["state"])
     assert cluster.get(restarted)["spec"]["containers"][0]["image"].startswith(HOST)
-    cold = node_names(cluster)[-1]
+    cold = cluster.node_names()[-1]
     bundled.replace_node(cluster, cold)
     until(lambda: cluster.image_for(public).startswith(HOST))
     assert cluster.run(cluster.pod(public, **on_node(cold))).startswith(HOST)

@@ -19,17 +19,13 @@ def commands_in(text):
     return "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
 
 
-def test_the_tutorial_leads_from_nothing_to_a_pod_that_starts_without_its_origin(cluster):
+def test_the_tutorial_leads_from_nothing_to_a_drill_that_passes(cluster):
     def follow(step):
         command = ["bash", "-euxc", commands_in(step)]
         ran = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, timeout=300)
         print(ran.stdout)
         assert ran.returncode == 0
         return ran.stdout
-
-    def images_that_run():
-        pods = [each for each in cluster.pods("status.phase=Running") if "deletionTimestamp" not in each["metadata"]]
-        return sorted(each["spec"]["containers"][0]["image"] for each in pods)
 
     cluster.uninstall()
     cluster.kubectl("delete", "crd", *(f"image{kind}s.kuik.enix.io" for kind in ("alternative", "mirror", "monitor")))
@@ -52,17 +48,15 @@ def test_the_tutorial_leads_from_nothing_to_a_pod_that_starts_without_its_origin
     assert set(re.findall(r"(\w+)=", commands_in(SETTINGS))) == set(settings)
     programs = [Path(sys.executable).parent, program("helm@4").parent, program("kubectl").parent, os.environ["PATH"]]
     environment = cluster.sandbox.environment | settings | {"PATH": os.pathsep.join(map(str, programs))}
-    install, create_mirror, watch, block, go_back = STEPS
+    install, create_mirror, watch, drill = STEPS
 
     follow(install)
     assert "a pod with a copy is admitted" in follow(create_mirror)
     assert "\nPROTECTED" in follow(watch)
 
-    follow(block)
+    assert "THE DRILL PASSED" in follow(drill)
     copy = f"{own.host}/mirror/{origin.host.replace(':', '_')}/app:1_{cluster.cluster_id}"
-    assert images_that_run() == sorted([settings["DRILL_IMAGE"], copy])
-    assert f'Successfully pulled image "{copy}"' in cluster.kubectl("get", "events", "--field-selector=reason=Pulled")
-
-    follow(go_back)
-    until(lambda: images_that_run() == [settings["DRILL_IMAGE"]] * 2)
-    cluster.kubectl("delete", "deployment", "drill")
+    pulls = "--field-selector=reason=Pulled"
+    until(lambda: f'Successfully pulled image "{copy}"' in cluster.kubectl("get", "events", pulls))
+    assert [each["spec"]["containers"][0]["image"] for each in cluster.pods()] == [settings["DRILL_IMAGE"]]
+    cluster.kubectl("delete", "deployment", "web")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,12 @@ from kuik.cluster.connection import connect
 from kuik.cluster.informer import Informer
 from kuik.cluster.lease import Election
 from kuik.cluster.secrets import watch_secret_versions
-from kuik.cluster.services import ServiceAccess
+from kuik.cluster.service_names import ServiceNames
 from kuik.cluster.target import Target
 from kuik.config.live import ConfigFile
 from kuik.config.loading import DEFAULT_PATH
 from kuik.credentials.access import registry_access
+from kuik.credentials.clouds.service_proxy import keep_proxy_addresses
 from kuik.credentials.secrets import ClusterSecrets
 from kuik.flags import F, cluster_flags, with_options
 from kuik.lifecycle import Endpoints, endpoint_flags, run_until_stopped, serve_endpoints, stop_on_signals
@@ -69,13 +71,14 @@ class Process:
         self.resources = ResourceCache(api)
         self.secret_versions = watch_secret_versions(api, namespace)
         self.secrets = ClusterSecrets(api, namespace, self.secret_versions)
+        self.service_names = ServiceNames.watch(api, namespace)
         self._group = tasks
         self._tasks: list[asyncio.Task[None]] = []
         self._informers: list[Informer[Any]] = []
 
     async def connect_registries(self, stack: contextlib.AsyncExitStack) -> None:
         access = registry_access(
-            self.config, self.secrets, self.namespace, is_named=self._names_provider, services=ServiceAccess
+            self.config, self.secrets, self.namespace, is_named=self._names_provider, service_names=self.service_names
         )
         self.access = await stack.enter_async_context(access)
 
@@ -146,6 +149,8 @@ async def _run(flags: Flags, config: ConfigFile, main: Main, reads_namespaces: b
             keep_pauses_short()
             process.start("collect-garbage", collect_regularly())
             process.start("reload-config", config.watch())
+            process.start("watch-services", process.service_names.informer.run())
+            process.start("find-proxy", keep_proxy_addresses(process.service_names, os.environ))
             resources = process.resources
             process.watch(
                 [*(resources.informers if reads_namespaces else resources.kinds.values()), process.secret_versions]

@@ -106,7 +106,7 @@ class Leader:
         self._tasks.keep_running("resources", migration.run)
         applier = MirrorApplier(self._resources, dependencies.config, services.api)
         self._tasks.keep_running("resources", applier.run)
-        stuck_pods = StuckPods(dependencies.pods.items, services.image_labels)
+        stuck_pods = StuckPods(dependencies.api, dependencies.pods.items, services.image_labels)
         self._tasks.keep_running("status", stuck_pods.run)
         self._tasks.keep_running("records", services.record_writer.run)
         self._tasks.keep_running("resources", services.rights.run)

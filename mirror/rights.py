@@ -48,6 +48,7 @@ def _rights(verbs: str, *resources: str) -> tuple[Right, ...]:
 
 _GRANT = "grant that in its ClusterRole"
 _TEMPLATES = [f"{kind.lower()}s.{group}" for kind, group in (WORKLOAD_GROUPS | REVISION_GROUPS).items()]
+_CONTROLLERS = ("replicasets.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch")
 _ASKING = Right("create", "selfsubjectaccessreviews.authorization.k8s.io")
 NEEDS = (
     Need(
@@ -63,7 +64,12 @@ NEEDS = (
         _GRANT,
     ),
     Need(
-        _rights("get patch", "pods") + _rights("list", "mutatingwebhookconfigurations.admissionregistration.k8s.io"),
+        _rights("get patch", "pods")
+        + _rights("create", "pods/eviction")
+        + _rights("get", "serviceaccounts", "replicationcontrollers", *_CONTROLLERS)
+        + _rights(
+            "list", "mutatingwebhookconfigurations.admissionregistration.k8s.io", "endpointslices.discovery.k8s.io"
+        ),
         lambda policy, rescues: rescues and not isinstance(policy, Monitor),
         f"{_GRANT}, or set rescue.enabled: false in the config",
     ),
@@ -145,6 +151,8 @@ class Rights:
                 self._denied = {_ASKING}
 
     async def _is_allowed(self, right: Right) -> bool:
-        resource, _, group = right.resource.partition(".")
-        review = {"spec": {"resourceAttributes": {"verb": right.verb, "group": group, "resource": resource}}}
+        name, _, group = right.resource.partition(".")
+        resource, _, subresource = name.partition("/")
+        attributes = {"verb": right.verb, "group": group, "resource": resource, "subresource": subresource}
+        review = {"spec": {"resourceAttributes": attributes}}
         return bool(msgspec.json.decode(await self._api.request("POST", REVIEWS, review))["status"]["allowed"])

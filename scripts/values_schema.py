@@ -183,6 +183,13 @@ _POD_SETTINGS = {
     "affinity": exactly(**dict.fromkeys(("nodeAffinity", "podAffinity", "podAntiAffinity"), KUBERNETES_OBJECT)),
     "topologySpreadConstraints": list_of(KUBERNETES_OBJECT),
     "priorityClassName": STRING,
+    "dnsPolicy": one_of("Default", "ClusterFirst", "ClusterFirstWithHostNet", "None"),
+    "dnsConfig": exactly(
+        nameservers=list_of(STRING), searches=list_of(STRING), options=list_of(exactly(name=STRING, value=STRING))
+    ),
+    "hostAliases": list_of(exactly(ip=STRING, hostnames=list_of(STRING))),
+    "extraVolumes": list_of(KUBERNETES_OBJECT),
+    "extraVolumeMounts": list_of(KUBERNETES_OBJECT),
     "serviceAccount": exactly(create=BOOLEAN, name=STRING, annotations=STRINGS_BY_NAME, extraLabels=STRINGS_BY_NAME),
     "deploymentStrategy": exactly(type=one_of("RollingUpdate", "Recreate"), rollingUpdate=KUBERNETES_OBJECT),
     "readinessProbe": _PROBE,

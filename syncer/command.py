@@ -23,7 +23,7 @@ def command(leader_elect: bool, **flags: Any) -> None:
 
 
 async def _serve(leader_elect: bool, process: Process) -> None:
-    pods = watch_live_pods(process.api)
+    pods = watch_live_pods(process.api, with_drills=True)
     election = process.election(LEASE) if leader_elect else None
     process.watch([pods])
 

@@ -18,7 +18,7 @@ from kuik.resources.model import Resource, rewrites_always
 from kuik.resources.namespaces import Namespace
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal
-from syncer.needs import KEEPS, NEEDS
+from syncer.needs import DRILLS, KEEPS, NEEDS
 from syncer.queue import SecretLocation, Urgency, WriteQueue
 from syncer.sources import CredentialSource, CredentialSources
 from syncer.writer import APPLIES, EMPTY, apply_secret, holds_a_login, update_secret
@@ -114,7 +114,7 @@ class Injector:
             self._note_needs(namespace)
             self.review(namespace, Urgency.POD)
 
-    def keeps_changed(self, namespace: str, came_or_went: bool) -> None:
+    def pods_changed(self, namespace: str, came_or_went: bool) -> None:
         if came_or_went:
             self.review(namespace, Urgency.POD)
 
@@ -244,7 +244,8 @@ class Injector:
     def _needed(self, namespace: str) -> set[str]:
         """The entries that a namespace gets whether or not it has them already."""
         policy = self.resource.policy
-        return {*(paths_ahead(policy) if policy else ()), *self._used_until.get(namespace, ())}
+        of_drills = self._services.usage.details(self.resource.key, DRILLS, namespace)
+        return {*(paths_ahead(policy) if policy else ()), *self._used_until.get(namespace, ()), *of_drills}
 
     def _paths(self, namespace: str) -> list[str]:
         if not self._selects(namespace):

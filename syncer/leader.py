@@ -19,7 +19,7 @@ from kuik.routing.resource_cache import ResourceCache
 from kuik.runtime.tasks import Signal, TaskOwner, listening
 from syncer.injector import Injector, InjectorServices
 from syncer.listing import SecretListing
-from syncer.needs import KEEPS, NEEDS, needs_of, starts_to_need
+from syncer.needs import DRILLS, KEEPS, NEEDS, needs_of, starts_to_need
 from syncer.queue import SecretLocation, Urgency, WriteQueue
 from syncer.writer import APPLIES
 
@@ -53,7 +53,7 @@ class SyncerLeader:
             pods,
             resources.namespaces,
             catalog,
-            lambda scope, pod: needs_of(scope, pod.namespace, pod.workload),
+            needs_of,
             UsageIndex(),
             Signal(),
         )
@@ -104,7 +104,8 @@ class SyncerLeader:
         tasks = TaskOwner(resource=resource.key)
         running = contextlib.ExitStack()
         running.enter_context(self._services.usage.subscription(resource.key, NEEDS, injector.needs_changed))
-        running.enter_context(self._services.usage.subscription(resource.key, KEEPS, injector.keeps_changed))
+        for table in (KEEPS, DRILLS):
+            running.enter_context(self._services.usage.subscription(resource.key, table, injector.pods_changed))
         running.callback(tasks.cancel)
         self._injectors[resource.key] = injector, running
         self._by_secret[resource.pull_secret] = injector

@@ -8,10 +8,13 @@ from kuik.images.reference import Reference
 from kuik.inventory.index import Fact, Table
 from kuik.inventory.live_pods import LivePod, State, Workload
 from kuik.resources.model import Mirror, Policy, attaches_to_all_pods
+from kuik.resources.pods import DRILL_LABEL
 from kuik.routing.catalog import Scope, cached_per_catalog
 
 NEEDS = Table[str, str]("needs")
 """The paths of the injected entries that pods need, by namespace."""
+DRILLS = Table[str, str]("drills")
+"""The same for the pods of a drill. Their logins get no grace period, since a drill leaves nothing behind."""
 KEEPS = Table[str, str]("keeps")
 """The destinations that pods pull from with a mirror's Secret, whether or not kuik sent them there, by namespace.
 
@@ -19,8 +22,12 @@ They keep a login that a Secret already holds, as after `attachToAllPods` is tur
 """
 
 
+def needs_of(scope: Scope, pod: LivePod) -> tuple[Fact, ...]:
+    return _needs_of(scope, pod.namespace, pod.workload, DRILL_LABEL in pod.labels[::2])
+
+
 @cached_per_catalog(8192)
-def needs_of(scope: Scope, namespace: str, workload: Workload) -> tuple[Fact, ...]:
+def _needs_of(scope: Scope, namespace: str, workload: Workload, is_drill: bool) -> tuple[Fact, ...]:
     """Returns the injected entries that a pod uses.
 
     Records can be forged, so one counts only where its resource selects the pod and could have sent it there.
@@ -31,7 +38,7 @@ def needs_of(scope: Scope, namespace: str, workload: Workload) -> tuple[Fact, ..
             policy = scope.catalog.policies.get(container.rewrite.by)
             path = _entry_for(policy, container.image)
             if policy and path and scope.includes(policy) and _may_have_sent(policy, path, workload):
-                needs.add(NEEDS.fact(policy.key, namespace, path))
+                needs.add((DRILLS if is_drill else NEEDS).fact(policy.key, namespace, path))
     for mirror in scope.mirrors:
         path = pull_path(mirror) if mirror.pull_secret in workload.pull_secrets.names else ""
         if path and any(is_below(image.repository, path) for image in workload.images):

@@ -4,9 +4,8 @@ import msgspec
 
 from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
+from kuik.resources.accounts import enforces_secrets
 from kuik.resources.pods import Pod
-
-_ENFORCE = "kubernetes.io/enforce-mountable-secrets"
 
 
 class _Annotated(msgspec.Struct):
@@ -22,8 +21,7 @@ class _AnnotatedAccount(msgspec.Struct):
 
 
 def _read_if_enforcing(body: msgspec.Raw) -> bool | None:
-    value = msgspec.json.decode(body, type=_AnnotatedAccount).metadata.annotations.get(_ENFORCE, "")
-    return value.lower() in ("1", "t", "true") or None
+    return enforces_secrets(msgspec.json.decode(body, type=_AnnotatedAccount).metadata.annotations) or None
 
 
 def watch_enforcing_accounts(api: Api) -> Informer[bool]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from kuik.cluster.api import ApiError
 from kuik.cluster.informer import Informer
 from kuik.config.live import LiveConfig
-from kuik.resources.pods import Pod, pull_secrets_of
+from kuik.resources.pods import DRILL_LABEL, Pod, pull_secrets_of
 from kuik.routing.attaching import images_of, without_idle_secrets
 from kuik.routing.catalog import Catalog
 from kuik.routing.plan import Plan, is_routable, refuse_too_many_images
@@ -88,7 +88,7 @@ class Admission:
                 log.warning("the deadline came before every probe had answered", pod=name)
             elif 0 < len(plan.open) * max(len(secrets.names), 1) <= MAX_CHECKS_TO_REPEAT:
                 self.cache.keep(key, decision)
-        if decision.patch and not request.dry_run:
+        if decision.patch and not request.dry_run and DRILL_LABEL not in pod.labels:
             self._counters.count(decision.plan)
             _log(decision, name)
         if decision.plan.ran_out_of_time:

@@ -84,12 +84,23 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+# kubernetes.io/os: linux is always added.
 nodeSelector: {}
 tolerations: []
 affinity: {}
 # Replaces the spread that availability sets.
 topologySpreadConstraints: []
+# When empty, the chart makes a class with the highest priority below Kubernetes' own, so that pods which wait for kuik
+# cannot keep it from a node.
 priorityClassName: ""
+# Default is the nodes' DNS, so kuik does not wait for the cluster's. It finds Services through the API server.
+dnsPolicy: Default
+dnsConfig: {}
+# For registries that nodes know from their /etc/hosts, which a pod does not get.
+hostAliases: []
+# Such as a company's CA certificates. Name their file in env, as SSL_CERT_FILE.
+extraVolumes: []
+extraVolumeMounts: []
 # Replaces the chart's rolling update. Not for the proxy.
 deploymentStrategy: {}
 # Merged into the chart's probe. Not for the proxy.
@@ -154,12 +165,12 @@ crds:
 
 rbac:
   create: true
-  # Lets the reconciler read workloads. With false, also set trackWorkloads: false in every mirror and monitor.
+  # Lets the reconciler list and watch workloads. With false, also set trackWorkloads: false in every mirror and monitor.
   trackWorkloads: true
 
 networkPolicy:
   enabled: false
-  # Egress is allowed to DNS and to these TCP ports. The syncer gets the API server's ports only.
+  # Egress is allowed to DNS at any address, and to these TCP ports. The syncer gets the API server's ports only.
   apiServerPorts: [443, 6443]
   registryPorts: [443]
   # Who may scrape the metrics, as NetworkPolicy peers. Empty allows anyone.

@@ -1,4 +1,4 @@
-"""Starts the control plane, DNS, a registry with kuik's image and the nodes, and runs the suite on them."""
+"""Starts the control plane, the nodes' DNS, a registry with kuik's image and the nodes, and runs the suite on them."""
 
 import os
 import re
@@ -17,16 +17,16 @@ from tests.support import programs
 from tests.support.programs import program
 from tests.support.registries import Distribution
 
-# Names outside the cluster do not exist, and no query is passed on.
+# The nodes' DNS. Each name under `.test` is the host's, no other exists, and no query is passed on.
 COREFILE = """
-cluster.local:53 {{
-  bind {address}
-  kubernetes cluster.local {{
-    kubeconfig {kubeconfig} sandbox
-  }}
-}}
 .:53 {{
   bind {address}
+  template IN A test {{
+    answer "{{{{ .Name }}}} 5 IN A {address}"
+  }}
+  template ANY ANY test {{
+    rcode NOERROR
+  }}
   template ANY ANY {{
     rcode NXDOMAIN
   }}
@@ -70,8 +70,9 @@ def _start_control_plane(sandbox):
     cluster.start_controller_manager("--node-monitor-grace-period=20s")
     kubeconfig = f"--kubeconfig={cluster.kubeconfig}"
     sandbox.start("scheduler", "kube-scheduler", kubeconfig, "--leader-elect=false", "--secure-port=0")
-    corefile = sandbox.write("Corefile", COREFILE.format(address=network.HOST_ADDRESS, kubeconfig=cluster.kubeconfig))
+    corefile = sandbox.write("Corefile", COREFILE.format(address=network.HOST_ADDRESS))
     sandbox.start("coredns", program("coredns"), "-conf", corefile)
+    isolation.use_dns_server(sandbox, network.HOST_ADDRESS)
     return cluster
 
 
@@ -122,6 +123,8 @@ def _inside(node_count, containerd, proxy_mode, layout, suite):
             "E2E_LOSE_NODE": f"{program('busybox')} ip link set NODE nomaster",
             "E2E_REGAIN_NODE": f"{program('busybox')} ip link set NODE master {network.BRIDGE}",
             "E2E_VOLUMES_DIR": str(volumes),
+            "E2E_CLUSTER_DNS": network.DNS_SERVICE_ADDRESS,
+            "E2E_NODE_FILES_DIR": str(nodes[0].own_files.parent),
         }
         with ReplacementServer(cluster, nodes) as server:
             given["E2E_REPLACE_NODE"] = server.command

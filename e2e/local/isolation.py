@@ -85,6 +85,11 @@ def hide_the_machines_tunables(sandbox, inside):
         _mount("--bind", sandbox.write(f"tunables/{name}", f"{value}\n"), f"/proc/sys/{name}", inside=inside)
 
 
+def use_dns_server(sandbox, address):
+    """Gives a DNS server to the suite, and to the nodes that boot from now on. Call it inside `run`."""
+    _mount("--bind", sandbox.write("resolv.conf", f"nameserver {address}\n"), "/etc/resolv.conf")
+
+
 def share_mounts_in(folder):
     """Lets the nodes that boot from now on see whatever is mounted in a folder later. Call it inside `run`."""
     _mount("--bind", "--make-shared", folder, folder)

@@ -6,6 +6,7 @@ from tests.support.programs import program
 
 HOST_ADDRESS = "10.0.0.1"
 API_SERVICE_ADDRESS = "10.96.0.1"
+DNS_SERVICE_ADDRESS = "10.96.0.10"
 BRIDGE = "lan"
 
 

@@ -28,7 +28,7 @@ class NodeSettings(NamedTuple):
 
 
 class Node:
-    """A machine that can be booted and destroyed. Only its folder of static pods outlives that."""
+    """A machine that can be booted and destroyed. Only its static pods and its own files outlive that."""
 
     def __init__(self, sandbox, number, settings):
         self.sandbox = sandbox
@@ -36,6 +36,7 @@ class Node:
         self.settings = settings
         self.name = f"node{number}"
         self.static_pods = self._folder("static-pods")
+        self.own_files = sandbox.write(f"node-files/{self.name}/.keep", "").parent
         self._link_iptables()
 
     def boot(self):
@@ -97,8 +98,7 @@ class Node:
     def _mount(self):
         isolation.hide_the_machines_tunables(self.sandbox, inside=self.enter)
         self._call("hostname", self.name)
-        resolver = self.sandbox.write(f"{self.name}/resolv.conf", f"nameserver {network.HOST_ADDRESS}\n")
-        self._call("mount", "--bind", resolver, "/etc/resolv.conf")
+        self._call("mount", "--bind", self.own_files, self.sandbox.write("node-files/own/.keep", "").parent)
         self._call("mount", "--bind", self._folder("state"), "/var/lib")
         for place in ("/run", "/var/log"):
             self._call("mount", "-t", "tmpfs", "tmpfs", place)
@@ -171,7 +171,7 @@ class Node:
             "staticPodPath": str(self.static_pods),
             "serializeImagePulls": False,
             "registryPullQPS": 0,
-            "clusterDNS": [network.HOST_ADDRESS],
+            "clusterDNS": [network.DNS_SERVICE_ADDRESS],
             "clusterDomain": "cluster.local",
             "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
             "imageGCHighThresholdPercent": 100,

@@ -19,7 +19,7 @@ def await_registration(cluster, node):
 
 
 class ReplacementServer(HTTPServer):
-    """Listens on loopback for the name of a node, and answers once an empty node has taken its place."""
+    """Listens on loopback for the names of nodes, and answers once empty nodes have taken their place."""
 
     def __init__(self, cluster, nodes):
         super().__init__((LOOPBACK, 0), _Handler)
@@ -34,27 +34,31 @@ class ReplacementServer(HTTPServer):
                 self.handle_request()
         return process.wait()
 
-    def replace(self, node):
-        node.destroy()
-        # The Node goes first, so that the pods' successors are not scheduled to it.
-        self.cluster.kubectl("delete", "node", node.name, "--ignore-not-found")
-        on_the_node = f"--field-selector=spec.nodeName={node.name}"
-        self.cluster.kubectl("delete", "pods", "--all-namespaces", on_the_node, "--force", "--wait=false")
-        node.boot()
-        await_registration(self.cluster, node)
+    def replace(self, nodes):
+        for node in nodes:
+            node.destroy()
+        # The Nodes go first, so that the pods' successors are not scheduled to them.
+        self.cluster.kubectl("delete", "node", *(node.name for node in nodes), "--ignore-not-found")
+        for node in nodes:
+            on_the_node = f"--field-selector=spec.nodeName={node.name}"
+            self.cluster.kubectl("delete", "pods", "--all-namespaces", on_the_node, "--force", "--wait=false")
+        for node in nodes:
+            node.boot()
+        for node in nodes:
+            await_registration(self.cluster, node)
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        name = self.rfile.read(int(self.headers["Content-Length"])).decode()
-        if name not in self.server.nodes:
+        names = self.rfile.read(int(self.headers["Content-Length"])).decode().split(",")
+        if not self.server.nodes.keys() >= set(names):
             self.send_error(HTTPStatus.NOT_FOUND, f"The nodes are {', '.join(self.server.nodes)}")
             return
         try:
-            self.server.replace(self.server.nodes[name])
+            self.server.replace([self.server.nodes[name] for name in names])
         except Exception:
             traceback.print_exc()
-            self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR, f"Could not replace {name}")
+            self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR, f"Could not replace {names}")
         else:
             self.send_response(HTTPStatus.OK)
             self.end_headers()

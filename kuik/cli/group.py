@@ -18,6 +18,7 @@ SUMMARIES = {
     "crds": "Print the CustomResourceDefinitions.",
     "demo": "Watch a pod survive its registry.",
     "doctor": "Check that kuik is installed and working.",
+    "drill": "Prove with real pods that an outage would be survived.",
     "explain": "Show how an image or a pod is routed, and why.",
     "failback": "Bring pods back to their origins after an outage.",
     "fleet": "Render and check the settings of many clusters.",

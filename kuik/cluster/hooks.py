@@ -8,6 +8,8 @@ import msgspec
 
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
+from kuik.cluster.service_names import ready_addresses
+from kuik.images.service_hosts import ServiceName
 from kuik.resources.selectors import Selector
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -35,6 +37,20 @@ class _ClientConfig(msgspec.Struct, rename="camel"):
         )
 
 
+class _WebhookRule(msgspec.Struct, rename="camel"):
+    """Some of the requests that a webhook is called for."""
+
+    api_groups: frozenset[str] = frozenset()
+    operations: frozenset[str] = frozenset()
+    resources: frozenset[str] = frozenset()
+
+    @property
+    def covers_new_pods(self) -> bool:
+        return all(
+            (self.api_groups & {"", "*"}, self.operations & {"CREATE", "*"}, self.resources & {"pods", "*", "*/*"})
+        )
+
+
 class Webhook(msgspec.Struct, rename="camel"):
     """One webhook of a MutatingWebhookConfiguration: where it is called, and for which pods."""
 
@@ -42,6 +58,12 @@ class Webhook(msgspec.Struct, rename="camel"):
     name: str = ""
     namespace_selector: Selector = msgspec.field(default_factory=Selector)
     object_selector: Selector = msgspec.field(default_factory=Selector)
+    failure_policy: str = "Fail"
+    rules: tuple[_WebhookRule, ...] = ()
+
+    @property
+    def blocks_pods_while_down(self) -> bool:
+        return self.failure_policy == "Fail" and any(rule.covers_new_pods for rule in self.rules)
 
     def why_not_called(self, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> str:
         if unmet := self.namespace_selector.unmet(namespace_labels):
@@ -70,6 +92,12 @@ class Registration(NamedTuple):
 
     name: str
     webhook: Webhook
+
+
+async def is_served(api: Api, webhook: Webhook) -> bool:
+    """Whether a webhook's Service has a ready pod. One that is called by URL is taken to be up."""
+    service = webhook.client_config.service
+    return service is None or bool(await ready_addresses(api, ServiceName(service.namespace, service.name)))
 
 
 async def registrations(api: Api) -> AsyncIterator[Registration]:

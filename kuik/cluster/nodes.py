@@ -5,38 +5,13 @@ import msgspec
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
 from kuik.images.platforms import Platform, platforms_in
+from kuik.resources.nodes import read_node
 
 NODES = "/api/v1/nodes"
 
 
-class _NodeInfo(msgspec.Struct, rename="camel"):
-    """What a kubelet reports of its machine."""
-
-    operating_system: str = ""
-    architecture: str = ""
-
-
-class _NodeStatus(msgspec.Struct, rename="camel"):
-    """The field that kuik decodes of a node's status."""
-
-    node_info: _NodeInfo = msgspec.field(default_factory=_NodeInfo)
-
-
-class _NodeMetadata(msgspec.Struct):
-    """The field that kuik decodes of a node's metadata."""
-
-    labels: dict[str, str] = {}
-
-
-class _Node(msgspec.Struct):
-    """A node as the API server sends it."""
-
-    metadata: _NodeMetadata
-    status: _NodeStatus = msgspec.field(default_factory=_NodeStatus)
-
-
 def read_platform(body: msgspec.Raw) -> Platform | None:
-    node = msgspec.json.decode(body, type=_Node)
+    node = read_node(body)
     labels = node.metadata.labels
     system = node.status.node_info.operating_system or labels.get("kubernetes.io/os", "linux")
     architecture = node.status.node_info.architecture or labels.get("kubernetes.io/arch", "")

@@ -291,9 +291,15 @@ class ProxySettings(Validated, frozen=True, kw_only=True):
 
 
 class Rescue(Validated, frozen=True, kw_only=True):
-    """The `rescue` section: whether a container that cannot pull gets another image in place."""
+    """The `rescue` section: whether kuik helps an existing pod that cannot pull."""
 
-    enabled: Annotated[bool, Meta(description="Give an existing pod another image when it cannot pull its own.")] = True
+    enabled: Annotated[
+        bool,
+        Meta(
+            description="Give an existing pod another image when it cannot pull its own. "
+            "Evict it if it never started and lacks the pull Secret."
+        ),
+    ] = True
 
 
 class BundledRegistry(Validated, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from kuik.config.schema import BundledRegistry
 from kuik.images.reference import Reference
+from kuik.images.service_hosts import ServiceName, service_named_by
 from kuik.inventory.duties import SYSTEM_NAMESPACE, Duty
 from kuik.inventory.live_pods import LivePod
 from kuik.resources.bundled_pods import StorePod
@@ -33,12 +34,13 @@ def storage_namespaces(pods: Iterable[LivePod], settings: BundledRegistry, own_n
     """The namespaces of storage that runs in the cluster, such as Longhorn or MinIO."""
     if settings.claim:
         return {pod.namespace for pod in pods if pod.duty is Duty.ATTACHES_VOLUMES} - {SYSTEM_NAMESPACE}
-    match (urlsplit(settings.s3_endpoint or "").hostname or "").split("."):
-        case [service] if service:
-            return {own_namespace}
-        case [_, namespace] | [_, namespace, "svc", *_]:
-            return {namespace}
-    return set()
+    service = _service_of_bucket(settings, own_namespace)
+    return {service.namespace} if service else set()
+
+
+def _service_of_bucket(settings: BundledRegistry, own_namespace: str) -> ServiceName | None:
+    """With one, the chart gives the registry the cluster's DNS."""
+    return service_named_by(urlsplit(settings.s3_endpoint or "").hostname or "", own_namespace)
 
 
 def startup_needs(
@@ -48,7 +50,7 @@ def startup_needs(
     reasons = {Duty.NETWORK: _OF_NETWORK}
     if settings.claim:
         reasons |= {Duty.MOUNTS_VOLUMES: _OF_STORAGE, Duty.ATTACHES_VOLUMES: _OF_STORAGE}
-    elif settings.s3_endpoint is not None:
+    elif _service_of_bucket(settings, ""):
         reasons[Duty.DNS] = _OF_STORAGE
     images: dict[Reference, str] = {}
     for pod in pods:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from kuik.cluster.api import ApiError
+from kuik.cluster.service_names import ServiceNames
 from kuik.cluster.services import PortForwards, ServiceAccess
 from kuik.config.live import LiveConfig
 from kuik.credentials.attempts import first_success
@@ -151,6 +152,13 @@ async def _address_of(services: ServiceAccess, service: str) -> Address:
         raise RegistryError(f"the bundled registry cannot be reached: {error}", transient=True) from error
 
 
+async def _targets_of(names: ServiceNames, host: str) -> list[str]:
+    try:
+        return await names.targets_of(host)
+    except ApiError as error:
+        raise OSError(None, str(error)) from error
+
+
 @contextlib.asynccontextmanager
 async def registry_access(
     config: LiveConfig,
@@ -159,16 +167,24 @@ async def registry_access(
     *,
     is_named: Callable[[Provider, str], bool] = lambda *_: True,
     client: RegistryClient | None = None,
-    services: type[ServiceAccess] = PortForwards,
+    service_names: ServiceNames | None = None,
 ) -> AsyncIterator[RegistryAccess]:
-    """Connects to registries over HTTP, or through `client`. A cloud login is renewed while `is_named` says so."""
+    """Connects to registries over HTTP, or through `client`. A cloud login is renewed while `is_named` says so.
+
+    A process in the cluster gives `service_names`. Without them, the bundled registry is reached by a port-forward.
+    """
     async with contextlib.AsyncExitStack() as stack:
         if client is None:
             from kuik.registry.http.connecting import registry_client  # With the CAs, it doubles a command's start.
 
-            ways_in = services(secrets.api, namespace)
+            ways_in = (ServiceAccess if service_names else PortForwards)(secrets.api, namespace)
             stack.push_async_callback(ways_in.close)
-            connecting = registry_client(config, secrets.read_bundle, find_service=partial(_address_of, ways_in))
+            connecting = registry_client(
+                config,
+                secrets.read_bundle,
+                find_service=partial(_address_of, ways_in),
+                find_targets=partial(_targets_of, service_names) if service_names else None,
+            )
             client = await stack.enter_async_context(connecting)
         clouds = CloudLogins(secrets.api, namespace, client.transport, is_named)
         stack.push_async_callback(clouds.stop)

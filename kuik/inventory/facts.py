@@ -163,7 +163,9 @@ def _uses(scope: Scope, workload: Workload) -> Iterator[tuple[Policy, Reference,
             by_origin.setdefault(container.origin, []).append(container)
     for origin, containers in by_origin.items():
         monitors = [] if scope.catalog.is_copy(origin) else scope.monitors
-        if owners := [*scope.mirrors_of(origin), *monitors]:
+        # kuik's pods are never routed, so a copy beside their image would protect nothing.
+        mirrors = (each for each in scope.mirrors_of(origin) if not (workload.is_kuik and each.is_on_host_of(origin)))
+        if owners := [*mirrors, *monitors]:
             running = frozenset(container.running for container in containers)
             offered = sources_for(scope, origin)
             secrets = _secrets_for_sources(scope, workload.pull_secrets, offered)

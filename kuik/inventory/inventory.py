@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
 from kuik.inventory.index import Fact, UsageIndex
-from kuik.inventory.live_pods import LivePod, read_live_pod, with_origins
+from kuik.inventory.live_pods import LivePod, read_live_or_drill_pod, read_live_pod, with_origins
 from kuik.inventory.users import with_user_facts
 from kuik.resources.namespaces import Namespace
 from kuik.resources.pods import UNFINISHED
@@ -29,8 +29,8 @@ OnNewFacts = Callable[[str, LivePod, Iterable[Fact], bool], None]
 """Gets a pod, the facts that it gained, and whether the pod itself has just changed."""
 
 
-def watch_live_pods(api: Api) -> Informer[LivePod]:
-    return Informer(api, "/api/v1/pods", read_live_pod, query=UNFINISHED)
+def watch_live_pods(api: Api, *, with_drills: bool = False) -> Informer[LivePod]:
+    return Informer(api, "/api/v1/pods", read_live_or_drill_pod if with_drills else read_live_pod, query=UNFINISHED)
 
 
 class Inventory:

@@ -13,7 +13,9 @@ from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.duties import Duty, duty_of
 from kuik.inventory.pull_refusals import is_refusal
 from kuik.resources.pods import (
+    DRILL_LABEL,
     NO_PULL_SECRETS,
+    OWN_POD_LABEL,
     ContainerStatus,
     ImageSlot,
     Pod,
@@ -80,6 +82,7 @@ class Workload(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     containers: tuple[ContainerUse, ...]
     ephemeral_images: tuple[Reference, ...]
     pull_secrets: PullSecrets
+    is_kuik: bool = False
 
     @property
     def images(self) -> list[Reference]:
@@ -103,6 +106,8 @@ class LivePod(msgspec.Struct, frozen=True, gc=False):
     controller: str = ""
     """Its workload as `Kind/name`. Empty for a bare pod."""
     duty: Duty | None = None
+    is_terminating: bool = False
+    awaits_sandbox: bool = False
 
     def started_at(self, container: int) -> int:
         return int(self.created) + self.start_delays[container]
@@ -120,6 +125,12 @@ def _shared(value: T) -> T:
 
 
 def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
+    """Reads a pod, unless it is a drill's: that one says nothing of what runs or fails."""
+    pod = _decode_pod(body)
+    return None if DRILL_LABEL in pod.labels else live_pod(pod)
+
+
+def read_live_or_drill_pod(body: bytes | msgspec.Raw) -> LivePod | None:
     return live_pod(_decode_pod(body))
 
 
@@ -136,6 +147,7 @@ def live_pod(pod: Pod) -> LivePod | None:
         tuple(_shared(_with_status(use_of(slot, records, claims), statuses.get(slot.key), pod)) for slot in slots),
         tuple(image for image in ephemeral if image),
         pull_secrets_of(pod, namespace, records.origins_as_written) if pod.spec.image_pull_secrets else NO_PULL_SECRETS,
+        OWN_POD_LABEL in pod.labels,
     )
     labels = tuple(sys.intern(text) for label in pod.labels.items() for text in label)
     created = parse_time(pod.metadata.creation_timestamp or "") or 0.0
@@ -152,6 +164,8 @@ def live_pod(pod: Pod) -> LivePod | None:
         _shared(delays),
         _shared(pod.controller),
         duty_of(pod, namespace),
+        pod.is_terminating,
+        pod.awaits_sandbox,
     )
 
 

@@ -93,6 +93,10 @@ class Disconnected(RegistryError):
     """The registry took the connection, and closed it without an answer."""
 
 
+class Unresolved(RegistryError):
+    """The name of the registry, or of the proxy before it, has no address."""
+
+
 class Untrusted(RegistryError):
     """The registry's certificate cannot be verified."""
 

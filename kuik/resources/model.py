@@ -17,6 +17,7 @@ from kuik.images.paths import is_below, parse_entry, parse_group, without_defaul
 from kuik.images.platforms import Platform, platforms_in
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.auth import Auth
+from kuik.resources.conditions import READY
 from kuik.resources.earlier import EarlierMirror
 from kuik.resources.kinds import Kind
 from kuik.resources.namespaces import NAMESPACE_NAME
@@ -31,7 +32,7 @@ from kuik.resources.specs import (
     SelectingSpec,
     TrackingSpec,
 )
-from kuik.resources.status import MirrorStatus, Status, read_status
+from kuik.resources.status import Condition, MirrorStatus, Status, read_status
 
 PULL_SECRET_PREFIX = "kuik-inject-"
 MIN_RETENTION = 10.0
@@ -206,6 +207,10 @@ class Mirror(Policy):
     def covers(self, image: Reference) -> bool:
         return not is_below(image.repository, self.path) and not self.exclusion_of(image)
 
+    def is_on_host_of(self, image: Reference) -> bool:
+        """Whether its destination is in the registry that an image comes from."""
+        return self.host.removesuffix(":443") == image.host.removesuffix(":443")
+
     def exclusion_of(self, image: Reference) -> str:
         """Returns the first `excludeImages` pattern that matches an image, or an empty string."""
         return self._exclusions.first_match(image) if self.spec.exclude_images else ""
@@ -262,6 +267,10 @@ class Resource:
     @property
     def pull_secret(self) -> str:
         return pull_secret_name(self.kind.name, self.metadata.name)
+
+    @property
+    def ready(self) -> Condition | None:
+        return next((each for each in self.status.conditions if each.type == READY), None)
 
     @property
     def api_path(self) -> str:

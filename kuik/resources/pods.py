@@ -11,6 +11,10 @@ from kuik.images.reference import Reference, capitalised_host, reference_or_none
 from kuik.resources.affinity import Affinity, AllowedPlatforms, allowed_platforms
 
 STATIC_POD_ANNOTATION = "kubernetes.io/config.mirror"
+OWN_POD_LABEL = "kuik.enix.io/own-pod"
+"""The chart puts it on kuik's pods."""
+DRILL_LABEL = "kuik.enix.io/drill"
+"""The webhook routes a pod with it as if its origins were down, and the reconciler ignores that pod."""
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
 _FAILURES_AFTER_PULL = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "CrashLoopBackOff")
 _BAD_SIGNATURE = "SignatureValidationFailed"
@@ -122,6 +126,7 @@ class OwnerReference(msgspec.Struct, gc=False):
     kind: str | None = None
     name: str | None = None
     controller: bool | None = None
+    uid: str | None = None
 
 
 class ObjectMeta(msgspec.Struct, rename="camel", gc=False):
@@ -218,10 +223,18 @@ class ContainerStatus(msgspec.Struct, frozen=True, rename="camel", gc=False):
         return ""
 
 
+class StatusCondition(msgspec.Struct, gc=False):
+    """One of the conditions of a pod or a node."""
+
+    type: str | None = None
+    status: str | None = None
+
+
 class PodStatus(msgspec.Struct, rename="camel", gc=False):
-    """A pod's phase, and the statuses of its containers."""
+    """A pod's phase, its conditions, and the statuses of its containers."""
 
     phase: str | None = None
+    conditions: list[StatusCondition] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
     container_statuses: list[ContainerStatus] | None = None
 
@@ -254,10 +267,15 @@ class Pod(msgspec.Struct, gc=False):
         return (self.metadata and self.metadata.annotations) or {}
 
     @property
+    def owner(self) -> OwnerReference | None:
+        """The object that controls it."""
+        owners = (self.metadata and self.metadata.owner_references) or ()
+        return next((each for each in owners if each.controller), None)
+
+    @property
     def controller(self) -> str:
         """Its workload as `Kind/name`, with a Deployment in place of its ReplicaSet. Empty for a bare pod."""
-        owners = (self.metadata and self.metadata.owner_references) or ()
-        owner = next((each for each in owners if each.controller), None)
+        owner = self.owner
         if owner is None or owner.name is None:
             return ""
         suffix = f"-{self.labels.get('pod-template-hash')}"
@@ -281,6 +299,32 @@ class Pod(msgspec.Struct, gc=False):
             for name, each in self.container_statuses.items()
             if each.has_failed_pull and each.state and each.state.waiting
         }
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.metadata is not None and bool(self.metadata.deletion_timestamp)
+
+    def condition(self, name: str) -> str | None:
+        """The status of one of its conditions, if it has that."""
+        for each in (self.status and self.status.conditions) or ():
+            if each.type == name:
+                return each.status
+        return None
+
+    @property
+    def has_started_a_container(self) -> bool:
+        has_debugger = bool(self.spec and self.spec.ephemeral_containers)
+        is_pending = self.status is None or self.status.phase in (None, "Pending")
+        statuses = self.container_statuses.values()
+        return has_debugger or not is_pending or any(each.started_at or each.image_id for each in statuses)
+
+    @property
+    def awaits_sandbox(self) -> bool:
+        """Whether its node has yet to make the sandbox that its containers run in."""
+        is_ready = self.condition("PodReadyToStartContainers")
+        if is_ready == "True" or self.failed_pulls:
+            return False
+        return is_ready == "False" or not self.has_started_a_container
 
     def has_pulled(self, key: str, image: str) -> bool:
         """Whether its node has pulled the image of a slot."""

@@ -75,9 +75,11 @@ def has_containers(value: Any) -> bool:
     )
 
 
-def collection_of(kind: str) -> str:
-    """The API path of all workloads or revisions of a kind."""
-    return f"/apis/{(WORKLOAD_GROUPS | REVISION_GROUPS)[kind]}/v1/{kind.lower()}s"
+def collection_of(kind: str, namespace: str | None = None) -> str:
+    """The API path of the workloads, revisions or core objects of a kind, in one namespace or in all."""
+    group = (WORKLOAD_GROUPS | REVISION_GROUPS).get(kind)
+    base = f"/apis/{group}/v1" if group else "/api/v1"
+    return f"{base}/namespaces/{namespace}/{kind.lower()}s" if namespace else f"{base}/{kind.lower()}s"
 
 
 def template_of(kind: str, item: Mapping[str, Any]) -> Pod | None:
@@ -90,3 +92,11 @@ def template_of(kind: str, item: Mapping[str, Any]) -> Pod | None:
         namespace = dig(item, "metadata", "namespace")
         pod.metadata = ObjectMeta(namespace=namespace, labels=pod.labels, annotations=pod.annotations)
     return pod
+
+
+def may_start_pods(item: Mapping[str, Any]) -> bool:
+    """Whether a workload is neither being deleted nor finished."""
+    if dig(item, "metadata", "deletionTimestamp"):
+        return False
+    conditions = dig(item, "status", "conditions") or ()
+    return not any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)

@@ -216,6 +216,15 @@ def with_first(offer: Offer, image: Reference, *, insecure: bool) -> Offer:
     return offer._replace(candidates=_distinct([present, *offer.candidates]))
 
 
+def in_an_outage(offer: Offer, origin: Reference) -> Offer | None:
+    """Returns the candidates that are left without the origin's host, or None if there are none.
+
+    Copies come first, since they are what must work when every other registry is down.
+    """
+    left = [each for each in offer.candidates if each.by and each.reference.host != origin.host]
+    return offer._replace(candidates=tuple(sorted(left, key=lambda each: not each.stored_tag))) if left else None
+
+
 def sole_offer(scope: Scope, image: Reference) -> Offer:
     """Makes an offer of only the image itself, for when no resource has a candidate for it."""
     return Offer(str(image), (_original_and_alternatives(scope, image)[0],), ())

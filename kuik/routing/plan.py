@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from kuik.images.earlier import is_v1_proxy_name
 from kuik.images.paths import is_below
-from kuik.images.reference import Reference, capitalised_host, reference_or_none
+from kuik.images.reference import Reference, capitalised_host, parse_reference, reference_or_none
 from kuik.resources.affinity import ANY_PLATFORM
 from kuik.resources.model import PULL_SECRET_PREFIX
-from kuik.resources.pods import STATIC_POD_ANNOTATION, ImageSlot, Pod, PodSpec, image_slots
+from kuik.resources.pods import DRILL_LABEL, STATIC_POD_ANNOTATION, ImageSlot, Pod, PodSpec, image_slots
 from kuik.routing.attaching import attached_secrets
-from kuik.routing.candidates import Candidate, Offer, offer_for, with_first
+from kuik.routing.candidates import Candidate, Offer, in_an_outage, offer_for, with_first
 from kuik.routing.catalog import Scope, cached_per_catalog
 from kuik.routing.claims import Claims, believed_rewrite
 from kuik.routing.records import Records, Rewrite, read_records
@@ -89,7 +89,10 @@ class Plan:
             self._concede(slot, rewrite)
         elif slot.pull_policy != "Never":
             image = reference_or_none(slot.image)
-            if image and (offer := self._offer(slot, image, demote_mirror)):
+            offer = self._offer(slot, image, demote_mirror) if image else None
+            if offer and DRILL_LABEL in self.pod.labels:
+                offer = in_an_outage(offer, parse_reference(offer.origin))
+            if offer:
                 self.open.append((slot, offer))
 
     def _concede(self, slot: ImageSlot, rewrite: Rewrite) -> None:

@@ -15,6 +15,8 @@ from kuik.routing.patch import PatchOperation, annotation_operations
 from kuik.routing.plan import is_routable, offer_to
 from kuik.routing.records import Rewrite, read_records
 
+PROBE_DEADLINE = 8.0
+
 
 class StuckContainer(NamedTuple):
     """A container that cannot pull its image, with the candidates that are left to try."""
@@ -30,30 +32,47 @@ class StuckContainer(NamedTuple):
     """Its original image, to return to after a rescue that did not help, as the kubelet would have kept trying it."""
 
 
+class ContainerSources(NamedTuple):
+    """The available source of a container that waits for its image."""
+
+    stuck: StuckContainer
+    in_place: Candidate | None
+    for_new_pod: Candidate | None = None
+    """Set if the pod has no untried source: one whose pull Secret only a new pod can get."""
+
+
 def stuck_containers(pod: Pod, scope: Scope, demote_mirror: bool) -> Iterator[StuckContainer]:
-    if pod.spec is None or not is_routable(pod) or (pod.metadata and pod.metadata.deletion_timestamp):
+    """Yields the containers that cannot pull their image, and those that may find the pod lacking a Secret later.
+
+    The latter wait behind an init container, and have no `failed` image. Once that starts, the pod is never evicted.
+    """
+    if pod.spec is None or not is_routable(pod) or pod.is_terminating:
         return
     records = read_records(pod.annotations)
     claims = Claims(pod.annotations)
     failures = pod.failed_pulls
     secrets = pod.spec.pull_secret_names
+    statuses = {} if pod.has_started_a_container else pod.container_statuses
+    waiting_for_init = {name for name, each in statuses.items() if each.waiting_reason == "PodInitializing"}
     for slot in image_slots(pod.spec):
         use = with_origin(scope, use_of(slot, records, claims))
         earlier = records.failed_pulls.get(slot.key, ())
-        if slot.key not in failures or slot.key in records.conceded or use.origin is None:
-            continue
-        if not _is_about(failures[slot.key], slot.image, is_first=not earlier):
+        is_next = slot.key in waiting_for_init and slot.pull_policy != "Never"
+        has_failed = slot.key in failures and _is_about(failures[slot.key], slot.image, is_first=not earlier)
+        if not (has_failed or is_next) or slot.key in records.conceded or use.origin is None:
             continue
         # A digest that was appended to a rewrite applies to every other source too.
         origin = replace(use.origin, digest=use.image.digest) if use.image else use.origin
         if (offer := offer_to(slot, origin, scope, demote_mirror, pod.spec)) is None:
             continue
-        failed = tuple(dict.fromkeys((*earlier, str(use.image))))
+        failed = tuple(dict.fromkeys((*earlier, str(use.image)))) if has_failed else ()
         own = tuple(
             each for each in offer.candidates if not each.by and each.text in earlier and each.reference != use.image
         )
         untried = [each for each in offer.candidates if each.text not in failed]
         lacking = tuple(each for each in untried if each.pull_secret and each.pull_secret not in secrets)
+        if not has_failed and not lacking:
+            continue
         usable = (
             replace(each, auth=None, pull_secret="", injected_path="") if each in lacking else each for each in untried
         )

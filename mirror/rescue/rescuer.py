@@ -1,7 +1,8 @@
-"""Follows the pods whose pull has failed, and patches them. It never deletes one."""
+"""Follows the pods whose pull has failed, and patches them, or has them evicted."""
 
 import asyncio
 import collections
+from collections.abc import Sequence
 from functools import partial
 
 import msgspec
@@ -11,8 +12,10 @@ from prometheus_client import Counter, Gauge
 from kuik.cluster.api import JSON_PATCH, ApiError
 from kuik.cluster.events import EventRecorder, Subject
 from kuik.cluster.hooks import Registration, find_registration
+from kuik.credentials.injection import is_named_for_rescue
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import LivePod
+from kuik.resources.model import Mirror
 from kuik.resources.pods import Pod, pull_secrets_of
 from kuik.routing.candidates import Candidate, Offer
 from kuik.routing.catalog import Scope
@@ -23,12 +26,12 @@ from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal, SingleFlight, TaskOwner, run_together
 from mirror.dependencies import Dependencies
 from mirror.lease import LeaderApi
-from mirror.rescue.plan import StuckContainer, rescue_patch, stuck_containers
+from mirror.rescue.evictor import StuckPodEvictor
+from mirror.rescue.plan import PROBE_DEADLINE, ContainerSources, StuckContainer, rescue_patch, stuck_containers
 
 # Stuck pods are retried on a timer: a copy may appear, and the kubelet reports nothing new for up to five minutes.
 RETRY_INTERVAL = 15.0
 CONFLICT_RETRY = 0.2
-PROBE_DEADLINE = 8.0
 # The kubelet's first pull may come before the syncer has filled the Secret. Its second comes some 10 to 25 s later.
 SECRET_DELAY = 30.0
 PODS_AT_ONCE = 64
@@ -37,7 +40,9 @@ REGISTRATION_LIFETIME = 60.0
 _GATHER_SECONDS = 0.05
 
 log = Logger("rescue")
-RESCUES = Counter("kuik_rescues", "Containers given another image in place, and patches that failed.", ["result"])
+RESCUES = Counter(
+    "kuik_rescues", "Containers given another image in place, pods evicted, and tries that failed.", ["result"]
+)
 STUCK = Gauge("kuik_rescue_stuck_pods", "Pods that cannot pull an image, while rescue is on.")
 
 
@@ -55,7 +60,8 @@ class Rescuer:
         self._resources = dependencies.resources
         self._pods = dependencies.pods
         self._router = Router(dependencies.access, self._config, self._cluster_id, self._resources.known_failures)
-        self._due = {key: 0.0 for key, pod in self._pods.items.items() if pod.failed_pulls}
+        self._evictor = StuckPodEvictor(dependencies, api, self._router)
+        self._due = {key: 0.0 for key, pod in self._pods.items.items() if _is_stuck(pod)}
         self._bad_signatures: dict[str, set[Reference | None]] = {}
         """By pod, the images whose signature the runtime has refused. The kubelet soon shows a plain back-off."""
         for key, pod in self._pods.items.items():
@@ -69,9 +75,12 @@ class Rescuer:
     def wake(self) -> None:
         self._changed.wake()
 
-    def pod_changed(self, key: str, _: LivePod | None, pod: LivePod | None) -> None:
+    def pod_changed(self, key: str, old: LivePod | None, pod: LivePod | None) -> None:
         self._note_signatures(key, pod)
-        if pod and pod.failed_pulls:
+        for in_turn in self._due.keys() & self._evictor.pod_changed(key, old, pod):
+            self._due[in_turn] = 0.0
+            self.wake()
+        if pod and _is_stuck(pod):
             self._due[key] = 0.0
             self.wake()
         elif self._due.pop(key, None) is not None:
@@ -84,7 +93,7 @@ class Rescuer:
             self._bad_signatures.setdefault(key, set()).update(refused)
 
     async def run(self) -> None:
-        for result in ("Rescued", "Failed"):
+        for result in ("Rescued", "Evicted", "Failed"):
             RESCUES.labels(result)
         try:
             while True:
@@ -141,8 +150,11 @@ class Rescuer:
         stuck = list(stuck_containers(pod, scope, self._config.current.webhook.demote_mirror_with_pull_policy_always))
         # Another source would only be a way around the node's signature policy.
         stuck = [each for each in stuck if reference_or_none(each.slot.image) not in self._bad_signatures.get(key, ())]
-        winners = await run_together(self._choose(each, pod, subject) for each in stuck)
-        if not (moves := [(each, winner) for each, winner in zip(stuck, winners, strict=True) if winner]):
+        rescues = await run_together(self._choose(each, pod, namespace) for each in stuck)
+        # A move could start one container, and then the pod could no longer be evicted for the other.
+        if await self._is_to_be_replaced(pod, subject, scope, rescues):
+            return
+        if not (moves := [(each.stuck, each.in_place) for each in rescues if each.in_place and each.stuck.failed]):
             return
         await self._api.patch(path, rescue_patch(pod, moves), JSON_PATCH)
         for each, winner in moves:
@@ -159,21 +171,40 @@ class Rescuer:
                 rewrittenTo=winner.text,
             )
 
-    async def _choose(self, stuck: StuckContainer, pod: Pod, subject: Subject) -> Candidate | None:
-        secrets = pull_secrets_of(pod, subject.namespace, read_records(pod.annotations).origins_as_written)
+    async def _choose(self, stuck: StuckContainer, pod: Pod, namespace: str) -> ContainerSources:
+        secrets = pull_secrets_of(pod, namespace, read_records(pod.annotations).origins_as_written)
 
         async def winner_of(offer: Offer) -> Candidate | None:
             deadline = self._clock.monotonic() + PROBE_DEADLINE
             return await self._router.choose(offer, secrets, deadline)
 
-        if (winner := await winner_of(stuck.offer)) is None and (other := await winner_of(stuck.with_new_secret)):
-            note = (
-                f"{other.text} is available, and needs a pull Secret that a pod cannot be given later: recreate the pod"
+        if winner := await winner_of(stuck.offer):
+            return ContainerSources(stuck, winner)
+        for_new_pod = await winner_of(stuck.with_new_secret)
+        return ContainerSources(stuck, await winner_of(stuck.own_image), for_new_pod)
+
+    async def _is_to_be_replaced(
+        self, pod: Pod, subject: Subject, scope: Scope, rescues: Sequence[ContainerSources]
+    ) -> bool:
+        """Has a pod evicted if it lacks a pull Secret. Returns whether that is done or may still be."""
+        if (source := next((each.for_new_pod for each in rescues if each.for_new_pod), None)) is None:
+            return False
+        outcome = await self._evictor.evict(pod, scope, rescues, self._registration[1])
+        cause = f"{source.text} is available, and needs a pull Secret that a pod cannot be given later"
+        if outcome.is_evicted:
+            RESCUES.labels("Evicted").inc()
+            self._events.emit(subject, "ImageRescueEvicted", f"{cause}. The pod never started, and was evicted")
+            log.info(
+                "evicted a pod that lacks a pull Secret", pod=f"{subject.namespace}/{subject.name}", image=source.text
             )
-            if other.stored_tag:
-                note += f". New pods name that Secret, unless {other.by} has destination.pull.attachToAllPods: false"
+        elif outcome.obstacle:
+            advice = "It tries again" if outcome.may_pass else "Once nothing speaks against it, recreate the pod"
+            note = f"{cause}. kuik does not evict this one, since {outcome.obstacle}. {advice}"
+            mirror = scope.catalog.policies.get(source.by)
+            if isinstance(mirror, Mirror) and not (mirror.attaches_to_all_pods or is_named_for_rescue(mirror)):
+                note += f". Without destination.pull.attachToAllPods: false in {source.by}, pods would name it ahead"
             self._events.emit(subject, "ImageRescueNeedsNewPod", note, warning=True, once=note)
-        return winner or await winner_of(stuck.own_image)
+        return outcome.is_evicted or outcome.may_pass
 
     async def _scope_of(self, pod: LivePod) -> Scope | None:
         """Returns the resources that apply to a pod, or None if its namespace is unknown or the webhook skips it.
@@ -190,3 +221,7 @@ class Rescuer:
         ):
             return None
         return self._resources.catalog(self._cluster_id).scope(namespace.labels, pod.label_map())
+
+
+def _is_stuck(pod: LivePod) -> bool:
+    return bool(pod.failed_pulls) and not pod.is_terminating

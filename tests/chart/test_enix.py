@@ -119,7 +119,7 @@ def test_labels_annotations_and_the_scrape_interval():
     assert rendered("PrometheusRule")["metadata"]["annotations"] == {"e": "f"}
     assert rendered("ServiceMonitor")["spec"]["endpoints"][0].keys().isdisjoint({"interval", "scrapeTimeout"})
     pod = rendered("Deployment", "-webhook")["spec"]["template"]["spec"]
-    assert pod["nodeSelector"] == VALUES["webhook"]["nodeSelector"]
+    assert pod["nodeSelector"] == VALUES["webhook"]["nodeSelector"] | {"kubernetes.io/os": "linux"}
 
 
 def test_the_alerts(tmp_path):

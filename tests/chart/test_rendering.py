@@ -86,10 +86,8 @@ def test_a_process_overrides_the_pod_settings_of_the_root():
         reconciler={"nodeSelector": {"b": "own"}, "replicas": 0, "securityContext": {"readOnlyRootFilesystem": False}},
     )
     pods = {name: spec["template"]["spec"] for name, spec in specs.items()}
-    assert (pods["webhook"]["nodeSelector"], pods["reconciler"]["nodeSelector"]) == (
-        {"a": "root"},
-        {"a": "root", "b": "own"},
-    )
+    assert pods["webhook"]["nodeSelector"] == {"a": "root", "kubernetes.io/os": "linux"}
+    assert pods["reconciler"]["nodeSelector"] == {"a": "root", "b": "own", "kubernetes.io/os": "linux"}
     assert (specs["webhook"]["replicas"], specs["reconciler"]["replicas"]) == (2, 0)
     assert [
         pods[name]["containers"][0]["securityContext"]["readOnlyRootFilesystem"] for name in ("webhook", "reconciler")
@@ -211,6 +209,9 @@ def test_the_optional_parts_bring_their_rights_only_when_they_are_on():
     gained = {name for name, _ in rights_of("reconciler") - rights_of("reconciler", **off)}
     assert gained == {
         "pods",
+        "pods/eviction",
+        "serviceaccounts",
+        "replicationcontrollers",
         "mutatingwebhookconfigurations",
         "deployments",
         "statefulsets",
@@ -227,6 +228,8 @@ def test_the_optional_parts_bring_their_rights_only_when_they_are_on():
         "imagemirrors",
         "imagemonitors",
         "namespaces",
+        "services",
+        "endpointslices",
     }
 
 
@@ -262,7 +265,7 @@ def test_the_notes_suggest_adaptive_mode_unless_it_is_on(copy, suggests):
 def test_openshift_may_assign_the_user_and_reach_its_dns():
     for deployment in render("Deployment"):
         assert deployment["spec"]["template"]["spec"]["securityContext"].keys().isdisjoint({"runAsUser", "runAsGroup"})
-    for policy in render("NetworkPolicy", networkPolicy={"enabled": True}):
+    for policy in render("NetworkPolicy", networkPolicy={"enabled": True}, dnsPolicy="ClusterFirst"):
         assert any({"port": 5353, "protocol": "UDP"} in rule.get("ports", ()) for rule in policy["spec"]["egress"])
 
 

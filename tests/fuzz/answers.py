@@ -6,7 +6,7 @@ import json
 
 from yarl import URL
 
-from kuik.cli.status.pull_errors import cause_of, summary_of
+from kuik.cli.context.pull_errors import cause_of, summary_of
 from kuik.images.mentions import images_anywhere_in, mentions_in
 from kuik.images.platforms import Platform
 from kuik.images.reference import parse_reference

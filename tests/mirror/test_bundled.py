@@ -397,7 +397,8 @@ DNS = pod(IMAGE, namespace="kube-system", labels={"k8s-app": "kube-dns"})
         ([pod(IMAGE, namespace="shop"), attacher("shop")], None, True),
         ([pod(IMAGE, namespace="kube-system"), attacher("kube-system")], None, False),
         ([DNS], None, False),
-        ([DNS], S3, True),
+        ([DNS], S3, False),
+        ([DNS], {"s3Endpoint": "http://minio.shop.svc:9000"}, True),
         ([pod(IMAGE, namespace="shop")], {"s3Endpoint": "http://minio.shop.svc:9000"}, True),
         ([pod(IMAGE), forwarder("a") | {"spec": pod("origin.test/kuik:1", nodeName="a")["spec"]}], None, True),
     ],
@@ -411,7 +412,7 @@ async def test_what_a_new_node_needs_to_reach_it_is_not_protected_or_sent_there_
     assert reason(sim) == ("NeededToStart" if is_needed else "")
     assert await sim.image_for(IMAGE) == (IMAGE if is_needed else COPY)
     for verify in (False, True):
-        causes = {each["image"]: each["cause"] for each in (await sim.kuik_status(verify))["exposed"]}
+        causes = {each["image"]: each["cause"] for each in (await sim.kuik_status(verify))["unprotectable"]}
         assert causes.get(IMAGE) == ("NeededToStart" if is_needed else None)
 
 

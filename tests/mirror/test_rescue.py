@@ -113,7 +113,8 @@ async def test_only_what_the_pod_can_already_pull_counts(sim, publish, destinati
     assert [image_of(sim, name) for name in names] == [APP, COPY, COPY]
     (note,) = sim.events("ImageRescueNeedsNewPod")
     assert "recreate the pod" in note
-    assert "unless ImageMirror/prod has destination.pull.attachToAllPods: false" in note
+    assert "no controller would replace it" in note
+    assert "attachToAllPods" not in note
 
 
 async def test_an_attached_secret_lets_a_pod_move_to_a_private_mirror_and_is_not_read_for_origins(

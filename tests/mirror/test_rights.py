@@ -16,6 +16,7 @@ HOOKS = "mutatingwebhookconfigurations"
 RIGHTS = {
     "cronjobs": "list/watch cronjobs.batch",
     "replicasets": "list/watch replicasets.apps",
+    "pods/eviction": "create pods/eviction",
     "nodes": "list/watch nodes",
     "imagecopies": "get/list/watch/create/update/delete imagecopies.kuik.enix.io",
     HOOKS: f"list {HOOKS}.admissionregistration.k8s.io",
@@ -81,7 +82,12 @@ async def test_turning_the_features_off_is_the_other_way_out(sim):
 
 @pytest.mark.parametrize(
     ("resource", "of_monitor", "of_alternative"),
-    [("jobs", "MissingRights", "IsReady"), (HOOKS, "IsReady", "MissingRights"), ("nodes", "IsReady", "IsReady")],
+    [
+        ("cronjobs", "MissingRights", "IsReady"),
+        ("pods/eviction", "IsReady", "MissingRights"),
+        (HOOKS, "IsReady", "MissingRights"),
+        ("nodes", "IsReady", "IsReady"),
+    ],
 )
 async def test_monitors_and_alternatives_report_only_what_they_need(sim, resource, of_monitor, of_alternative):
     sim.api.forbidden.add((resource, None))

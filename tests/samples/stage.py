@@ -13,7 +13,7 @@ from kuik.images.reference import parse_reference
 from scripts.reference_tables import RECOMMENDED_MIRROR
 from tests.samples.internet import Internet
 from tests.support import images, objects
-from tests.support.chart import render
+from tests.support.chart import as_list, render
 from tests.support.lab import Lab, path_of, until
 from tests.support.programs import program
 from tests.support.registries import PASSWORD
@@ -42,7 +42,13 @@ class Stage:
         lab = self.lab
         lab.config.write_text(CONFIG)
         lab.choose_id("focused-turing-7f3a")
-        lab.create(objects.node("node-1", "amd64"))
+        status = {
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "images": [{"names": ["registry.k8s.io/pause:3.10"]}],
+        }
+        for name in ("node-1", "node-2"):
+            lab.create(objects.node(name, "amd64") | {"status": status})
+            lab.replace(objects.node(name, "amd64") | {"spec": {"taints": []}})
         self.publish(f"{MIRROR_HOST}/kuik:0.1.0")
         for name in ("mirror-writer", "mirror-reader"):
             lab.create(objects.pull_secret(name, {MIRROR_HOST: PASSWORD}))
@@ -51,6 +57,7 @@ class Stage:
             "imagePullSecrets": [{"name": "mirror-reader"}],
             "config": yaml.safe_load(CONFIG),
         }
+        lab.kubectl("apply", "-f", "-", stdin=as_list(render("PriorityClass", **values)))
         for item in render("Deployment", "ConfigMap", **values):
             lab.create(item)
         for process in ("reconciler", "secret-syncer"):
@@ -109,7 +116,10 @@ class Stage:
             message = f'failed to pull and unpack image "{image}": dial tcp: connect: connection refused'
             return objects.failing_to_pull(pod, message)["status"]
         digest = registry.remote.digest(reference.path, reference.tag)
-        return objects.running(pod, digest)["status"] | {"conditions": [{"type": "Ready", "status": "True"}]}
+        status = objects.running(pod, digest)["status"]
+        if "initContainers" in pod["spec"]:
+            return status | {"initContainerStatuses": [status["containerStatuses"][0] | {"name": "pull"}]}
+        return status | {"conditions": [{"type": "Ready", "status": "True"}]}
 
     def await_copies(self, count):
         until(lambda: self.lab.status(self.mirror).get("images", {}).get("copy", {}).get("available") == count)

@@ -1,5 +1,7 @@
 """What happens on the stage, and which commands are recorded."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.samples.stage import MIRROR_HOST, Stage
 from tests.support.lab import until
 
@@ -54,18 +56,17 @@ def _switch_on(stage, host, image):
 
 
 def _tutorial(stage):
-    image = "registry.k8s.io/pause:3.10"
-    stage.publish(image)
-    drill = stage.deploy("Deployment", "default", "drill", image)
-    stage.await_pods(drill, 1)
-    stage.await_copies(2)
+    stage.publish("nginx:1.27")
+    web = stage.deploy("Deployment", "default", "web", "nginx:1.27")
+    stage.await_pods(web, 1)
+    stage.await_copies(1)
     stage.record("tutorial status", "kuik status")
     stage.record("doctor", "kuik doctor")
-    _switch_off(stage, "registry.k8s.io", image)
-    _scale(stage, drill, 2)
-    _switch_on(stage, "registry.k8s.io", image)
-    stage.record("tutorial failback", "kuik failback")
-    stage.lab.delete(drill)
+    with ThreadPoolExecutor() as threads:
+        drill = threads.submit(stage.record, "tutorial drill", "kuik drill deploy/web")
+        until(lambda: stage.play_kubelet() or drill.done())
+        drill.result()
+    stage.lab.delete(web)
     until(lambda: all(each["metadata"]["namespace"] != "default" for each in stage.pods()))
 
 
@@ -74,13 +75,16 @@ def _outage(stage):
         stage.lab.namespace(namespace)
     for image in ("nginx:1.27", "redis:7.4", "quay.io/acme/invoices:2.4"):
         stage.publish(image)
+    stage.publish("quay.io/acme/report:1.0")
+    retired = stage.deploy("CronJob", "billing", "report", "quay.io/acme/report:1.0")
     web = stage.deploy("Deployment", "shop", "web", "nginx:1.27")
     cache = stage.deploy("StatefulSet", "shop", "cache", "redis:7.4")
     stage.deploy("CronJob", "billing", "invoices", "quay.io/acme/invoices:2.4")
     (first,) = stage.await_pods(web, 1)
     stage.await_pods(cache, 1)
-    stage.await_copies(5)
-    until(lambda: stage.lab.status(stage.mirror).get("pendingDeletion"))
+    stage.await_copies(4)
+    stage.lab.delete(retired)
+    until(lambda: "report" in str(stage.lab.status(stage.mirror).get("pendingDeletion")))
     stage.record("images", "kuik images")
     stage.record("imagecopies", "kubectl get imagecopies")
 

@@ -19,6 +19,7 @@ class MemoryApi:
     def __init__(self):
         self.objects, self.log, self.calls = {}, [], []
         self.version, self.oldest_version, self.is_down, self.forbidden = 0, 0, False, set()
+        self.eviction_refusal = None
         self._watches = {}
 
     def put(self, plural, item):
@@ -80,12 +81,15 @@ class MemoryApi:
 
     async def request(self, method, path, body=None, *, query=None, content_type="", **_):
         if path.endswith("/selfsubjectaccessreviews") and not self.is_down:
-            is_allowed = (body["spec"]["resourceAttributes"]["resource"], None) not in self.forbidden
+            asked = body["spec"]["resourceAttributes"]
+            is_allowed = (f"{asked['resource']}/{asked['subresource']}".rstrip("/"), None) not in self.forbidden
             return b'{"status": {"allowed": true}}' if is_allowed else b'{"status": {"allowed": false}}'
         await asyncio.sleep(0.005)
         if self.is_down:
             raise ApiError(0, "connection refused")
         self.calls.append((method, path))
+        if path.endswith("/eviction"):
+            return self._evict(body)
         namespace, plural, name, _ = _PATH.fullmatch(path).groups()
         if (plural, namespace) in self.forbidden:
             raise ApiError(403, "forbidden")
@@ -112,6 +116,16 @@ class MemoryApi:
         if namespace:
             body["metadata"]["namespace"] = namespace
         return json.dumps(body if "dryRun" in (query or {}) else self.put(plural, body)).encode()
+
+    def _evict(self, eviction):
+        name, namespace = eviction["metadata"]["name"], eviction["metadata"]["namespace"]
+        if self.eviction_refusal:
+            raise self.eviction_refusal
+        if (pod := self.get("pods", name, namespace)) is None:
+            raise ApiError(404, "not found")
+        if not eviction["deleteOptions"]["preconditions"].items() <= pod["metadata"].items():
+            raise ApiError(409, "conflict")
+        return json.dumps(self.delete("pods", name, namespace)).encode()
 
     def _page(self, plural, namespace, query):
         start, items = int(query.get("continue", 0)), self.list(plural, namespace)

@@ -158,7 +158,7 @@ class Simulation:
 
     async def start_syncer(self):
         await _cancel(self._syncer)
-        pods = watch_live_pods(self.api)
+        pods = watch_live_pods(self.api, with_drills=True)
         resources, versions, access, synced = await self._start_caches(self._syncer, pods)
         await synced
         leader = SyncerLeader(

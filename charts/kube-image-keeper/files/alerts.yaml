@@ -64,7 +64,7 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "Pods cannot pull their image from {{ $labels.registry }}"
+      summary: "Pods cannot pull an image or get their sandbox (registry: {{ $labels.registry }})"
       description: "`kuik status` shows what is failing, and `kuik explain pod/NAME` whether another source has the image."
       runbook_url: docs/troubleshooting.md#kuikpodsstuckonpull
   - alert: KuikFallbackActive

@@ -56,7 +56,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* The process `name` of the chart `root`, as JSON, with the root's pod settings under its `own`. */}}
 {{- define "kuik.process" -}}
 {{- $values := .root.Values -}}
-{{- $shared := pick $values "image" "imagePullSecrets" "replicas" "verbosity" "resources" "env" "podAnnotations" "podLabels" "podSecurityContext" "securityContext" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "serviceAccount" -}}
+{{- $shared := pick $values "image" "imagePullSecrets" "replicas" "verbosity" "resources" "env" "podAnnotations" "podLabels" "podSecurityContext" "securityContext" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" "serviceAccount" "dnsPolicy" "dnsConfig" "hostAliases" "extraVolumes" "extraVolumeMounts" -}}
 {{- $ofDeployments := ternary dict (pick $values "deploymentStrategy" "readinessProbe" "livenessProbe") (eq .name "proxy") -}}
 {{- $own := include "kuik.ownValues" .own | fromJson -}}
 {{- $process := mustMergeOverwrite (dict "metricsPort" 8080 "healthPort" 8081) (deepCopy $shared) (deepCopy $ofDeployments) $own -}}
@@ -74,6 +74,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if kindIs "invalid" $process.replicas -}}
 {{- $_ := set $process "replicas" (ternary 1 2 (eq $values.availability "none")) -}}
 {{- end -}}
+{{- $_ := set $process "dnsPolicy" ($process.dnsPolicy | default "Default") -}}
+{{- if and (eq $process.dnsPolicy "None") (not ($process.dnsConfig).nameservers) -}}
+{{- fail "dnsPolicy: None needs dnsConfig.nameservers" -}}
+{{- end -}}
+{{- $_ := set $process "priorityClassName" ($process.priorityClassName | default (include "kuik.fullname" .root)) -}}
+{{- $_ := set $process "nodeSelector" (merge (dict "kubernetes.io/os" "linux") ($process.nodeSelector | default dict)) -}}
 {{- $_ := set $process "fullname" (printf "%s-%s" (include "kuik.fullname" .root) .name) -}}
 {{- $_ := set $process "account" ($process.serviceAccount.name | default $process.fullname) -}}
 {{- $_ := set $process "selector" (set (include "kuik.selectorLabels" .root | fromYaml) "app.kubernetes.io/component" .name) -}}
@@ -100,13 +106,31 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range $name, $own := $deployed -}}
 {{- $_ := set $processes $name (include "kuik.process" (dict "root" $ "name" $name "own" $own) | fromJson) -}}
 {{- end -}}
+{{- with $processes.registry -}}
+{{- if and .s3 (eq .dnsPolicy "Default") (include "kuik.reachesBucketByService" .) -}}
+{{- $_ := set . "dnsPolicy" "ClusterFirst" -}}
+{{- end -}}
+{{- end -}}
 {{- toJson $processes -}}
+{{- end -}}
+
+{{/* Not empty if the registry's S3 endpoint or HTTP proxy may name a Service, which distribution finds only by DNS. */}}
+{{- define "kuik.reachesBucketByService" -}}
+{{- $urls := list .s3.endpoint -}}
+{{- range .env -}}
+{{- if regexMatch "(?i)^https?_proxy$" .name -}}
+{{- $urls = append $urls .value -}}
+{{- end -}}
+{{- end -}}
+{{- range compact $urls -}}
+{{- regexFind "^(https?://)?([^/@]*@)?[\\w-]+(\\.[\\w-]+|[\\w.-]+\\.svc(\\.[\\w.-]*)?)?(:\\d+)?/?$" . -}}
+{{- end -}}
 {{- end -}}
 
 {{/* The metadata of a process's pods, which service meshes are told to leave alone. */}}
 {{- define "kuik.podMetadata" -}}
 {{- $noSidecars := dict "sidecar.istio.io/inject" "false" "kuma.io/sidecar-injection" "disabled" -}}
-labels: {{- merge (deepCopy .selector) (.podLabels | default dict) .labels $noSidecars | toYaml | nindent 2 }}
+labels: {{- merge (deepCopy .selector) (.podLabels | default dict) .labels $noSidecars (dict "kuik.enix.io/own-pod" "true") | toYaml | nindent 2 }}
 annotations: {{- merge (.podAnnotations | default dict) (dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false") | toYaml | nindent 2 }}
 {{- end -}}
 

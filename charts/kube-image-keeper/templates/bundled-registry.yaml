@@ -72,8 +72,7 @@ spec:
     spec:
       serviceAccountName: {{ .account | quote }}
       enableServiceLinks: {{ not (empty .s3) }}
-      {{- $_ := set . "nodeSelector" (merge (.nodeSelector | default dict) (dict "kubernetes.io/os" "linux")) }}
-      {{- pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" | include "kuik.podFields" | nindent 6 }}
+      {{- pick . "dnsPolicy" "dnsConfig" "hostAliases" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" | include "kuik.podFields" | nindent 6 }}
       {{- if gt (int .replicas) 1 }}
       {{- dict "process" . "availability" $.Values.availability | include "kuik.spread" | nindent 6 }}
       {{- end }}
@@ -141,7 +140,13 @@ spec:
         {{- if not .s3 }}
         - {name: images, mountPath: /var/lib/kuik}
         {{- end }}
+        {{- with .extraVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
+      {{- with .extraVolumes }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
       - name: socket
         emptyDir: {medium: Memory}
       {{- if $claim }}

@@ -35,15 +35,14 @@ spec:
       serviceAccountName: {{ .account | quote }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add 30 (int .shutdownDelaySeconds) }}
-      {{- if $isProxy }}
+      {{- if or $isProxy .hostNetwork }}
       hostNetwork: true
-      # The node's own resolver, as containerd has it. The cluster's may be what waits for a pull.
-      dnsPolicy: Default
-      {{- else if .hostNetwork }}
-      hostNetwork: true
-      dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" (ternary "" "topologySpreadConstraints" $isProxy) | include "kuik.podFields" | nindent 6 }}
+      {{- /* On the host's network, ClusterFirst means the node's DNS. The proxy keeps that, as containerd has it. */}}
+      {{- if and .hostNetwork (eq .dnsPolicy "ClusterFirst") }}
+      {{- $_ := set . "dnsPolicy" "ClusterFirstWithHostNet" }}
+      {{- end }}
+      {{- pick . "dnsPolicy" "dnsConfig" "hostAliases" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" (ternary "" "topologySpreadConstraints" $isProxy) | include "kuik.podFields" | nindent 6 }}
       {{- if not $isProxy }}
       {{- dict "process" . "availability" $.Values.availability | include "kuik.spread" | nindent 6 }}
       {{- end }}
@@ -96,7 +95,13 @@ spec:
         {{- if $mountsCertificate }}
         - {name: certificate, mountPath: /etc/kuik-tls, readOnly: true}
         {{- end }}
+        {{- with .extraVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
+      {{- with .extraVolumes }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
       - name: config
         configMap: {name: {{ $fullname }}-config}
       {{- if $mountsCertificate }}

@@ -21,7 +21,10 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      {{- $_ := set . "nodeSelector" (merge (.nodeSelector | default dict) (dict "kubernetes.io/os" "linux")) }}
+      {{- /* This runs before the upgrade, which may be what makes the chart's own class. */}}
+      {{- if eq .priorityClassName (include "kuik.fullname" $) }}
+      {{- $_ := unset . "priorityClassName" }}
+      {{- end }}
       {{- pick . "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" | include "kuik.podFields" | nindent 6 }}
       {{- dict "affinity" (pick (.affinity | default dict) "nodeAffinity") | include "kuik.podFields" | nindent 6 }}
       securityContext: {{- toYaml .podSecurityContext | nindent 8 }}

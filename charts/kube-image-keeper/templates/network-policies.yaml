@@ -24,8 +24,12 @@ spec:
   - ports: [{port: {{ int .port }}, protocol: TCP}]
   {{- end }}
   egress:
-  # OpenShift's DNS pods listen on 5353.
-  - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
+  # No selector can name the nodes' DNS servers.
+  - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+  {{- if ne .dnsPolicy "Default" }}
+  # OpenShift's DNS pods.
+  - ports: [{port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
+  {{- end }}
   - ports:
     {{- $ports := ternary list $policy.registryPorts (has $name (list "secret-syncer" "registry")) }}
     {{- with .s3 }}

@@ -36,6 +36,9 @@ metadata:
 rules:
 {{- if not $isRegistry }}
 - {apiGroups: [kuik.enix.io], resources: [imagealternatives, imagemirrors, imagemonitors], verbs: [get, list, watch]}
+# It finds Services without the cluster's DNS.
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 {{- end }}
 {{- if eq $name "reconciler" }}
 - {apiGroups: [kuik.enix.io], resources: [imagecopies], verbs: [get, list, watch, create, update, delete]}
@@ -67,8 +70,15 @@ rules:
 # It deletes the mirror of the bundled registry once that is turned off.
 - {apiGroups: [kuik.enix.io], resources: [imagemirrors], resourceNames: [bundled], verbs: [{{ if $processes.registry }}create, {{ end }}delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+# Only an event says that a pod's sandbox has failed.
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
 {{- if ne (toString (($.Values.config).rescue).enabled) "false" }}
 - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+# Before an eviction, it reads what the next pod would be made of.
+- {apiGroups: [""], resources: [replicationcontrollers, serviceaccounts], verbs: [get]}
+- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]}
 {{- end }}
 {{- if ne (toString $.Values.rbac.trackWorkloads) "false" }}

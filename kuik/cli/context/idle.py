@@ -10,20 +10,29 @@ from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cluster.api import ApiError
 from kuik.cluster.listing import list_all
 from kuik.documents.values import value_of
-from kuik.resources.templates import WORKLOAD_GROUPS, dig, pod_in
+from kuik.resources.templates import WORKLOAD_GROUPS, collection_of, dig, may_start_pods, pod_in
 
 
-async def idle_workloads(snapshot: ClusterSnapshot, with_pods: Container[str]) -> AsyncIterator[NamedPod]:
-    """Yields the pod template of each of the cluster's workloads that is not named in `with_pods`."""
+async def idle_workloads(
+    snapshot: ClusterSnapshot, with_pods: Container[str], namespace: str | None = None
+) -> AsyncIterator[NamedPod]:
+    """Yields the pod template of each workload that is not named in `with_pods`, of one namespace or of all."""
+    async for item in workloads_in(snapshot, namespace):
+        name, its_namespace = name_of(item, "default")
+        if name not in with_pods and (pod := pod_in(item)):
+            yield NamedPod(name, its_namespace, pod)
+
+
+async def workloads_in(snapshot: ClusterSnapshot, namespace: str | None) -> AsyncIterator[dict[str, Any]]:
+    """Yields the cluster's workloads that may still start pods."""
     if snapshot.api is None:
         return
     for kind, group in WORKLOAD_GROUPS.items():
         try:
-            async for body in list_all(snapshot.api, f"/apis/{group}/v1/{kind.lower()}s"):
+            async for body in list_all(snapshot.api, collection_of(kind, namespace)):
                 item = msgspec.json.decode(body) | {"apiVersion": f"{group}/v1", "kind": kind}
-                name, namespace = name_of(item, "default")
-                if name not in with_pods and _may_start_pods(item) and (pod := pod_in(item)):
-                    yield NamedPod(name, namespace, pod)
+                if may_start_pods(item):
+                    yield item
         except ApiError as error:
             if error.status != 403:
                 raise
@@ -38,10 +47,3 @@ def idle_in_files(snapshot: ClusterSnapshot) -> set[str]:
         for item in items
         if dig(item, "kind") == "CronJob" or dig(item, "spec", "replicas") == 0
     }
-
-
-def _may_start_pods(item: dict[str, Any]) -> bool:
-    if dig(item, "metadata", "deletionTimestamp"):
-        return False
-    conditions = dig(item, "status", "conditions") or ()
-    return not any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)

@@ -58,6 +58,7 @@ async def open_snapshot(
         identity = ClusterIdentity(input_options.cluster_id) if input_options.cluster_id else None
         api = None
         registration = None
+        lacks_webhook = False
         notes = []
         if input_options.files:
             resources = own.resources()
@@ -76,6 +77,7 @@ async def open_snapshot(
                 notes.append(f"No config was found in {namespace}, so the defaults are assumed: see --config")
             with contextlib.suppress(ApiError):
                 if (registration := await find_registration(api)) is None:
+                    lacks_webhook = True
                     notes.append(
                         "No kuik webhook is registered, so pods are not routed as they are created: see `kuik doctor`"
                     )
@@ -85,6 +87,7 @@ async def open_snapshot(
         )
         snapshot.notes = notes
         snapshot.registration = registration
+        snapshot.lacks_webhook = lacks_webhook
         await snapshot.connect_registries(stack, asks=input_options.asks_registries)
         snapshot.records_are_read = reading = asyncio.create_task(_add_records(snapshot, input_options.trusts_records))
         stack.callback(reading.cancel)

@@ -13,7 +13,7 @@ from kuik.cli.context.bundled import Reach, read_reach
 from kuik.cli.context.inputs import InputObjects
 from kuik.cli.context.records import ClusterRecords, OldVerdicts, entry_for
 from kuik.cluster.api import Api, ApiError
-from kuik.cluster.hooks import Registration
+from kuik.cluster.hooks import Registration, is_served
 from kuik.cluster.nodes import list_platforms
 from kuik.config.live import LiveConfig
 from kuik.config.schema import Config
@@ -44,6 +44,7 @@ from kuik.routing.router import Router
 
 PROBES_AT_ONCE = 16
 PULL_CHECK_TIMEOUT = 20.0
+STATIC_POD = "it is a static pod"
 
 
 class InvalidRequest(Exception):
@@ -83,6 +84,8 @@ class ClusterSnapshot:
         )
         self.secrets = SnapshotSecrets(inputs, api, namespace)
         self.registration: Registration | None = None
+        self.lacks_webhook = False
+        """The cluster is known to have no registration."""
         self.records = ClusterRecords()
         self.records_are_read: Awaitable[None]
         """The API server takes a while to list thousands, which a command can use to read the pods."""
@@ -96,6 +99,7 @@ class ClusterSnapshot:
         self.checked_blobs = CheckedBlobs()
         self._nodes: asyncio.Future[tuple[Platform, ...]] | None = None
         self._reach: asyncio.Future[Reach] | None = None
+        self._is_served: asyncio.Future[bool] | None = None
         self._probes = asyncio.Semaphore(PROBES_AT_ONCE)
 
     def set_records(self, records: ClusterRecords) -> None:
@@ -153,7 +157,7 @@ class ClusterSnapshot:
             labels |= {key: str(value) for key, value in written.items()}
         why_unseen = self.registration.webhook.why_not_called(labels, pod.labels) if self.registration else ""
         if STATIC_POD_ANNOTATION in pod.annotations:
-            why_unseen = "it is a static pod"
+            why_unseen = STATIC_POD
         spellings = spellings_of(pod, read_records(pod.annotations).origins_as_written)
         secrets = PullSecrets(namespace, await self._pull_secret_names(namespace, pod), spellings)
         scope = self.catalog.scope(labels, pod.labels)
@@ -232,6 +236,18 @@ class ClusterSnapshot:
         except ApiError as error:
             self.notes.append(f"The nodes cannot be listed, so an image must have every platform of its index: {error}")
             return ()
+
+    async def why_new_pods_are_unrouted(self) -> str:
+        """Says why no webhook would route a pod now. Empty if one would, or if that is not known."""
+        if self.lacks_webhook:
+            return "no kuik webhook is registered"
+        if self.api is None or self.registration is None:
+            return ""
+        self._is_served = self._is_served or asyncio.ensure_future(is_served(self.api, self.registration.webhook))
+        try:
+            return "" if await asyncio.shield(self._is_served) else "kuik's webhook is not ready"
+        except ApiError:
+            return ""
 
     async def reach_of(self, host: str) -> Reach:
         """What stands between a cold node and a host, if that is the bundled registry. Raises ApiError."""

@@ -7,19 +7,25 @@ import msgspec
 from kuik.cli.context.inputs import NamedPod
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cluster.listing import list_all
-from kuik.resources.pods import UNFINISHED, Pod
+from kuik.resources.pods import DRILL_LABEL, UNFINISHED, Pod
+from kuik.resources.templates import collection_of
 
 
-async def running_workloads(snapshot: ClusterSnapshot) -> AsyncIterator[NamedPod]:
-    """Yields each live pod under the name of its controller. Without a cluster, the pods come from the files."""
+async def running_workloads(snapshot: ClusterSnapshot, namespace: str | None = None) -> AsyncIterator[NamedPod]:
+    """Yields each live pod of a namespace, or of all, under the name of its controller.
+
+    Without a cluster, the pods come from the files. Those of a drill are left out.
+    """
     if snapshot.api is None:
-        for workload in (await snapshot.inputs.workloads("default"))[0]:
-            if workload.pod.is_live:
+        for workload in (await snapshot.inputs.workloads(namespace or "default"))[0]:
+            if workload.pod.is_live and namespace in (None, workload.namespace):
                 controller = workload.pod.controller
                 yield workload._replace(name=f"{workload.namespace}/{controller}") if controller else workload
         return
-    async for body in list_all(snapshot.api, "/api/v1/pods", UNFINISHED):
-        yield named_pod(body)
+    async for body in list_all(snapshot.api, collection_of("Pod", namespace), UNFINISHED):
+        workload = named_pod(body)
+        if DRILL_LABEL not in workload.pod.labels:
+            yield workload
 
 
 def named_pod(body: msgspec.Raw) -> NamedPod:

@@ -1,18 +1,20 @@
 """Checks the bundled registry: its storage, its pods, the forwarders and its mirror. One cause gets one message."""
 
+import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
 import msgspec
 
 from kuik.cli.context.bundled import find_node_problem, list_store_pods
-from kuik.cli.doctor.checks import Check, CheckState, check
+from kuik.cli.doctor.checks import Check, CheckState
+from kuik.cli.doctor.pod_trouble import Trouble, find_trouble
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
 from kuik.config.schema import BundledRegistry
 from kuik.resources.bundled_mirror import NAME, PATH, bundled_mirror
 from kuik.resources.bundled_pods import COMPONENT, FORWARDER, REGISTRY, StorePod
-from kuik.resources.conditions import DESTINATION_UNREACHABLE, NODES_CANNOT_PULL, READY
+from kuik.resources.conditions import DESTINATION_UNREACHABLE, NODES_CANNOT_PULL
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, read_resource
 from kuik.resources.templates import dig
@@ -26,7 +28,7 @@ async def bundled_registry(api: Api, namespace: str, settings: BundledRegistry) 
     checks = [await _storage(api, namespace, settings)]
     pods = await list_store_pods(api, namespace)
     if not _any_fails(checks):
-        checks.append(_registry(pods, namespace))
+        checks.append(_registry(pods, namespace, await find_trouble(api, namespace, REGISTRY)))
     if refusal := await _pod_security(api, namespace):
         checks.append(refusal)
     elif not _any_fails(checks):
@@ -45,16 +47,19 @@ async def _storage(api: Api, namespace: str, settings: BundledRegistry) -> Check
     name = f"{PREFIX}storage"
     if settings.is_ephemeral:
         message = "it is ephemeral, so every copy is lost when the registry's pod is replaced"
-        return check(name, "warning", message, "Upgrade with --set bundledRegistry.storage.ephemeral=false")
+        return Check(name, "warning", message, "Upgrade with --set bundledRegistry.storage.ephemeral=false")
     if not settings.claim:
-        return check(name, "ok", "S3")
+        return Check(name, "ok", "S3")
     body = await api.find(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{settings.claim}")
     if body is None:
         fix = "Create it, or upgrade without bundledRegistry.storage.existingClaim"
-        return check(name, "failed", f"the claim {settings.claim} does not exist", fix)
+        return Check(name, "failed", f"the claim {settings.claim} does not exist", fix)
     claim = msgspec.json.decode(body)
     if (phase := dig(claim, "status", "phase")) == "Bound":
-        return check(name, "ok", f"the claim {settings.claim} is bound")
+        if await _is_on_one_node(api, claim["spec"]["volumeName"]):
+            message = f"the volume of {settings.claim} is on one node, so every copy is lost when that is replaced"
+            return Check(name, "warning", message, "Use a StorageClass of network volumes, or bundledRegistry.s3")
+        return Check(name, "ok", f"the claim {settings.claim} is bound")
     storage_class = dig(claim, "spec", "storageClassName")
     cause = (
         f"the StorageClass {storage_class} has given it no volume"
@@ -67,22 +72,38 @@ async def _storage(api: Api, namespace: str, settings: BundledRegistry) -> Check
     )
     if phase == "Lost":
         cause = "its PersistentVolume is gone"
-    return check(name, "failed", f"the claim {settings.claim} is {phase}: {cause}", fix)
+    return Check(name, "failed", f"the claim {settings.claim} is {phase}: {cause}", fix)
 
 
-def _registry(pods: list[StorePod], namespace: str) -> Check:
+async def _is_on_one_node(api: Api, volume: str) -> bool:
+    """False if the user may not read the volume."""
+    with contextlib.suppress(ApiError):
+        found = msgspec.json.decode(await api.request("GET", f"/api/v1/persistentvolumes/{volume}"))
+        terms = dig(found, "spec", "nodeAffinity", "required", "nodeSelectorTerms") or ()
+        keys = (
+            each["key"] for term in terms for each in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+        )
+        return any(key.endswith(("/hostname", "/node", "/nodename", "metadata.name")) for key in keys)
+    return False
+
+
+def _registry(pods: list[StorePod], namespace: str, trouble: Trouble | None) -> Check:
     replicas = [each for each in pods if each.component == REGISTRY]
     ready = sum(each.is_ready for each in replicas)
     state: CheckState = "failed" if not ready else "warning" if ready < len(replicas) else "ok"
+    if trouble and state != "ok":
+        return Check(f"{PREFIX}registry", state, f"{ready} of {len(replicas)} ready: {trouble.message}", trouble.fix)
     fix = "" if state == "ok" else _see_pods(namespace, REGISTRY)
-    return check(f"{PREFIX}registry", state, f"{ready} of {len(replicas)} ready", fix)
+    return Check(f"{PREFIX}registry", state, f"{ready} of {len(replicas)} ready", fix)
 
 
 async def _forwarders(api: Api, namespace: str, pods: list[StorePod]) -> Check:
     name = f"{PREFIX}forwarders"
     if (problem := await find_node_problem(api, pods)) is None:
-        return check(name, "ok", "every node can pull from the registry")
-    return check(name, "failed", problem.cause, problem.fix or _see_pods(namespace, FORWARDER))
+        return Check(name, "ok", "every node can pull from the registry")
+    if not problem.fix and (trouble := await find_trouble(api, namespace, FORWARDER)):
+        return Check(name, "failed", f"{problem.cause}: {trouble.message}", trouble.fix)
+    return Check(name, "failed", problem.cause, problem.fix or _see_pods(namespace, FORWARDER))
 
 
 def _see_pods(namespace: str, component: str) -> str:
@@ -102,7 +123,7 @@ async def _pod_security(api: Api, namespace: str) -> Check | None:
             if "violates PodSecurity" in str(error) or await _has_strict_label(api, namespace):
                 message = f"the Pod Security level of {namespace} refuses them, since they use the nodes' network"
                 fix = f"Run `kubectl label namespace {namespace} --overwrite {_POD_SECURITY}=privileged`"
-                return check(f"{PREFIX}forwarders", "failed", message, fix)
+                return Check(f"{PREFIX}forwarders", "failed", message, fix)
     return None
 
 
@@ -116,23 +137,23 @@ async def _mirror(api: Api, settings: BundledRegistry, *, is_up: bool) -> Check 
     try:
         bundled_mirror(settings.host, settings.mirror)
     except ValueError as error:
-        return check(name, "failed", f"bundledRegistry.mirror is refused: {error}", "Fix it in the chart's values")
+        return Check(name, "failed", f"bundledRegistry.mirror is refused: {error}", "Fix it in the chart's values")
     if (body := await api.find(PATH)) is None:
-        return check(name, "failed", f"the ImageMirror {NAME} has not been made", "See the reconciler's log")
+        return Check(name, "failed", f"the ImageMirror {NAME} has not been made", "See the reconciler's log")
     resource = read_resource(MIRROR, body)
     mirror = resource.policy
     if not isinstance(mirror, Mirror) or not mirror.is_bundled:
         fix = "Create that mirror under another name, and then delete this one"
-        return check(name, "failed", f"another ImageMirror is named {NAME}", fix)
+        return Check(name, "failed", f"another ImageMirror is named {NAME}", fix)
     if mirror.deleting:
-        return check(
+        return Check(
             name, "failed", f"the ImageMirror {NAME} is being deleted", f"See `kubectl describe imagemirror {NAME}`"
         )
     if mirror.host != settings.host:
         fix = f"Set bundledRegistry.port back. If no pod uses the old port, run `kubectl delete imagemirror {NAME}`"
-        return check(name, "failed", f"the ImageMirror {NAME} is for {mirror.host}", fix)
-    ready = next((each for each in resource.status.conditions if each.type == READY), None)
+        return Check(name, "failed", f"the ImageMirror {NAME} is for {mirror.host}", fix)
+    ready = resource.ready
     if is_up and (ready is None or ready.reason in _WHILE_STARTING):
         message = f"the reconciler does not see it work yet: {ready.message if ready else 'the mirror has no status'}"
-        return check(name, "failed", message, "Give it a moment with `kuik doctor --wait 1m`, then see its log")
+        return Check(name, "failed", message, "Give it a moment with `kuik doctor --wait 1m`, then see its log")
     return None

@@ -1,7 +1,7 @@
-"""The result of one check."""
+"""The result of one check, and the report of all."""
 
-from collections.abc import AsyncIterator
-from typing import Literal
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal, NamedTuple
 
 from kuik.cli.reports import JsonReport
 from kuik.cluster.api import ApiError
@@ -9,17 +9,38 @@ from kuik.cluster.api import ApiError
 CheckState = Literal["ok", "skipped", "warning", "unknown", "failed"]
 
 
-class Check(JsonReport):
-    """One row of `kuik doctor`'s report: what was checked, the result, and how to fix it."""
+class Check(NamedTuple):
+    """What was checked, the result, and how to fix it."""
 
     name: str
     state: CheckState
     message: str
     fix: str = ""
+    explains: tuple[str, ...] = ()
+    """The names of the checks that cannot pass while this one fails."""
+    has_own_cause: bool = False
+    """No other failure explains this one."""
 
 
-def check(name: str, state: CheckState, message: str, fix: str = "") -> Check:
-    return Check(name=name, state=state, message=message, fix=fix)
+class CheckReport(JsonReport):
+    """One row of `kuik doctor`'s report."""
+
+    name: str
+    state: CheckState
+    message: str
+    fix: str
+
+
+def report_of(checks: Sequence[Check]) -> list[CheckReport]:
+    """Returns the rows to show. A check that fails only because another does is skipped, so each cause stands once."""
+    failures = [each for each in checks if each.state == "failed"]
+    explained = {name for each in failures for name in each.explains}
+    rows = []
+    for each in checks:
+        if each.name in explained and each.state not in ("ok", "skipped") and not each.has_own_cause:
+            each = Check(each.name, "skipped", "it follows from another failure")
+        rows.append(CheckReport(name=each.name, state=each.state, message=each.message, fix=each.fix))
+    return rows
 
 
 async def gather(name: str, checks: AsyncIterator[Check]) -> list[Check]:
@@ -30,5 +51,5 @@ async def gather(name: str, checks: AsyncIterator[Check]) -> list[Check]:
             found.append(each)
     except ApiError as error:
         fix = "Run it as a user who may do that" if error.status == 403 else "Check the API server, and try again"
-        found.append(check(name, "unknown", str(error), fix))
+        found.append(Check(name, "unknown", str(error), fix))
     return found

@@ -5,6 +5,7 @@ import click
 from kuik.cli.context.flags import input_flags, read_labels
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run
+from kuik.cli.doctor.checks import report_of
 from kuik.cli.doctor.dry_runs import DryRunOptions
 from kuik.cli.doctor.examination import examine
 from kuik.cli.output import finish, output_flag, print_json, print_table, progress, say
@@ -38,7 +39,7 @@ def command(
       kuik doctor --wait 60s && kubectl apply -f workloads/
     """
     with progress("Checking") as report:
-        checks = run(examine(input_options, DryRunOptions(namespace, labels), wait, report))
+        checks = report_of(run(examine(input_options, DryRunOptions(namespace, labels), wait, report)))
     if output == "json":
         print_json({"checks": checks})
     else:

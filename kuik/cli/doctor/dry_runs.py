@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from kuik.cli.context import temporary_pods
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.doctor.checks import Check, check
-from kuik.cli.doctor.installation import deployed_processes
+from kuik.cli.doctor.checks import Check
+from kuik.cli.doctor.processes import deployed_processes
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.hooks import find_registration
 from kuik.cluster.listing import list_all
@@ -51,8 +52,7 @@ def _pod(labels: Mapping[str, str]) -> dict[str, Any]:
 
 
 async def _create(api: Api, namespace: str, pod: Mapping[str, Any]) -> Any:
-    path = f"{NAMESPACES}/{namespace}/pods"
-    return msgspec.json.decode(await api.request("POST", path, pod, query={"dryRun": "All"}, timeout=35))
+    return msgspec.json.decode(await temporary_pods.dry_run(api, namespace, pod))
 
 
 async def _namespaces(api: Api, only: str | None) -> dict[str, dict[str, str]]:
@@ -79,16 +79,16 @@ async def admission(api: Api, own_namespace: str, dry_run: DryRunOptions) -> Asy
     if (registration := await find_registration(api)) is None:
         deployed = await deployed_processes(api, own_namespace)
         if deployed and "webhook" not in deployed:
-            yield check("admission", "skipped", "the chart is installed without the webhook")
+            yield Check("admission", "skipped", "the chart is installed without the webhook")
         else:
-            yield check("admission", "failed", "no MutatingWebhookConfiguration calls kuik", "Install the chart")
+            yield Check("admission", "failed", "no MutatingWebhookConfiguration calls kuik", "Install the chart")
         return
     hook = registration.webhook
     namespaces = await _namespaces(api, dry_run.namespace)
     canary = _pod({**hook.object_selector.example(), **dry_run.labels})
     canary["spec"]["containers"][0]["imagePullPolicy"] = "Never"
     seen = [name for name, labels in namespaces.items() if hook.namespace_selector.selects(labels)]
-    result = check("admission", "failed", "the webhook selects no such namespace", "See -n, and its namespaceSelector")
+    result = Check("admission", "failed", "the webhook selects no such namespace", "See -n, and its namespaceSelector")
     for namespace in seen[:MAX_NAMESPACES]:
         for pod in filter(None, (canary, await _model_pod(api, namespace, hook.object_selector, lambda _: True))):
             pod["metadata"]["annotations"] = pod["metadata"].get("annotations", {}) | {REWRITES: "-"}
@@ -96,15 +96,15 @@ async def admission(api: Api, own_namespace: str, dry_run: DryRunOptions) -> Asy
                 yield _verdict_on(await _create(api, namespace, pod), namespace)
                 return
             except ApiError as error:
-                result = check("admission", "unknown", str(error), _DRY_RUN_FIX)
+                result = Check("admission", "unknown", str(error), _DRY_RUN_FIX)
     yield result
 
 
 def _verdict_on(admitted: Any, namespace: str) -> Check:
     if dig(admitted, "metadata", "annotations", REWRITES) != "-":
-        return check("admission", "ok", f"the webhook changed a dry-run pod in {namespace}")
+        return Check("admission", "ok", f"the webhook changed a dry-run pod in {namespace}")
     fix = "See that the webhook is ready, and that the API server can reach its port (webhook.port, hostNetwork)"
-    return check("admission", "failed", f"a dry-run pod in {namespace} was admitted without the webhook", fix)
+    return Check("admission", "failed", f"a dry-run pod in {namespace} was admitted without the webhook", fix)
 
 
 async def policies(snapshot: ClusterSnapshot, api: Api, mirror: Mirror, dry_run: DryRunOptions) -> AsyncIterator[Check]:
@@ -129,7 +129,7 @@ async def policies(snapshot: ClusterSnapshot, api: Api, mirror: Mirror, dry_run:
                 f"Allow {mirror.pull_secret} there, as in the imagePullSecrets of the ServiceAccount. "
                 "With destination.pull.attachToAllPods: false, only rerouted pods name it"
             )
-            yield check(name, "failed", f"a pod with its pull Secret is denied in {namespace}: {refusal}", fix)
+            yield Check(name, "failed", f"a pod with its pull Secret is denied in {namespace}: {refusal}", fix)
             return
         # An allow-list denies a made-up pod's own image too.
         elif _is_unrelated(refusal) or (
@@ -138,14 +138,14 @@ async def policies(snapshot: ClusterSnapshot, api: Api, mirror: Mirror, dry_run:
             unclear = str(refusal)
         else:
             fix = f"Let that policy allow {mirror.path}/, or in an outage it will deny the pods that kuik reroutes"
-            yield check(name, "failed", f"a pod with a copy is denied in {namespace}: {refusal}", fix)
+            yield Check(name, "failed", f"a pod with a copy is denied in {namespace}: {refusal}", fix)
             return
     if admitted:
-        yield check(name, "ok", f"a pod with a copy is admitted (namespaces tried: {admitted} of {len(selected)})")
+        yield Check(name, "ok", f"a pod with a copy is admitted (namespaces tried: {admitted} of {len(selected)})")
     elif unclear:
-        yield check(name, "unknown", unclear, _DRY_RUN_FIX)
+        yield Check(name, "unknown", unclear, _DRY_RUN_FIX)
     else:
-        yield check(name, "warning", "it selects no namespace that the webhook sees", "Check its namespaceSelector")
+        yield Check(name, "warning", "it selects no namespace that the webhook sees", "Check its namespaceSelector")
 
 
 def _is_unrelated(refusal: ApiError) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 from kuik.cli.context.pulls import pulls_of
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
-from kuik.cli.doctor.checks import Check, check
+from kuik.cli.doctor.checks import Check
 from kuik.cluster.api import ApiError
 from kuik.credentials.route import Route
 from kuik.images.reference import Reference
@@ -37,20 +37,20 @@ async def earlier_mirrors(snapshot: ClusterSnapshot, resource: Resource, mirror:
         name = f"copyFrom {mirror.key}"
         if earlier.is_destination(snapshot.identity.id):
             message = f"{earlier.path} is the destination itself, with this cluster's ID"
-            yield check(name, "warning", message, "Give the entry the clusterID that ends the old tags, or remove it")
+            yield Check(name, "warning", message, "Give the entry the clusterID that ends the old tags, or remove it")
             continue
         samples = [route for owner, route in routes if owner is earlier]
         route, verdict = await _first_answer(snapshot, samples)
         if route and verdict.is_available:
-            yield check(name, "ok", f"{earlier.path} can be read, and has {route.reference}")
+            yield Check(name, "ok", f"{earlier.path} can be read, and has {route.reference}")
         elif route:
             yield _unreadable(snapshot, name, earlier, verdict, has_moved=has_moved)
         elif wanted:
             such_as = f", such as {samples[0].reference}" if samples else ""
             message = f"{earlier.path} has none of the {len(wanted)} images that were tried{such_as}"
-            yield check(name, "warning", message, "Check the entry's path, layout, clusterID and auth")
+            yield Check(name, "warning", message, "Check the entry's path, layout, clusterID and auth")
         else:
-            yield check(name, "ok", f"{earlier.path} answers, and no image is wanted of it yet")
+            yield Check(name, "ok", f"{earlier.path} answers, and no image is wanted of it yet")
 
 
 async def _wanted_images(snapshot: ClusterSnapshot, mirror: Mirror) -> _Uses:
@@ -87,12 +87,12 @@ def _unreadable(
 ) -> Check:
     message = f"{earlier.path} cannot be read: {verdict.message}"
     if has_moved:
-        return check(name, "warning", message, "No image is left to move, so remove the entry")
+        return Check(name, "warning", message, "No image is left to move, so remove the entry")
     if verdict.reason is not CheckReason.UNAUTHORIZED:
         fix = f"See that {earlier.host} is up, and check the entry's path and insecure. This was tried from here"
-        return check(name, "failed", message, fix)
+        return Check(name, "failed", message, fix)
     auth = earlier.auth
     lacks_login = bool(snapshot.secrets.unreadable) or bool(auth and (auth.provider or snapshot.api is None))
     if lacks_login and not verdict.had_credential:
-        return check(name, "skipped", f"{earlier.host} answers, and its credential cannot be tried from here")
-    return check(name, "failed", message, "Give the entry an auth that may pull, or renew its password")
+        return Check(name, "skipped", f"{earlier.host} answers, and its credential cannot be tried from here")
+    return Check(name, "failed", message, "Give the entry an auth that may pull, or renew its password")

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Sequence
 
 from kuik.cli.context.loading import InputOptions, find_config, open_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.doctor import bundled, dry_runs, installation, resources
-from kuik.cli.doctor.checks import Check, check, gather
+from kuik.cli.doctor import bundled, dry_runs, installation, processes, resources
+from kuik.cli.doctor.checks import Check, gather
+from kuik.cli.doctor.cold_start import cold_start
 from kuik.cli.doctor.dry_runs import DryRunOptions
 from kuik.cli.doctor.earlier import earlier_mirrors
 from kuik.cli.doctor.rescue import rescue_in_place
@@ -29,7 +30,7 @@ def is_healthy(checks: Sequence[Check]) -> bool:
 async def examine(
     input_options: InputOptions, dry_run: DryRunOptions, wait: float, report: ShowProgress
 ) -> list[Check]:
-    checks = [check("installation", "skipped", "with -f, no cluster is asked")]
+    checks = [Check("installation", "skipped", "with -f, no cluster is asked")]
     if not input_options.files:
         async with connect(input_options.target) as api:
             checks = await _until_installed(api, input_options, dry_run, wait)
@@ -40,7 +41,7 @@ async def examine(
     except (ApiError, StartupError, DocumentError) as error:
         if is_healthy(checks):
             raise
-        return [*checks, check("resources", "skipped", str(error))]
+        return [*checks, Check("resources", "skipped", str(error))]
 
 
 async def _until_installed(api: Api, input_options: InputOptions, dry_run: DryRunOptions, wait: float) -> list[Check]:
@@ -54,7 +55,7 @@ async def _until_installed(api: Api, input_options: InputOptions, dry_run: DryRu
         checks = [
             *await gather("crds", installation.crds(api)),
             *await gather("old resources", installation.old_resources(api)),
-            *await gather("processes", installation.processes(api, namespace)),
+            *await gather("processes", processes.processes(api, namespace)),
             *await gather("certificate", installation.certificate(api, namespace)),
             *await gather("cluster ID", installation.cluster_id(api, namespace)),
             *([] if input_options.config else await gather("config", installation.config(api, namespace))),
@@ -92,7 +93,7 @@ async def _of_resources(
     shared_paths = SharedPaths()
     for resource in snapshot.resources:
         if is_bundled_down and isinstance(resource.policy, Mirror) and resource.policy.is_bundled:
-            checks.append(check(resource.key, "skipped", "it protects nothing until the failure above is fixed"))
+            checks.append(Check(resource.key, "skipped", "it protects nothing until the failure above is fixed"))
             continue
         checks += await gather(resource.key, resources.resource_checks(snapshot, resource))
         if isinstance(mirror := resource.policy, Mirror):
@@ -101,7 +102,7 @@ async def _of_resources(
             checks += resources.private_images(resource)
             checks += await gather(f"copyFrom {mirror.key}", earlier_mirrors(snapshot, resource, mirror))
             if conflict := shared_paths.conflict_of(mirror):
-                checks.append(check(f"cleanup {mirror.key}", "warning", conflict, SHARED_PATH_FIX))
+                checks.append(Check(f"cleanup {mirror.key}", "warning", conflict, SHARED_PATH_FIX))
             checks += await gather(f"rescue {mirror.key}", rescue_in_place(snapshot, mirror))
             if snapshot.api and mirror.spec.rewrite_policy != "None":
                 checks += await gather(
@@ -109,4 +110,5 @@ async def _of_resources(
                 )
         step()
     checks += resources.backlogs(snapshot)
+    checks += await gather("cold start", cold_start(snapshot))
     return checks + await gather("cloud hosts", resources.cloud_hosts(snapshot))

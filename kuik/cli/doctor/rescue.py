@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
-from kuik.cli.doctor.checks import Check, check
+from kuik.cli.doctor.checks import Check
 from kuik.cli.output import some_of
 from kuik.credentials.injection import is_named_for_rescue, pull_path
 from kuik.images.reference import reference_or_none
@@ -23,14 +23,14 @@ async def rescue_in_place(snapshot: ClusterSnapshot, mirror: Mirror) -> AsyncIte
     if not mirror.attaches_to_all_pods and not is_named_for_rescue(mirror):
         message = "a pod that gets stuck on a pull must be recreated to use this mirror"
         settings = _ATTACH if is_on else f"{_ATTACH}, and {_RESCUE}"
-        yield check(name, "warning", message, f"Remove {settings}")
+        yield Check(name, "warning", message, f"Remove {settings}")
     elif not is_on:
-        yield check(name, "warning", "rescue is off, so a stuck pod must be recreated", f"Remove {_RESCUE}")
+        yield Check(name, "warning", "rescue is off, so a stuck pod must be recreated", f"Remove {_RESCUE}")
     elif lacking := await _workloads_without_secret(snapshot, mirror):
         message = f"these have pods without its pull Secret: {some_of(lacking)}"
-        yield check(name, "warning", message, "Their next pods get it. `kuik status` shows whether those would start")
+        yield Check(name, "warning", message, "Their next pods get it. `kuik status` shows whether those would start")
     else:
-        yield check(name, "ok", "a stuck pod can be moved to it in place")
+        yield Check(name, "ok", "a stuck pod can be moved to it in place")
 
 
 async def _workloads_without_secret(snapshot: ClusterSnapshot, mirror: Mirror) -> list[str]:

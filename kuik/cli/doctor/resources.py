@@ -8,7 +8,7 @@ from kuik.cli.context.backlog import reported_backlogs, wait_for
 from kuik.cli.context.pulls import pulls_of
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
-from kuik.cli.doctor.checks import Check, CheckState, check
+from kuik.cli.doctor.checks import Check, CheckState
 from kuik.cluster.api import ApiError
 from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.clouds.hosts import cloud_of
@@ -16,13 +16,19 @@ from kuik.credentials.injection import injected_entries
 from kuik.images.reference import Reference
 from kuik.registry.errors import CheckReason, RegistryError
 from kuik.resources.auth import CredentialRef
-from kuik.resources.conditions import READY
-from kuik.resources.copies import Unprotected
+from kuik.resources.conditions import DESTINATION_UNREACHABLE
+from kuik.resources.copies import CopyFailure, Unprotected
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import MirrorStatus
 from kuik.routing.candidates import Candidate
 from kuik.routing.probing.destination import MANAGE_REFUSED, PULL_MISSING, PULL_REFUSED, DestinationCheck, push_fault
+from kuik.routing.probing.destination import REASONS as DESTINATION_REASONS
+
+_ONLY_FROM_HERE = (
+    "It answers this machine, so see what differs for kuik's pods: dnsPolicy and hostAliases, "
+    "networkPolicy.registryPorts, and the proxy variables in env"
+)
 
 
 async def _secret(
@@ -40,32 +46,34 @@ async def _secret(
     if problem is None:
         return None
     if problem.transient:
-        return check(name, "unknown", problem.message, "Run it as a user who may read that Secret")
+        return Check(name, "unknown", problem.message, "Run it as a user who may read that Secret")
     if auth.is_bundled:
-        return check(name, "failed", problem.message, "Set bundledRegistry.enabled. The registry makes that Secret")
+        return Check(name, "failed", problem.message, "Set bundledRegistry.enabled. The registry makes that Secret")
     create = (
         f"kubectl create secret docker-registry {auth.secret_ref.name} -n {snapshot.namespace} --docker-server={host}"
     )
-    return check(name, "failed", problem.message, f"Make it with `{create} --docker-username=… --docker-password=…`")
+    return Check(name, "failed", problem.message, f"Make it with `{create} --docker-username=… --docker-password=…`")
 
 
 async def resource_checks(snapshot: ClusterSnapshot, resource: Resource) -> AsyncIterator[Check]:
     policy, name, describe = resource.policy, resource.key, f"See `kubectl describe {resource.key}`"
     if policy is None:
-        yield check(name, "failed", resource.problem, "Fix its spec. `kuik lint` checks it")
+        yield Check(name, "failed", resource.problem, "Fix its spec. `kuik lint` checks it")
         return
     injected = injected_entries(policy)
     for path, auth in policy.credentials:
         if problem := await _secret(snapshot, name, path, auth, injected=injected.get(path) is auth):
-            yield problem
+            yield problem._replace(explains=(f"destination {name}", f"copies {name}"), has_own_cause=True)
             return
-    ready = next((each for each in resource.status.conditions if each.type == READY), None)
+    ready = resource.ready
     if ready and ready.status != "True":
-        yield check(name, "failed", f"{ready.reason}: {ready.message}", describe)
+        is_of_destination = ready.reason in DESTINATION_REASONS
+        explains = () if is_of_destination else (f"copies {name}",)
+        yield Check(name, "failed", f"{ready.reason}: {ready.message}", describe, explains, not is_of_destination)
     elif ready is None and snapshot.api:
-        yield check(name, "warning", "it has no status yet", "If that lasts, see the reconciler's log")
+        yield Check(name, "warning", "it has no status yet", "If that lasts, see the reconciler's log")
     else:
-        yield check(name, "ok", "valid, and its Secrets can be used")
+        yield Check(name, "ok", "valid, and its Secrets can be used")
 
 
 async def config_secrets(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
@@ -78,15 +86,27 @@ async def config_secrets(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
                 await snapshot.secrets.read_bundle(tls.ca_secret_ref)
         except RegistryError as error:
             state: CheckState = "unknown" if "cannot be read" in str(error) else "failed"
-            yield check(
+            yield Check(
                 f"tls {host}", state, str(error), f"Put the PEM certificates in that Secret, in {snapshot.namespace}"
             )
 
 
 async def destination(snapshot: ClusterSnapshot, resource: Resource, mirror: Mirror) -> AsyncIterator[Check]:
-    """Runs the reconciler's own check of a destination, as far as this user has its credentials."""
+    """Checks a destination. What the reconciler has found counts where this machine sees nothing wrong."""
     if mirror.is_bundled and not snapshot.config.is_bundled(mirror.host):
         return  # The check of its Secret says that the registry is off.
+    found = await _destination_from_here(snapshot, resource, mirror)
+    ready = resource.ready
+    if found.state != "failed" and ready and ready.reason in DESTINATION_REASONS:
+        fix, _, cause = ready.message.partition(". ")
+        if ready.reason == DESTINATION_UNREACHABLE and not mirror.is_bundled:
+            fix += f". {_ONLY_FROM_HERE}"
+        found = Check(found.name, "failed", f"from the cluster: {cause}", fix)
+    yield found._replace(explains=(mirror.key, f"copies {mirror.key}"))
+
+
+async def _destination_from_here(snapshot: ClusterSnapshot, resource: Resource, mirror: Mirror) -> Check:
+    """Runs the reconciler's own check of a destination, as far as this user has its credentials."""
     name = f"destination {mirror.key}"
     status = resource.status if isinstance(resource.status, MirrorStatus) else MirrorStatus()
     copy, pods = await _sample_of(snapshot, mirror, status)
@@ -99,22 +119,33 @@ async def destination(snapshot: ClusterSnapshot, resource: Resource, mirror: Mir
     if manage and (manage.reason != MANAGE_REFUSED or can_manage):
         is_unsure = manage.reason == MANAGE_REFUSED and bool(snapshot.secrets.unreadable)
         where = "" if manage.reason == MANAGE_REFUSED else ". This was tried from here, not from the cluster"
-        yield check(name, "unknown" if is_unsure else "failed", manage.cause, manage.fix + where)
-        return
+        state: CheckState = "unknown" if is_unsure else "failed"
+        return Check(name, state, manage.cause, manage.fix + where, has_own_cause=manage.reason != MANAGE_REFUSED)
     pull = await examination._replace(access=snapshot.user_access).as_node()
     auth = mirror.pull_auth
     lacks_pull = bool(snapshot.secrets.unreadable) or bool(auth and (auth.provider or snapshot.api is None))
     failures = (entry.failure for _, entry in snapshot.records.of_mirror(mirror))
-    if refused := [each for each in failures if each and each.at_destination]:
-        fault = push_fault(refused[0].push_problem, "", mirror)
-        fix = fault.fix if fault else "Give destination.manage a credential that may push, and see the registry's rules"
-        yield check(name, "failed", f"{len(refused)} copies fail there, such as {refused[0].message}", fix)
-    elif pull is None:
-        yield check(name, "ok", f"{mirror.host} answers")
-    elif lacks_pull and pull.reason in (PULL_REFUSED, PULL_MISSING):
-        yield check(name, "skipped", f"{mirror.host} answers, and its pull credential cannot be tried from here")
-    else:
-        yield check(name, "failed", f"pods could not pull: {pull.cause}", pull.fix)
+    refused = [each for each in failures if each and each.at_destination]
+    if refused and not (resource.ready and resource.ready.reason in DESTINATION_REASONS):
+        message = f"{len(refused)} copies fail there, such as {refused[0].message}"
+        return Check(name, "failed", message, _fix_for_copy(refused[0], mirror))
+    if pull is None:
+        return Check(name, "ok", f"{mirror.host} answers")
+    if lacks_pull and pull.reason in (PULL_REFUSED, PULL_MISSING):
+        return Check(name, "skipped", f"{mirror.host} answers, and its pull credential cannot be tried from here")
+    return Check(name, "failed", f"pods could not pull: {pull.cause}", pull.fix)
+
+
+def _fix_for_copy(failure: CopyFailure, mirror: Mirror) -> str:
+    """What to do about a copy that fails at a destination which answers this machine."""
+    if fault := push_fault(failure.push_problem, "", mirror):
+        return fault.fix
+    fixes = {
+        DESTINATION_UNREACHABLE: _ONLY_FROM_HERE,
+        CheckReason.UNAUTHORIZED: "Give destination.manage a credential that may push",
+        CheckReason.QUOTA_EXCEEDED: f"Raise the rate limit that {mirror.host} has for kuik",
+    }
+    return fixes.get(failure.reason, f"See the rules of {mirror.host}, such as for new repositories and immutable tags")
 
 
 async def _sample_of(
@@ -142,16 +173,16 @@ def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
     summary = f"{reasons.pop('', 0)} of {len(verdicts)} protected"
     summary += "".join(f", {count} {reason}" for reason, count in sorted(reasons.items()))
     if reasons.keys() - {Unprotected.NOT_COPIED, Unprotected.UNVERIFIED, Unprotected.NEEDED_TO_START}:
-        yield check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
+        yield Check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
     elif verdicts and snapshot.api:
-        yield check(f"copies {mirror.key}", "ok", summary)
+        yield Check(f"copies {mirror.key}", "ok", summary)
 
 
 def private_images(resource: Resource) -> Iterator[Check]:
     """Asks for a decision about the copies that a mirror has, and would not make."""
     for condition in resource.status.conditions:
         if condition.type == PRIVATE_IMAGES_EXPOSED:
-            yield check(
+            yield Check(
                 f"private images {resource.key}", "failed", condition.message.removesuffix(f". {DECISION}"), DECISION
             )
 
@@ -162,7 +193,7 @@ def backlogs(snapshot: ClusterSnapshot) -> Iterator[Check]:
         images = sum(each.images for each in entries)
         wait = wait_for(snapshot, host, images)
         if advice := wait.advice(host):
-            yield check(f"backlog {host}", "warning", f"{images} images wait for a copy: {wait}", advice)
+            yield Check(f"backlog {host}", "warning", f"{images} images wait for a copy: {wait}", advice)
 
 
 def _node_credentials(host: str) -> str:
@@ -181,4 +212,4 @@ async def cloud_hosts(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
         verdict, _ = await snapshot.probe(candidate, secrets)
         if verdict.reason is CheckReason.UNAUTHORIZED and not snapshot.lacks_access(candidate, secrets, verdict):
             message = f"it refuses {candidate.text}, so the webhook takes it for unavailable"
-            yield check(f"host {host}", "warning", message, f"If nodes can pull from it, {_node_credentials(host)}")
+            yield Check(f"host {host}", "warning", message, f"If nodes can pull from it, {_node_credentials(host)}")

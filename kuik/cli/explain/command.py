@@ -7,6 +7,7 @@ from kuik.cli.context.flags import input_flags, read_labels
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
+from kuik.cli.context.subjects import subject_named
 from kuik.cli.explain.explanation import Explanation, explain, find_pod
 from kuik.cli.output import BadInput, finish, output_flag, print_json, print_table, progress, say
 from kuik.images.reference import parse_reference
@@ -14,7 +15,7 @@ from kuik.resources.pods import Container, ObjectMeta, Pod, PodSpec
 
 
 @click.command()
-@click.argument("subject", metavar="IMAGE|pod/NAME")
+@click.argument("subject", metavar="IMAGE|KIND/NAME")
 @click.option("-n", "--namespace", default="default", show_default=True, help="The pod's namespace.")
 @click.option("-l", "--labels", callback=read_labels, multiple=True, metavar="KEY=VALUE,...", help="The pod's labels.")
 @click.option(
@@ -34,29 +35,30 @@ def command(
     output: str,
     input_options: InputOptions,
 ) -> None:
-    """Show how an image, or each image of a pod, is routed, and why.
+    """Show how an image, or each image of a pod or a workload, is routed, and why.
 
     It exits with 1 when no candidate is available.
 
     \b
     Examples:
       kuik explain pod/web-5d4c-x7 -n shop
+      kuik explain deploy/api -n shop
       kuik explain quay.io/team/app:1.0 -n shop -l app=web
       kuik explain nginx -f resources/ --cluster-id prod --no-probe -o json
     """
-    kind, slash, name = subject.partition("/")
-    is_pod = bool(slash) and kind in ("pod", "pods") and not set(name) & set("/:@")
-    if (labels or pull_policy) if is_pod else container:
-        raise BadInput("-l and --pull-policy are for an image, and -c is for a pod: leave the others out")
+    named = subject_named(subject)
+    is_pod = named is not None and named.kind == "Pod"
+    if (labels or pull_policy) if named else container:
+        raise BadInput("-l and --pull-policy are for an image, and -c is for a pod or a workload: leave the others out")
     try:
-        image = subject if is_pod else str(parse_reference(subject))
+        image = subject if named else str(parse_reference(subject))
     except ValueError as error:
         raise BadInput(error) from error
 
     async def work(snapshot: ClusterSnapshot) -> list[Explanation]:
         metadata = ObjectMeta(labels=labels)
         imagined = Pod(metadata, PodSpec(containers=[Container("app", image, pull_policy)]))
-        pod = await find_pod(snapshot, namespace, name) if is_pod else imagined
+        pod = await find_pod(snapshot, namespace, named) if named else imagined
         with progress("Probing"):
             found = await explain(snapshot, namespace, pod, exists=is_pod, probe=not no_probe)
         if not (chosen := [each for each in found if container in (None, each.container)]):
@@ -70,7 +72,10 @@ def command(
     if output == "json":
         # For a pod, the top level is the container that most needs a look.
         first = msgspec.to_builtins((lost or explanations)[0]) | {"probed": not no_probe}
-        print_json(first | ({"pod": f"{namespace}/{name}", "containers": explanations} if is_pod else {}))
+        if named:
+            whose = {"pod": f"{namespace}/{named.name}"} if is_pod else {"workload": "/".join((namespace, *named))}
+            first |= whose | {"containers": explanations}
+        print_json(first)
     else:
         for number, explanation in enumerate(explanations):
             if number:

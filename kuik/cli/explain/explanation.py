@@ -7,6 +7,7 @@ import msgspec
 from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.ranking import RankedCandidate, rank_and_probe
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest, PodContext
+from kuik.cli.context.subjects import NamedObject, find_subject
 from kuik.cli.explain.reasons import why
 from kuik.cli.reports import JsonReport
 from kuik.documents.timestamps import parse_time
@@ -79,10 +80,14 @@ class Explanation(JsonReport):
     """Those of them that an existing pod does not name."""
 
 
-async def find_pod(snapshot: ClusterSnapshot, namespace: str, name: str) -> Pod:
-    pod = pod_in(item) if (item := await snapshot.find("Pod", namespace, name)) else None
+async def find_pod(snapshot: ClusterSnapshot, namespace: str, subject: NamedObject) -> Pod:
+    """Returns a pod, or the template of a workload."""
+    try:
+        pod = pod_in(await find_subject(snapshot, namespace, subject))
+    except ValueError as error:
+        raise InvalidRequest(f"{subject.kind}/{subject.name}: {error}") from error
     if pod is None:
-        raise InvalidRequest(f"there is no pod {name!r} in the namespace {namespace!r}: check the name, and -n")
+        raise InvalidRequest(f"{subject.kind}/{subject.name} has no pod template: check its apiVersion and spec")
     return pod
 
 

@@ -1,13 +1,15 @@
 """Finds the workloads that run on a fallback, and decides which of them may go back."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
+from kuik.cli.context.subjects import refuse_unknown_namespace
+from kuik.cli.context.temporary_pods import dry_run
 from kuik.cli.failback.controllers import Controllers, Family
 from kuik.cli.failback.pods import IN_TEMPLATE, WholePod, why_left_alone
 from kuik.cli.failback.readiness import has_one_pod, why_not_ready
@@ -19,14 +21,15 @@ from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
 from kuik.cluster.target import Target
 from kuik.images.reference import Reference, reference_or_none
+from kuik.inventory.live_pods import ContainerUse
 from kuik.resources.pods import UNFINISHED, Pod, PodSpec, image_slots
+from kuik.routing.candidates import sole_offer
+from kuik.routing.catalog import Scope
 from kuik.routing.records import REWRITES
 from kuik.runtime.progress import ShowProgress, counting
 from kuik.runtime.tasks import for_each
 
 WORKLOADS_AT_ONCE = 8
-# The API server gives all of admission 30 s.
-_DRY_RUN_TIMEOUT = 35.0
 NO_CONTROLLER = Obstacle(HoldReason.NO_CONTROLLER, "The controller is gone or being deleted, so no new pod would come")
 
 
@@ -76,19 +79,10 @@ class Assessor:
                 raise InvalidRequest(f"-l is not a label selector, such as app=web,tier!=db ({error})") from error
             raise
         if namespace and not has_match:
-            await self._refuse_unknown(namespace)
+            await refuse_unknown_namespace(self._api, namespace)
         if selector and not has_match:
             self._snapshot.notes.append(f"No pod has the labels {selector}: check -l")
         return [pod for pod in pods if pod.rewrites and not pod.is_terminating]
-
-    async def _refuse_unknown(self, namespace: str) -> None:
-        """A namespace that does not exist has no pods, and a typo must not read as "all is well"."""
-        try:
-            if await self._api.find(f"/api/v1/namespaces/{namespace}") is None:
-                raise InvalidRequest(f"there is no namespace {namespace}: check -n and --context")
-        except ApiError as error:
-            if error.status != 403:
-                raise
 
     async def _obstacle_of_any(self, workload: FallbackWorkload) -> Obstacle | None:
         if obstacle := next(filter(None, map(why_left_alone, workload.pods)), None):
@@ -123,7 +117,7 @@ class Assessor:
         if obstacle := _why_not_whole(family):
             return obstacle
         try:
-            admitted = await self._dry_run(pod.namespace, successor)
+            admitted = WholePod(await dry_run(self._api, pod.namespace, successor))
         except ApiError as error:
             if missing_right(error) or error.status in (0, 401):
                 raise
@@ -135,11 +129,6 @@ class Assessor:
                 return Obstacle(HoldReason.TEMPLATE_CHANGED, message)
         return await self._obstacle_in_sources(pod, admitted, asks_again)
 
-    async def _dry_run(self, namespace: str, pod: dict[str, Any]) -> WholePod:
-        """Has a pod pass all of admission, without storing it."""
-        path = f"/api/v1/namespaces/{namespace}/pods"
-        return WholePod(await self._api.request("POST", path, pod, query={"dryRun": "All"}, timeout=_DRY_RUN_TIMEOUT))
-
     async def _obstacle_in_sources(self, pod: WholePod, admitted: WholePod, asks_again: bool) -> Obstacle | None:
         context = await self._snapshot.context_of(pod.namespace, admitted.pod)
         check = SourceCheck(self._snapshot, pod, context, asks_again=asks_again)
@@ -148,12 +137,25 @@ class Assessor:
                 return obstacle
         for key, use in admitted.rewrites.items():
             if key in pod.fallbacks or key in admitted.fallbacks:
-                message = f"The webhook would give a new pod {use.running}: see `kuik explain {use.origin}`"
-                return Obstacle(HoldReason.STILL_ROUTED, message)
+                return Obstacle(HoldReason.STILL_ROUTED, self._why_still_routed(use, context.scope))
         for slot in admitted.slots:
             if slot.key not in pod.fallbacks and (obstacle := await check.of_other(slot, admitted.uses[slot.key])):
                 return obstacle
         return None
+
+    def _why_still_routed(self, use: ContainerUse, scope: Scope) -> str:
+        """Says whether waiting will do, for an origin that has just passed a check from here."""
+        assert use.origin is not None
+        routed = f"The webhook would give a new pod {use.running}"
+        is_demoted = (
+            sole_offer(scope, use.origin).candidates[0].gone or self._snapshot.config.host(use.origin.host).demote
+        )
+        if is_demoted or not use.is_on_fallback:
+            return f"{routed}, as the resources or the config ask: see `kuik explain {use.origin}`"
+        return (
+            f"{routed}, since it has not yet seen that {use.origin.host} is back. Wait up to 2 minutes, and run this "
+            "again. If it lasts, kuik's pods cannot reach that host: see the webhook's log"
+        )
 
 
 def _why_not_whole(family: Family) -> Obstacle | None:

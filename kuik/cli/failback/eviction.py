@@ -17,6 +17,7 @@ from kuik.cli.failback.readiness import why_not_ready
 from kuik.cli.failback.report import HoldReason, Obstacle, WorkloadReport
 from kuik.cluster.api import Api, ApiError
 from kuik.documents.durations import format_duration
+from kuik.resources.evictions import eviction_of
 from kuik.resources.templates import template_path
 from kuik.runtime.tasks import for_each
 
@@ -142,12 +143,7 @@ class Evictor:
 
     async def _request_eviction(self, pod: WholePod, *, is_dry_run: bool) -> Obstacle | None:
         """Asks the Eviction API, and returns its refusal. The UID spares a newer pod of the same name."""
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
+        eviction = eviction_of(pod.namespace, pod.name, uid=pod.uid)
         query = {"dryRun": "All"} if is_dry_run else {}
         try:
             await self._api.request("POST", f"{pod.path}/eviction", eviction, query=query)

@@ -22,7 +22,7 @@ def successor_of(pod: WholePod, controller: dict[str, Any]) -> dict[str, Any]:
 
     Only Kubernetes' own controllers are known to follow their template. For another, the pod itself is the model.
     """
-    template = _from_template(pod, controller) if template_path(controller) else _without_rewrites(pod)
+    template = _from_template(pod, controller) if template_path(controller) else without_rewrites(pod)
     owner = {key: value for key, value in (pod.controller or {}).items() if key != "blockOwnerDeletion"}
     metadata = {
         "generateName": pod.item["metadata"].get("generateName") or f"{pod.name}-",
@@ -43,7 +43,8 @@ def _from_template(pod: WholePod, controller: dict[str, Any]) -> dict[str, Any]:
     return template
 
 
-def _without_rewrites(pod: WholePod) -> dict[str, Any]:
+def without_rewrites(pod: WholePod) -> dict[str, Any]:
+    """Returns a pod as a template, with its origins and without kuik's records."""
     spec = {key: copy.deepcopy(value) for key, value in pod.item["spec"].items() if key not in _SET_LATER}
     for slot in pod.slots:
         if slot.key in pod.rewrites:

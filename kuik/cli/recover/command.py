@@ -9,6 +9,7 @@ import click
 from kuik.cli.context.flags import input_flags, read_namespace
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
+from kuik.cli.context.signals import until_signal
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.copy.progress import BytesCopied
 from kuik.cli.layout import WIDTH
@@ -16,7 +17,6 @@ from kuik.cli.output import BadInput, CommandFailed, finish, output_flag, print_
 from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.helper_spec import DEFAULT_CONTENT_DIR, HelperImage, HelperSettings, blobs_folder
 from kuik.cli.recover.recovery import Recovery, RecoveryOptions, RecoveryReport
-from kuik.cli.recover.signals import until_signal
 from kuik.cli.recover.survey import PodSurvey
 from kuik.config.schema import PositiveDuration
 from kuik.images.platforms import Platform
@@ -115,7 +115,8 @@ def command(
             recovery = Recovery(
                 snapshot, snapshot.api, survey.images, helpers, options, BytesCopied(report), partial(say, errors=True)
             )
-            return await until_signal(recovery.run(survey.wanted), helpers.close)
+            aftermath = "No partial tag is left: run the command again to go on"
+            return await until_signal(recovery.run(survey.wanted), helpers.close, aftermath)
 
     reports = run_on_snapshot(input_options, work)
     if everything:

@@ -5,11 +5,13 @@ import contextlib
 import inspect
 import secrets
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from kuik.cli.context.rights import lacking_rights
 from kuik.cli.context.snapshot import InvalidRequest
+from kuik.cli.context.temporary_pods import TemporaryPods
 from kuik.cli.recover import node_program
 from kuik.cli.recover.helper_spec import (
     CONTAINER,
@@ -24,7 +26,6 @@ from kuik.cli.recover.helper_spec import (
 )
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.exec_stream import ExecStream
-from kuik.cluster.listing import list_all
 from kuik.resources.templates import dig
 from kuik.runtime.tasks import run_together
 
@@ -34,8 +35,8 @@ SLOWEST_DISK = 2 * 1024 * 1024
 """The bytes a second that a node is given to hash a blob."""
 POLL_INTERVAL = 0.25
 MAX_IDLE_HELPERS = 8
-_DELETE_TIMEOUT = 10.0
-_DELETE_TRIES = 3
+# An exec over a WebSocket is a `get`, and from Kubernetes 1.35 on a `create` too.
+_RIGHTS = ("create pods", "get pods", "delete pods", "get pods/exec", "create pods/exec", "list events")
 
 
 class NodeFailed(Exception):
@@ -48,6 +49,13 @@ class NodeAnswer(NamedTuple):
     word: str
     detail: str
     content: bytes = b""
+
+
+async def require_helper_rights(api: Api, namespace: str) -> None:
+    """Raises ApiError with every right that the user lacks. A pod that cannot be deleted must not be created."""
+    if lacking := await lacking_rights(api, namespace, _RIGHTS):
+        advice = "get those rights, or give another with --helper-namespace"
+        raise ApiError(403, f"you may not {', '.join(lacking)} in the namespace {namespace}: {advice}")
 
 
 class HelperPods:
@@ -63,10 +71,9 @@ class HelperPods:
         self._api = api
         self._settings = settings
         self._images_for = images_for
-        self._warn = warn
-        self._path = f"/api/v1/namespaces/{settings.namespace}/pods"
-        self._creations: dict[str, tuple[str, asyncio.Task[bytes]]] = {}
-        """By node: the name of each pod that may exist, and the request that creates it."""
+        self._pods = TemporaryPods(api, settings.namespace, warn)
+        self._names: dict[str, str] = {}
+        """By node, the name of each pod that may exist."""
         self._streams: dict[str, ExecStream] = {}
         self._failures: dict[str, str] = {}
         self._locks: dict[str, asyncio.Lock] = {}
@@ -91,17 +98,14 @@ class HelperPods:
 
     async def remove_ended(self) -> None:
         """Deletes the helpers that a killed command has left, once their time is up."""
-        async for body in list_all(self._api, self._path, {"labelSelector": f"{HELPER_LABEL}=helper"}):
-            pod = msgspec.json.decode(body)
-            if dig(pod, "status", "phase") in ("Failed", "Succeeded"):
-                await self._delete(pod["metadata"]["name"])
+        await self._pods.delete_ended(f"{HELPER_LABEL}=helper")
 
     async def remove_surplus(self) -> None:
         """Deletes the oldest helpers, so that `--all` does not end with one on every node."""
-        await run_together(self._remove(node) for node in list(self._creations)[:-MAX_IDLE_HELPERS])
+        await run_together(self._remove(node) for node in list(self._names)[:-MAX_IDLE_HELPERS])
 
     async def close(self) -> None:
-        await run_together(self._remove(node) for node in list(self._creations))
+        await run_together(self._remove(node) for node in list(self._names))
 
     @contextlib.asynccontextmanager
     async def _turn(self, node: str, timeout: float) -> AsyncIterator[ExecStream]:
@@ -135,7 +139,7 @@ class HelperPods:
 
     async def _connect(self, node: str) -> ExecStream:
         failure = None
-        if node in self._creations:
+        if node in self._names:
             failure = await self._await_start(node)
         else:
             for image in self._images_for(node):
@@ -151,15 +155,12 @@ class HelperPods:
         return self._streams[node]
 
     def _path_of(self, node: str) -> str:
-        return f"{self._path}/{self._creations[node][0]}"
+        return self._pods.path_of(self._names[node])
 
     async def _create(self, node: str, image: HelperImage) -> None:
-        # The name is chosen here and the request runs to its end, so that an interruption cannot lose the pod.
-        name = f"kuik-recover-{secrets.token_hex(5)}"
-        request = self._api.request("POST", self._path, helper_pod(name, node, image, self._settings))
-        self._creations[node] = name, asyncio.create_task(request)
+        self._names[node] = f"kuik-recover-{secrets.token_hex(5)}"
         try:
-            await asyncio.shield(self._creations[node][1])
+            await self._pods.create(helper_pod(self._names[node], node, image, self._settings))
         except ApiError as error:
             if error.status in (400, 403, 404, 422):
                 raise InvalidRequest(_refusal(error, self._settings.namespace)) from error
@@ -171,7 +172,8 @@ class HelperPods:
             pod = msgspec.json.decode(body)
             if dig(pod, "status", "phase") == "Running":
                 return None
-            warnings = await self._warnings_of(pod)
+            events = await self._pods.warnings_of(pod["metadata"]["uid"])
+            warnings = [msgspec.json.decode(each).get("message", "") for each in events]
             if failure := start_failure(pod, warnings, self._settings.blobs_folder):
                 return failure
             if asyncio.get_running_loop().time() > deadline:
@@ -180,38 +182,13 @@ class HelperPods:
             await asyncio.sleep(POLL_INTERVAL)
         return StartFailure("the helper pod was deleted before it ran: is the node gone?")
 
-    async def _warnings_of(self, pod: dict[str, Any]) -> list[str]:
-        """The messages of a pod's warning events. Only they tell of a mount that fails."""
-        path = f"/api/v1/namespaces/{self._settings.namespace}/events"
-        query = {"fieldSelector": f"involvedObject.uid={pod['metadata']['uid']},type=Warning"}
-        return [msgspec.json.decode(each).get("message", "") async for each in list_all(self._api, path, query)]
-
     async def _remove(self, node: str) -> None:
-        if node not in self._creations:
+        if node not in self._names:
             return
-        name, creation = self._creations[node]
-        with contextlib.suppress(ApiError):
-            await asyncio.shield(creation)
-        await self._delete(name)
-        del self._creations[node]
+        await self._pods.delete(self._names[node])
+        del self._names[node]
         if stream := self._streams.pop(node, None):
             await stream.close()
-
-    async def _delete(self, name: str) -> None:
-        """Deletes a pod at once. With a grace period, it would stay for as long as its node is gone."""
-        for tries_left in reversed(range(_DELETE_TRIES)):
-            try:
-                query = {"gracePeriodSeconds": "0"}
-                await self._api.request("DELETE", f"{self._path}/{name}", query=query, timeout=_DELETE_TIMEOUT)
-            except ApiError as error:
-                if error.status == 404:
-                    return
-                if not tries_left:
-                    command = f"kubectl delete pod -n {self._settings.namespace} {name}"
-                    self._warn(f"A helper pod is left until its deadline ({error}). Run `{command}`")
-                await asyncio.sleep(POLL_INTERVAL)
-            else:
-                return
 
 
 async def _ask(stream: ExecStream, request: str) -> NodeAnswer:

@@ -3,6 +3,7 @@
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from kuik.cli.context.temporary_pods import NO_SIDECAR_ANNOTATIONS, NO_SIDECAR_LABELS
 from kuik.resources.templates import dig
 from kuik.runtime.redaction import without_secrets
 
@@ -71,8 +72,7 @@ def helper_pod(name: str, node: str, image: HelperImage, settings: HelperSetting
         },
     }
     # A mesh's sidecar would open ports.
-    labels = {HELPER_LABEL: "helper", "sidecar.istio.io/inject": "false", "kuma.io/sidecar-injection": "disabled"}
-    annotations = {"linkerd.io/inject": "disabled", "consul.hashicorp.com/connect-inject": "false"}
+    labels = {HELPER_LABEL: "helper"} | NO_SIDECAR_LABELS
     spec = {
         "nodeName": node,
         "tolerations": [{"operator": "Exists"}],
@@ -91,7 +91,7 @@ def helper_pod(name: str, node: str, image: HelperImage, settings: HelperSetting
         "containers": [container],
         "volumes": [{"name": "blobs", "hostPath": {"path": settings.blobs_folder, "type": "Directory"}}],
     }
-    metadata = {"name": name, "labels": labels, "annotations": annotations}
+    metadata = {"name": name, "labels": labels, "annotations": NO_SIDECAR_ANNOTATIONS}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 

@@ -23,10 +23,9 @@ from kuik.cli.recover.decisions import (
     platforms_of,
 )
 from kuik.cli.recover.gathering import gather_image
-from kuik.cli.recover.helper_pods import HelperPods
+from kuik.cli.recover.helper_pods import HelperPods, require_helper_rights
 from kuik.cli.recover.node_store import NodeStore
 from kuik.cli.recover.readers import readers_of_copy
-from kuik.cli.recover.rights import require_helper_rights
 from kuik.cli.recover.survey import WantedImage, read_nodes
 from kuik.cli.reports import JsonReport
 from kuik.cluster.api import Api

@@ -5,13 +5,18 @@ from collections.abc import Collection, Mapping
 
 from kuik.cli.context.backlog import Wait, wait_for
 from kuik.cli.context.pulls import ImagePull
+from kuik.cli.context.sandboxes import pause_images
 from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.status import apart, gaps
 from kuik.cli.status.coverage import CoverageCheck
 from kuik.cli.status.gaps import COVERED, Assessment, CoverageState
 from kuik.cli.status.incidents import failing_images, fallback_images
 from kuik.cli.status.moves import moves_of
-from kuik.cli.status.report import ExposedImage, RegistryReport, StatusReport, StorageReport
+from kuik.cli.status.report import ExposedImage, NotableImage, RegistryReport, StatusReport, StorageReport
 from kuik.cli.status.usage import ClusterUsage
+from kuik.images.reference import Reference, reference_or_none
+from kuik.registry.errors import CheckReason
+from kuik.resources.copies import Unprotected
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import MirrorStatus
 from kuik.routing.candidates import Offer
@@ -20,24 +25,37 @@ from kuik.runtime.tasks import for_each
 
 CoveredPulls = set[tuple[Offer, PullSecrets]]
 """The pulls that an earlier round of `--watch` found covered."""
+SOURCE_DOWN = "SourceDown"
+_Results = Mapping[ImagePull, Assessment]
 
 
-async def assess(snapshot: ClusterSnapshot, dead_hosts: Collection[str], report: ShowProgress) -> StatusReport:
+async def assess(
+    snapshot: ClusterSnapshot, dead_hosts: Collection[str], report: ShowProgress, namespace: str | None = None
+) -> StatusReport:
     """Finds what fails now, what runs on a fallback, and what could not be pulled without some hosts.
 
     Without `dead_hosts`, each image loses its own registry.
     """
-    usage = await ClusterUsage.read(snapshot)
+    usage = await ClusterUsage.read(snapshot, namespace)
     failing = await failing_images(snapshot, usage)
     fallbacks = await fallback_images(snapshot, usage)
     results = await _assess_pulls(CoverageCheck(snapshot, usage, asks_origins=True), usage, dead_hosts, set(), report)
+    counted = _with_outages(_counted(results, dead_hosts), [*failing, *fallbacks])
+    set_apart = {pull: result for pull, result in results.items() if pull not in counted}
+    unprotectable = [
+        *apart.of_new_nodes(usage, await pause_images(snapshot)),
+        *apart.of_pulls(usage, set_apart, gaps.UNPROTECTABLE),
+    ]
+    left_out = apart.of_pulls(usage, set_apart, gaps.LEFT_OUT)
     return StatusReport(
         without=sorted(dead_hosts),
         failing=failing,
         fallbacks=fallbacks,
-        registries=_by_registry(snapshot, results),
-        exposed=_exposed(usage, results),
+        registries=_by_registry(snapshot, counted),
+        exposed=_exposed(usage, counted),
         own_images=sorted(usage.own_images),
+        unprotectable=[*unprotectable, *apart.of_network(usage, [*unprotectable, *left_out])],
+        left_out=left_out,
         moves=moves_of(snapshot, usage),
         storage=_storage(snapshot),
         old_verdicts=snapshot.old_verdicts.message if snapshot.old_verdicts else "",
@@ -45,14 +63,36 @@ async def assess(snapshot: ClusterSnapshot, dead_hosts: Collection[str], report:
 
 
 async def count_coverage(
-    snapshot: ClusterSnapshot, dead_hosts: Collection[str], covered: CoveredPulls
+    snapshot: ClusterSnapshot, dead_hosts: Collection[str], covered: CoveredPulls, namespace: str | None = None
 ) -> list[RegistryReport]:
     """Counts each registry's images. It skips the pulls in `covered` and adds to it, so no quota is spent twice."""
-    usage = await ClusterUsage.read(snapshot)
+    usage = await ClusterUsage.read(snapshot, namespace)
     check = CoverageCheck(snapshot, usage, asks_origins=False)
     results = await _assess_pulls(check, usage, dead_hosts, covered, lambda *_: None)
     covered.update((pull.offer, pull.secrets) for pull, result in results.items() if result is COVERED)
-    return _by_registry(snapshot, results)
+    return _by_registry(snapshot, _counted(results, dead_hosts))
+
+
+def _counted(results: _Results, dead_hosts: Collection[str]) -> _Results:
+    """Leaves out what is shown apart. With `dead_hosts` nothing is, since those images would fail too."""
+    uncounted = () if dead_hosts else (*gaps.UNPROTECTABLE, *gaps.LEFT_OUT)
+    return {pull: result for pull, result in results.items() if result.cause not in uncounted}
+
+
+def _with_outages(results: _Results, incidents: Collection[NotableImage]) -> _Results:
+    """Takes back the promise of a copy whose origin the same report calls down, or without the image."""
+    down = (reference_or_none(each.image) for each in incidents if each.cause == CheckReason.UNREACHABLE)
+    down_hosts = {image.host for image in down if image}
+    missing = {reference_or_none(each.image) for each in incidents if each.cause == CheckReason.NOT_FOUND}
+
+    def corrected(origin: Reference, result: Assessment) -> Assessment:
+        if result.state is not CoverageState.WAITING or result.cause == Unprotected.UNVERIFIED:
+            return result
+        if origin.host in down_hosts:
+            return gaps.source_down(result, origin.host)
+        return gaps.source_lacks(result, origin.host) if origin in missing else result
+
+    return {pull: corrected(pull.origin, result) for pull, result in results.items()}
 
 
 async def _assess_pulls(
@@ -86,19 +126,28 @@ def _storage(snapshot: ClusterSnapshot) -> StorageReport | None:
     return None
 
 
-def _by_registry(snapshot: ClusterSnapshot, results: Mapping[ImagePull, Assessment]) -> list[RegistryReport]:
+def _by_registry(snapshot: ClusterSnapshot, results: _Results) -> list[RegistryReport]:
     """Sums up the results by registry. An image counts once, as its worst-off workload has it."""
     worst: dict[str, dict[str, Assessment]] = defaultdict(dict)
     for pull, result in results.items():
         images = worst[pull.origin.host]
         images[pull.offer.origin] = max(result, images.get(pull.offer.origin, result))
-    return [_registry_report(snapshot, host, images.values()) for host, images in sorted(worst.items())]
+    failures = (entry.failure for record in snapshot.records.by_copy.values() for entry in record.mirrors)
+    down = {each.host for each in failures if each and each.reason == "SourceUnreachable"}
+    return [
+        _registry_report(snapshot, host, images.values(), is_down=host in down)
+        for host, images in sorted(worst.items())
+    ]
 
 
-def _registry_report(snapshot: ClusterSnapshot, host: str, results: Collection[Assessment]) -> RegistryReport:
+def _registry_report(
+    snapshot: ClusterSnapshot, host: str, results: Collection[Assessment], *, is_down: bool
+) -> RegistryReport:
     states = [each.state for each in results]
     copies = sum(each.copies_to_make for each in results)
-    wait = wait_for(snapshot, host, copies) if copies else Wait(0, "", "")
+    wait = Wait(0, "", "")
+    if copies:
+        wait = Wait(0, SOURCE_DOWN, "") if is_down else wait_for(snapshot, host, copies)
     return RegistryReport(
         registry=host,
         images=len(results),
@@ -113,7 +162,7 @@ def _registry_report(snapshot: ClusterSnapshot, host: str, results: Collection[A
     )
 
 
-def _exposed(usage: ClusterUsage, results: Mapping[ImagePull, Assessment]) -> list[ExposedImage]:
+def _exposed(usage: ClusterUsage, results: _Results) -> list[ExposedImage]:
     """Lists the images that are not covered, the worst first."""
     pulls: dict[tuple[str, Assessment], list[ImagePull]] = defaultdict(list)
     for pull in usage.pulls:

@@ -2,7 +2,7 @@
 
 import click
 
-from kuik.cli.context.flags import input_flags, verify_flag
+from kuik.cli.context.flags import input_flags, read_namespace, verify_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run, run_on_snapshot
 from kuik.cli.output import BadInput, finish, output_flag, print_json, progress, say_lines
@@ -15,6 +15,7 @@ from kuik.images.hosts import normalise_host
 
 
 @click.command()
+@click.option("-n", "--namespace", callback=read_namespace, help="Only the workloads of this namespace.")
 @click.option(
     "--without", type=normalise_host, multiple=True, metavar="HOST", help="List what would fail without this registry."
 )
@@ -26,16 +27,23 @@ from kuik.images.hosts import normalise_host
 @output_flag
 @input_flags
 def command(
-    without: tuple[str, ...], watches: bool, shows_all: bool, verify: bool, output: str, input_options: InputOptions
+    namespace: str | None,
+    without: tuple[str, ...],
+    watches: bool,
+    shows_all: bool,
+    verify: bool,
+    output: str,
+    input_options: InputOptions,
 ) -> None:
     """Show what fails now, what runs on a fallback, and what would fail if a registry died.
 
-    It exits with 1 when a pod is stuck on a pull, or an image has no second source yet.
+    It exits with 1 when a pod is stuck on a pull or on its sandbox, or an image has no second source yet.
 
     \b
     Examples:
       kuik status
       kuik status --watch
+      kuik status -n shop
       kuik status --verify
       kuik status --without docker.io --without harbor.corp.example
       kubectl get pods,kuik -A -o json | kuik status -f - --cluster-id prod -o json
@@ -44,9 +52,9 @@ def command(
     if watches and STDIN in input_options.files:
         raise BadInput("--watch reads its input again and again, which standard input does not allow: give a file")
     if watches:
-        run(watch(input_options, set(without)))
+        run(watch(input_options, set(without), namespace))
     with progress("Probing") as show:
-        report = run_on_snapshot(input_options, lambda snapshot: assess(snapshot, set(without), show))
+        report = run_on_snapshot(input_options, lambda snapshot: assess(snapshot, set(without), show, namespace))
     if output == "json":
         print_json(report)
     else:

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 
+from kuik.cli.context.left_out import why_left_out
 from kuik.cli.context.pulls import ImagePull
 from kuik.cli.context.records import entry_for
-from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.context.snapshot import STATIC_POD, ClusterSnapshot
 from kuik.cli.context.source_questions import SourceQuestions
 from kuik.cli.context.verdicts import JudgedCopy, Verdicts
 from kuik.cli.status import gaps
@@ -31,6 +32,10 @@ class CoverageCheck:
     async def assess(self, pull: ImagePull, dead_hosts: Collection[str]) -> Assessment:
         offered = (each for each in pull.offer.candidates if not self._snapshot.failures.is_withdrawn(each))
         left = [each for each in offered if each.reference.host not in dead_hosts]
+        if not left and pull.why_unrouted == STATIC_POD:
+            return gaps.static_pod()
+        if not left and (why := why_left_out(pull)):
+            return gaps.left_out(why)
         if not left and pull.why_unrouted:
             return gaps.not_routed(pull.why_unrouted)
         if not left:

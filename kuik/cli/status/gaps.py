@@ -4,14 +4,19 @@ import json
 from enum import IntEnum
 from typing import NamedTuple
 
-from kuik.cli.status.pull_errors import summary_of
+from kuik.cli.context.left_out import LeftOut
+from kuik.cli.context.pull_errors import summary_of
+from kuik.cli.context.snapshot import STATIC_POD
 from kuik.copies.privacy import WAYS_OUT
-from kuik.resources.copies import CopyVerdict
+from kuik.resources.copies import CopyVerdict, Unprotected
 from kuik.routing.candidates import Candidate
 from kuik.routing.probing.probe import Verdict
 
 WATCH = ("kuik", "status", "--watch")
 ONLY_ON_NODES = "OnlyOnNodes"
+UNPROTECTABLE = ("StaticPod", Unprotected.NEEDED_TO_START)
+LEFT_OUT = ("InMirrorRegistry", "Excluded")
+"""These causes and the `UNPROTECTABLE` ones are no findings, except when the user asks what a host would take along."""
 
 
 class CoverageState(IntEnum):
@@ -48,6 +53,28 @@ def _patch(candidate: Candidate, **spec: object) -> tuple[str, ...]:
 
 def not_routed(why: str) -> Assessment:
     return Assessment(CoverageState.NONE, why, "NotRouted", f"kuik does not route these: {why}.")
+
+
+def static_pod() -> Assessment:
+    summary = (
+        "Static pods never pass the webhook. Put these in the nodes' disk image, name a registry that stays up in "
+        "their files, or use kuik's node proxy."
+    )
+    return Assessment(CoverageState.NONE, STATIC_POD, "StaticPod", summary)
+
+
+def left_out(why: LeftOut) -> Assessment:
+    return Assessment(CoverageState.NONE, why.summary, why.cause, why.summary)
+
+
+def source_down(waiting: Assessment, host: str) -> Assessment:
+    summary = f"These cannot be copied until {host} answers again. Do not drain the nodes that have them."
+    return waiting._replace(summary=summary, next=("kuik", "recover", "--all"), copies_to_make=0)
+
+
+def source_lacks(waiting: Assessment, host: str) -> Assessment:
+    summary = f"These cannot be copied while {host} does not have them. Check their names, or push them."
+    return waiting._replace(summary=summary, next=(), copies_to_make=0)
 
 
 def no_candidate() -> Assessment:

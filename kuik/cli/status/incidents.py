@@ -1,18 +1,28 @@
 """Asks the registries why pods are stuck or on a fallback."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 
+from kuik.cli.context.pull_errors import (
+    NAME_NOT_RESOLVED,
+    UNKNOWN,
+    cause_of,
+    fix_on_node,
+    is_about_the_source,
+    summary_of,
+)
 from kuik.cli.context.pulls import ImagePull
 from kuik.cli.context.ranking import first_available, rank_and_probe
 from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
 from kuik.cli.status import remedies
-from kuik.cli.status.pull_errors import UNKNOWN, cause_of, is_about_the_source, summary_of
+from kuik.cli.status.apart import PAUSE_FIX
 from kuik.cli.status.remedies import Prospects, Remedy
-from kuik.cli.status.report import FailingImage, FallbackImage
+from kuik.cli.status.report import SANDBOX_FAILED, FailingImage, FallbackImage
 from kuik.cli.status.usage import ClusterUsage, FallbackGroup, PodName, StuckGroup
 from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.errors import CheckReason
 from kuik.resources.pods import ContainerStateWaiting
+from kuik.routing.candidates import Candidate
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.probing.race import best
 from kuik.runtime.redaction import without_secrets
@@ -20,13 +30,36 @@ from kuik.runtime.tasks import for_each
 
 
 async def failing_images(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list[FailingImage]:
-    found: list[FailingImage] = []
+    found = list(_failed_sandboxes(usage))
 
     async def look_into(group: StuckGroup) -> None:
         found.append(await _failing_image(snapshot, usage, group, usage.stuck[group]))
 
     await for_each(usage.stuck, look_into, at_once=PROBES_AT_ONCE)
     return sorted(found, key=lambda each: (each.image, each.workloads, each.pods))
+
+
+def _failed_sandboxes(usage: ClusterUsage) -> Iterator[FailingImage]:
+    groups: dict[tuple[str, Reference | None], list[PodName]] = defaultdict(list)
+    for pod, failure in sorted(usage.failed_sandboxes.items()):
+        groups[pod.workload, failure.pause_image].append(pod)
+    for (workload, pause), pods in groups.items():
+        message = without_secrets(usage.failed_sandboxes[pods[0]].message)
+        summary = "Their nodes cannot make a sandbox, for a cause other than an image."
+        if pause:
+            cause = summary_of(cause_of(ContainerStateWaiting(message=message)), pause.host)
+            summary = f"Their nodes lack the pause image, and start no pod. {cause}. {PAUSE_FIX}"
+        yield FailingImage(
+            image=str(pause or ""),
+            origin=str(pause or ""),
+            workloads=[workload],
+            pods=list(map(str, pods)),
+            cause=SANDBOX_FAILED,
+            summary=summary,
+            message=message,
+            new_pod_gets="",
+            next=remedies.describe(pods[0]).command,
+        )
 
 
 async def _failing_image(
@@ -42,6 +75,7 @@ async def _failing_image(
     remedy = remedies.describe(pods[0])
     if group.pull and image and is_about_the_source(cause):
         prospects, cause_here = await _ask_sources(snapshot, usage, group.pull, image, group.other_pulls)
+        prospects = prospects._replace(fix_on_node=fix_on_node(cause, image.host))
         remedy = remedies.for_stuck(
             pods, origin, prospects, group.irreplaceable, rescues=snapshot.config.rescue.enabled
         )
@@ -52,10 +86,10 @@ async def _failing_image(
         origin=origin,
         workloads=[group.workload],
         pods=list(map(str, pods)),
-        cause=cause,
+        cause=CheckReason.UNREACHABLE.value if cause == NAME_NOT_RESOLVED else cause,
         summary=_summary(summary_of(cause, image.host if image else "its registry"), remedy),
         message=without_secrets(waiting.message or ""),
-        new_pod_gets=prospects.winner,
+        new_pod_gets="" if prospects.obstacle else prospects.winner,
         next=remedy.command,
     )
 
@@ -82,14 +116,25 @@ async def _ask_sources(
         is_unchanged=winner is not None and winner.reference == failing,
         unasked_host=unasked_host,
         is_recoverable=bool(pull.scope.mirrors_of(pull.origin)) and pull.origin in usage.on_nodes,
-        lacks_other_image=winner is not None and not all([await _has_source(snapshot, each) for each in others]),
+        lacks_other_image=winner is not None and not all([await _winner_of(snapshot, each) for each in others]),
+        obstacle=await _obstacle_to(snapshot, winner, others) if winner else "",
     )
     return prospects, cause
 
 
-async def _has_source(snapshot: ClusterSnapshot, pull: ImagePull) -> bool:
+async def _obstacle_to(snapshot: ClusterSnapshot, winner: Candidate, pulls: Collection[ImagePull]) -> str:
+    """Says why a new pod may not start, although each of its images has a source that answers this machine."""
+    winners = [winner, *[await _winner_of(snapshot, each) for each in pulls]]
+    needed = {each.by for each in winners if each and each.by}
+    for resource in snapshot.resources:
+        if resource.key in needed and (ready := resource.ready) and ready.status != "True":
+            return f"{resource.key} is not ready ({ready.reason})"
+    return await snapshot.why_new_pods_are_unrouted() if needed else ""
+
+
+async def _winner_of(snapshot: ClusterSnapshot, pull: ImagePull) -> Candidate | None:
     _, winner = await first_available(snapshot, pull.offer, pull.secrets, probe=True)
-    return winner is not None
+    return winner
 
 
 async def fallback_images(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list[FallbackImage]:

@@ -1,4 +1,4 @@
-"""Lays a status report out as a page of at most 100 columns: what fails, what runs on a fallback, what is exposed."""
+"""Lays a status report out as a page of at most 100 columns: what fails, and what would or could fail."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,16 @@ from kuik.cli.layout import WIDTH, command_lines, counted, paragraph, table_line
 from kuik.cli.output import some_of
 from kuik.cli.status.moves import move_lines
 from kuik.cli.status.remedies import RECREATE
-from kuik.cli.status.report import ExposedImage, FailingImage, FallbackImage, NotableImage, RegistryReport, StatusReport
+from kuik.cli.status.report import (
+    SANDBOX_FAILED,
+    ApartImage,
+    ExposedImage,
+    FailingImage,
+    FallbackImage,
+    NotableImage,
+    RegistryReport,
+    StatusReport,
+)
 from kuik.documents.durations import format_duration
 from kuik.documents.text import format_size, printable
 
@@ -29,7 +38,8 @@ class PageOptions(NamedTuple):
 
 def page(report: StatusReport, options: PageOptions) -> Iterator[str]:
     if report.failing:
-        yield f"FAILING NOW: {counted(_pod_count(report.failing), 'pod')} cannot pull an image"
+        failure = "start" if any(each.cause == SANDBOX_FAILED for each in report.failing) else "pull an image"
+        yield f"FAILING NOW: {counted(_pod_count(report.failing), 'pod')} cannot {failure}"
         yield from _groups(report.failing, options)
         yield ""
     if report.fallbacks:
@@ -38,18 +48,21 @@ def page(report: StatusReport, options: PageOptions) -> Iterator[str]:
         yield ""
     if not report.failing and not report.fallbacks:
         yield from ("No pod is stuck on a pull, and none runs on a fallback.", "")
+    if report.unprotectable:
+        yield from (
+            "KUIK CANNOT PROTECT these, so their registries must stay up:",
+            *_groups(report.unprotectable, options),
+            "",
+        )
     yield from _coverage(report, options)
+    if report.left_out:
+        count = counted(len({each.image for each in report.left_out}), "image")
+        yield from ("", f"LEFT OUT ON PURPOSE: {count}", *_groups(report.left_out, options))
     if storage := report.storage:
         used = format_size(storage.used_bytes)
         yield from ("", f"The bundled registry has {used} used and {format_size(storage.free_bytes)} free.")
     for move in report.moves:
         yield from ("", *move_lines(move))
-    if report.own_images:
-        yield ""
-        yield from paragraph(
-            f"Not counted: kuik never routes its own image, {_short(some_of(report.own_images))}."
-            " Keep that in a registry that stays up."
-        )
 
 
 def _pod_count(findings: Sequence[FailingImage | FallbackImage]) -> int:
@@ -59,9 +72,14 @@ def _pod_count(findings: Sequence[FailingImage | FallbackImage]) -> int:
 def _coverage(report: StatusReport, options: PageOptions) -> Iterator[str]:
     hosts = ", ".join(report.without)
     total = sum(each.images for each in report.registries)
+    has_apart = bool(report.left_out) or any(
+        each.cause not in ("PauseImage", "OwnImage") for each in report.unprotectable
+    )
     if not total:
-        yield from paragraph(f"No image has a source on {hosts}." if hosts else "No workload runs, apart from kuik.")
+        nothing = "Every image is listed apart." if has_apart else "No workload runs, apart from kuik."
+        yield from paragraph(f"No image has a source on {hosts}." if hosts else nothing)
         return
+    every = "every image that is not listed apart" if has_apart else "every image"
     if report.old_verdicts:
         yield from (*paragraph(f"THE VERDICTS ARE OLD: {report.old_verdicts}."), "")
     if report.exposed:
@@ -70,11 +88,9 @@ def _coverage(report: StatusReport, options: PageOptions) -> Iterator[str]:
         yield from paragraph(f"NOT PROTECTED: {count} of {counted(total, 'image')} would or may fail without {lost}")
         yield from _groups(report.exposed, options)
     elif report.old_verdicts:
-        yield from paragraph(
-            f"When they were last renewed, every image had a source other than {hosts or 'its registry'}."
-        )
+        yield from paragraph(f"When they were last renewed, {every} had a source other than {hosts or 'its registry'}.")
     else:
-        yield from paragraph(f"PROTECTED: every image has a source other than {hosts or 'its registry'}.")
+        yield from paragraph(f"PROTECTED: {every} has a source other than {hosts or 'its registry'}.")
         yield "`kuik doctor` shows that pods are routed."
     yield ""
     yield from table_lines(
@@ -115,17 +131,27 @@ def _groups(findings: Sequence[NotableImage], options: PageOptions) -> Iterator[
 def _images(group: Sequence[NotableImage], options: PageOptions) -> Iterator[str]:
     workloads: dict[str, list[str]] = defaultdict(list)
     for finding in group:
-        workloads[finding.image] += _workloads(finding)
+        workloads[_title(finding)] += _workloads(finding)
     shown = list(workloads)[: None if options.shows_all else IMAGES_IN_A_GROUP]
     for image in shown:
         names = list(dict.fromkeys(workloads[image]))
-        yield from paragraph(_short(image), indent=4)
-        yield from paragraph(some_of(names, len(names) if options.shows_all else _WORKLOADS_OF_AN_IMAGE), indent=6)
+        if image:
+            yield from paragraph(_short(image), indent=4)
+        if names:
+            yield from paragraph(some_of(names, len(names) if options.shows_all else _WORKLOADS_OF_AN_IMAGE), indent=6)
     if hidden := len(workloads) - len(shown):
         yield f"    and {counted(hidden, 'more image')}, which --all lists"
 
 
+def _title(finding: NotableImage) -> str:
+    if isinstance(finding, ApartImage) and not finding.image.startswith(finding.registry):
+        return f"{finding.image} (from {finding.registry})"
+    return finding.image
+
+
 def _workloads(finding: NotableImage) -> list[str]:
+    if finding.cause == "OwnImage":
+        return []
     if isinstance(finding, FailingImage):
         return [f"{name} ({counted(len(finding.pods), 'pod')})" for name in finding.workloads]
     if isinstance(finding, FallbackImage):
@@ -140,7 +166,7 @@ def _next_commands(group: Sequence[NotableImage]) -> list[list[str]]:
     if first[:2] == ["kuik", "recover"] and any(each.next != first for each in group):
         return [["kuik", "recover", "--all"]]
     if first[: len(RECREATE)] != RECREATE:
-        return [first]
+        return [first] if first else []
     head = len(RECREATE) + len(("-n", "NAMESPACE"))
     names: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for finding in group:

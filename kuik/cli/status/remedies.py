@@ -35,6 +35,10 @@ class Prospects(NamedTuple):
     is_recoverable: bool = False
     lacks_other_image: bool = False
     """Another image of the pod has no winner, so a new pod would wait for that one."""
+    obstacle: str = ""
+    """Why a new pod may not get the winner, or not start from it: a part of kuik is not ready."""
+    fix_on_node: str = ""
+    """What to do if only the node fails to pull."""
 
 
 def describe(pod: PodName, sentence: str = "") -> Remedy:
@@ -56,8 +60,10 @@ def for_stuck(
         if prospects.is_recoverable:
             return Remedy("No source has it, and a node has pulled it.", ["kuik", "recover", origin])
         return _explain(pod, "No other source has it.")
+    if prospects.obstacle:
+        return Remedy(f"A new pod may not start either, since {prospects.obstacle}.", ["kuik", "doctor"])
     if prospects.is_unchanged:
-        return describe(pod, "It can be pulled from here, and the node will retry.")
+        return describe(pod, f"It can be pulled from here, and the node will retry. {prospects.fix_on_node}")
     if irreplaceable is Irreplaceable.IN_TEMPLATE:
         return _explain(pod, f"Another source has it, but the pod template names this one: {_REWRITE_AGAIN}.")
     if prospects.lacks_other_image:

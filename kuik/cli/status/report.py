@@ -2,6 +2,8 @@
 
 from kuik.cli.reports import JsonReport
 
+SANDBOX_FAILED = "SandboxFailed"
+
 
 class NotableImage(JsonReport, kw_only=True):
     """An image that needs attention, with the cause that it shares with others and the command to run next."""
@@ -13,11 +15,11 @@ class NotableImage(JsonReport, kw_only=True):
     summary: str
     """The cause for people. It names no image, so equal causes can be grouped."""
     next: list[str]
-    """A command line, as its words."""
+    """A command line, as its words. Empty if none would help."""
 
 
 class FailingImage(NotableImage, kw_only=True):
-    """An image that some pods cannot pull now."""
+    """An image that some pods cannot pull now. With the cause `SandboxFailed`, it is the pause image, or empty."""
 
     origin: str
     pods: list[str]
@@ -45,6 +47,12 @@ class ExposedImage(NotableImage, kw_only=True):
     """Those of `workloads` that have no pod now."""
 
 
+class ApartImage(NotableImage, kw_only=True):
+    """An image that is no finding, although it has no second source. `image` is empty for an unknown pause image."""
+
+    registry: str
+
+
 class RegistryReport(JsonReport):
     """How many of one registry's images are in each state of coverage."""
 
@@ -56,7 +64,7 @@ class RegistryReport(JsonReport):
     none: int
     unknown: int
     wait_reason: str = ""
-    """One of the reasons of a mirror's `copyBacklog`. Empty when nothing waits."""
+    """One of the reasons of a mirror's `copyBacklog`, or `SourceDown`. Empty when nothing waits."""
     wait_cause: str = ""
     advice: str = ""
 
@@ -91,6 +99,10 @@ class StatusReport(JsonReport):
     exposed: list[ExposedImage]
     own_images: list[str]
     """The images of kuik's own pods, which are never routed and so are not counted."""
+    unprotectable: list[ApartImage] = []
+    """What a new node needs before kuik can help it, and what kuik never routes."""
+    left_out: list[ApartImage] = []
+    """What is in a mirror's own registry, or is excluded."""
     moves: list[MoveReport] = []
     storage: StorageReport | None = None
     old_verdicts: str = ""

@@ -1,5 +1,6 @@
 """Reads the cluster's pods and workloads once, into what `kuik status` asks about."""
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,14 +11,20 @@ from kuik.cli.context.idle import idle_in_files, idle_workloads
 from kuik.cli.context.inputs import NamedPod
 from kuik.cli.context.known_images import KnownImages
 from kuik.cli.context.own_pods import process_container
+from kuik.cli.context.pull_errors import PULL_ERRORS, failed_slot
 from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.replacement import Irreplaceable, why_irreplaceable
+from kuik.cli.context.sandboxes import sandbox_failures
 from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.context.subjects import refuse_unknown_namespace
 from kuik.cli.context.workloads import running_workloads
-from kuik.cli.status.pull_errors import PULL_ERRORS, failed_slot
+from kuik.cluster.api import ApiError
 from kuik.images.reference import Reference
+from kuik.inventory.duties import Duty, duty_of
 from kuik.inventory.live_pods import ContainerUse
 from kuik.resources.pods import ContainerStateWaiting, ImageSlot, Pod
+from kuik.resources.sandboxes import SandboxFailure
+from kuik.routing.records import read_records
 
 
 class PodName(NamedTuple):
@@ -68,13 +75,19 @@ class PullUsers:
 class ClusterUsage:
     """The pulls that the cluster's workloads would make, and the pods that are stuck or on a fallback."""
 
-    def __init__(self, snapshot: ClusterSnapshot) -> None:
+    def __init__(self, snapshot: ClusterSnapshot, namespace: str | None) -> None:
+        self.namespace = namespace
         self.pulls: dict[ImagePull, PullUsers] = {}
         self.stuck: dict[StuckGroup, dict[PodName, ContainerStateWaiting]] = defaultdict(dict)
         self.fallbacks: dict[FallbackGroup, set[PodName]] = defaultdict(set)
         self.on_nodes: set[Reference] = set()
         """The origins that a node has pulled for a live pod."""
-        self.own_images: set[str] = set()
+        self.own_images: dict[str, set[str]] = defaultdict(set)
+        """The images of kuik's own pods, each with its workloads."""
+        self.network_images: dict[Reference, set[str]] = defaultdict(set)
+        """What kuik's own pods need for their network, as its template names it, with the workloads."""
+        self.failed_sandboxes: dict[PodName, SandboxFailure] = {}
+        self._without_sandbox: dict[str, PodName] = {}
         self.named_by_pods: set[tuple[str, Reference]] = set()
         """Each mirror, with each origin that a live pod makes it want."""
         self.images = KnownImages(snapshot)
@@ -83,20 +96,40 @@ class ClusterUsage:
         self._snapshot = snapshot
 
     @classmethod
-    async def read(cls, snapshot: ClusterSnapshot) -> "ClusterUsage":
-        usage = cls(snapshot)
+    async def read(cls, snapshot: ClusterSnapshot, namespace: str | None = None) -> "ClusterUsage":
+        """Reads one namespace, or all."""
+        usage = cls(snapshot, namespace)
         idle = idle_in_files(snapshot)
         with_pods = set()
-        async for workload in running_workloads(snapshot):
+        async for workload in running_workloads(snapshot, namespace):
             with_pods.add(workload.name)
             await usage._add(workload, is_idle=workload.name in idle)
-        async for workload in idle_workloads(snapshot, with_pods):
+        async for workload in idle_workloads(snapshot, with_pods, namespace):
             await usage._add(workload, is_idle=True)
         active = _cron_jobs_of(with_pods - idle)
         for users in usage.pulls.values():
             users.idle -= active
+        if namespace and snapshot.api and not with_pods:
+            await refuse_unknown_namespace(snapshot.api, namespace)
+        if namespace:
+            await usage._add_own_pods()
+        if usage._without_sandbox:
+            await usage._add_sandbox_failures()
         await snapshot.records_are_read
         return usage
+
+    async def _add_own_pods(self) -> None:
+        """Every namespace depends on kuik's image, so that is shown for one too, if the user may see it."""
+        with contextlib.suppress(ApiError):
+            async for workload in running_workloads(self._snapshot, self._snapshot.namespace):
+                if container := process_container(workload.pod):
+                    self.own_images[container.image or ""].add(workload.name)
+
+    async def _add_sandbox_failures(self) -> None:
+        failures = await sandbox_failures(self._snapshot, self.namespace)
+        self.failed_sandboxes = {pod: failures[uid] for uid, pod in self._without_sandbox.items() if uid in failures}
+        left = {group: pods - self.failed_sandboxes.keys() for group, pods in self.fallbacks.items()}
+        self.fallbacks = {group: pods for group, pods in left.items() if pods}
 
     async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:
         context = await self._snapshot.context_of(workload.namespace, workload.pod)
@@ -104,19 +137,24 @@ class ClusterUsage:
         images = {slot: (use, pull) for slot, use, pull in pulls_of(workload.pod, context, self._snapshot.config)}
         self.images.note(context.scope, workload.pod, (use.origin for use, _ in images.values()))
         self._note_incidents(workload, images)
+        is_for_network = duty_of(workload.pod, workload.namespace) is Duty.NETWORK
         for slot, (use, pull) in images.items():
             if pull and workload.pod.has_pulled(slot.key, slot.image):
                 self.on_nodes.add(pull.origin)
             if is_own:
-                self.own_images.add(slot.image)
+                self.own_images[slot.image].add(workload.name)
             elif pull and slot.pull_policy != "Never":
                 self._note_pull(workload, use, pull, is_idle=is_idle)
+                if is_for_network and slot.key not in read_records(workload.pod.annotations).in_template:
+                    self.network_images[pull.origin].add(workload.name)
 
     def _note_incidents(self, workload: NamedPod, images: _PodImages) -> None:
         pod = workload.pod
-        if pod.metadata is None or not pod.metadata.name or pod.metadata.deletion_timestamp:
+        if pod.metadata is None or not pod.metadata.name or pod.is_terminating:
             return
         name = PodName(workload.name, workload.namespace, pod.metadata.name)
+        if pod.metadata.uid and pod.awaits_sandbox:
+            self._without_sandbox[pod.metadata.uid] = name
         failures = _failures_of(pod, images)
         for slot, (use, pull) in images.items():
             if slot in failures:

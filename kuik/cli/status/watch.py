@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from kuik.cli.context.loading import InputOptions, open_snapshot
 from kuik.cli.layout import paragraph
 from kuik.cli.output import say
-from kuik.cli.status.assessment import CoveredPulls, count_coverage
+from kuik.cli.status.assessment import SOURCE_DOWN, CoveredPulls, count_coverage
 from kuik.cli.status.report import RegistryReport
 from kuik.cluster.api import ApiError
 from kuik.documents.durations import format_duration
@@ -21,7 +21,7 @@ _BAR_WIDTH = 24
 _HOST_WIDTH = 40
 
 
-async def watch(input_options: InputOptions, dead_hosts: Collection[str]) -> None:
+async def watch(input_options: InputOptions, dead_hosts: Collection[str], namespace: str | None = None) -> None:
     """Shows each registry's progress on standard error, and returns when no image waits for a copy."""
     now = asyncio.get_running_loop().time
     covered: CoveredPulls = set()
@@ -31,7 +31,7 @@ async def watch(input_options: InputOptions, dead_hosts: Collection[str]) -> Non
             started = now()
             try:
                 async with open_snapshot(input_options) as snapshot:
-                    registries = await count_coverage(snapshot, dead_hosts, covered)
+                    registries = await count_coverage(snapshot, dead_hosts, covered, namespace)
             except ApiError as error:
                 if not bars or error.status in (401, 403, 404):
                     raise
@@ -54,6 +54,8 @@ def progress_lines(registries: Sequence[RegistryReport]) -> list[str]:
     for each in registries:
         bar = "#" * (_BAR_WIDTH * each.covered // each.images)
         left = f"about {format_duration(each.wait_seconds)} left" if each.waiting else ""
+        if each.wait_reason == SOURCE_DOWN:
+            left = "waits until it answers"
         state = left or ("done" if each.covered == each.images else "no copy is due")
         host = printable(each.registry, width)
         lines.append(f"{host:{width}} [{bar:-<{_BAR_WIDTH}}] {each.covered}/{each.images} {state}")

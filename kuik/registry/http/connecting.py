@@ -4,12 +4,14 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping
 
+from aiohttp import AsyncResolver
 from aiohttp.abc import AbstractResolver
 
 from kuik.config.live import LiveConfig
 from kuik.registry.auth.session import RegistryClient
 from kuik.registry.http.bundled import BundledAccess, FindService, no_services
 from kuik.registry.http.proxies import Proxies
+from kuik.registry.http.resolving import FindTargets, ServiceResolver
 from kuik.registry.http.transport import HttpTransport
 from kuik.registry.http.trust import BundleReader, Trust
 from kuik.registry.http.wire import Wire
@@ -23,10 +25,14 @@ async def registry_client(
     environment: Mapping[str, str] = os.environ,
     resolver: AbstractResolver | None = None,
     find_service: FindService = no_services,
+    find_targets: FindTargets | None = None,
 ) -> AsyncIterator[RegistryClient]:
-    wire = Wire(resolver)
+    proxies = Proxies(environment)
+    # c-ares needs no thread, so one tenant's slow names cannot hold up another's.
+    resolver = resolver or AsyncResolver()
+    wire = Wire(ServiceResolver(resolver, find_targets, proxies.hosts) if find_targets else resolver)
     bundled = BundledAccess(config, read_bundle, find_service)
     try:
-        yield RegistryClient(HttpTransport(wire, Trust(config, read_bundle), Proxies(environment), bundled))
+        yield RegistryClient(HttpTransport(wire, Trust(config, read_bundle), proxies, bundled))
     finally:
         await wire.close()

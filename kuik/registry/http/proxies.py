@@ -21,20 +21,29 @@ class Proxies:
         self._by_scheme = {"https": variable("HTTPS_PROXY"), "http": variable("HTTP_PROXY")}
         self._exceptions = variable("NO_PROXY").lower().replace(",", " ").split()
 
+    @property
+    def hosts(self) -> set[str]:
+        return {proxy.raw_host or "" for proxy in map(proxy_url, self._by_scheme.values()) if proxy}
+
     def proxy_for(self, url: URL) -> URL | None:
         written = self._by_scheme.get(url.scheme)
         name = url.raw_host or ""
         if not written or any(_covers(exception, name, url.port) for exception in self._exceptions):
             return None
-        try:
-            proxy = URL(written if "://" in written else f"http://{written}")
-            if proxy.scheme not in ("http", "https") or not proxy.raw_host:
-                raise ValueError
-        except NOT_A_URL:
+        if (proxy := proxy_url(written)) is None:
             # Not quoted: it may hold a password.
-            raise RegistryError(f"{url.scheme.upper()}_PROXY is no proxy URL: write http://host:port") from None
+            raise RegistryError(f"{url.scheme.upper()}_PROXY is no proxy URL: write http://host:port")
         # A proxy on another machine would reach its own loopback, and not this one's.
-        return None if is_loopback(name) and not is_loopback(proxy.raw_host) else proxy
+        return None if is_loopback(name) and not is_loopback(proxy.raw_host or "") else proxy
+
+
+def proxy_url(written: str) -> URL | None:
+    """Reads the value of a proxy variable. None if it names no HTTP or HTTPS proxy."""
+    try:
+        proxy = URL(written if "://" in written else f"http://{written}")
+        return proxy if proxy.scheme in ("http", "https") and proxy.raw_host else None
+    except NOT_A_URL:
+        return None
 
 
 def _covers(exception: str, name: str, port: int | None) -> bool:

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from yarl import URL
 
 from kuik import __version__
-from kuik.registry.errors import CheckReason, Disconnected, RegistryError, Untrusted
+from kuik.registry.errors import CheckReason, Disconnected, RegistryError, Unresolved, Untrusted
 from kuik.registry.http.addresses import is_forbidden, is_local
 from kuik.registry.http.messages import Body, Hooks
 
@@ -144,9 +144,8 @@ async def _run_last_checks(_: aiohttp.ClientSession, trace: SimpleNamespace, __:
 class Wire:
     """Owns aiohttp's connection pool, and makes single HTTP exchanges without following redirects."""
 
-    def __init__(self, resolver: AbstractResolver | None = None) -> None:
-        # c-ares needs no thread, so one tenant's slow names cannot hold up another's.
-        self.resolver = GuardedResolver(resolver or aiohttp.AsyncResolver())
+    def __init__(self, resolver: AbstractResolver) -> None:
+        self.resolver = GuardedResolver(resolver)
         trace = aiohttp.TraceConfig()
         trace.on_connection_reuseconn.append(_note_reuse)
         trace.on_request_headers_sent.append(_run_last_checks)
@@ -227,7 +226,7 @@ def _translate(error: Exception, request_line: str) -> RegistryError:
                 return NotTls(f"{request_line}: {error.host} does not speak TLS: for plain HTTP, set `insecure`")
             return RegistryError(f"{request_line}: TLS with {error.host} failed ({reason})")
         case aiohttp.ClientConnectorDNSError():
-            return RegistryError(f"{request_line}: cannot resolve {error.host} ({error.strerror})", transient=True)
+            return Unresolved(f"{request_line}: cannot resolve {error.host} ({error.strerror})", transient=True)
         case aiohttp.ClientConnectorError():
             kind = ConnectionRefused if isinstance(error.os_error, ConnectionRefusedError) else RegistryError
             cause = os.strerror(error.errno) if error.errno else "the connection was closed"

@@ -10,7 +10,7 @@ from kuik.credentials.access import RegistryAccess
 from kuik.documents.durations import format_duration
 from kuik.images.reference import Reference
 from kuik.registry.auth.credential import ANONYMOUS, Credential
-from kuik.registry.errors import CheckReason, NoAnswer, RegistryError, Side, Untrusted
+from kuik.registry.errors import CheckReason, NoAnswer, RegistryError, Side, Unresolved, Untrusted
 from kuik.registry.http.messages import Hooks
 from kuik.registry.manifests import digest_of
 from kuik.registry.placeholder import EMPTY_BLOB, is_placeholder, placeholder_for
@@ -36,6 +36,10 @@ ONLY_FOR_PUSHES = (MANAGE_REFUSED, PUSH_FAILING, FULL)
 REASONS = (DESTINATION_UNREACHABLE, UNTRUSTED, PULL_REFUSED, PULL_MISSING, *ONLY_FOR_PUSHES)
 # A password that has just expired must not hide behind a token.
 _MAX_TOKEN_AGE = 2.0
+_NAME_FIX = (
+    "Check the name, and that the nodes' DNS knows it; for a name from the nodes' /etc/hosts, "
+    "set the chart's hostAliases"
+)
 _ABSENT_TAG = "kuik-health-check"
 
 
@@ -237,5 +241,7 @@ def _unreachable(error: RegistryError, mirror: Mirror) -> DestinationFault:
         return DestinationFault(DESTINATION_UNREACHABLE, error.message, "See that its pod is ready and can be reached")
     if isinstance(error, Untrusted):
         return DestinationFault(UNTRUSTED, error.message, f'Name its CA under tls."{mirror.host}" in the config')
+    if isinstance(error, Unresolved):
+        return DestinationFault(DESTINATION_UNREACHABLE, error.message, _NAME_FIX)
     fix = f"See that {mirror.host} is up and can be reached, and check destination.path and destination.insecure"
     return DestinationFault(DESTINATION_UNREACHABLE, error.message, fix)

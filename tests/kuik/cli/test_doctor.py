@@ -9,9 +9,10 @@ from kuik.cluster.hooks import CONFIGURATIONS
 from kuik.runtime.pki import make_ca
 from tests.support.commands import dump, kuik
 from tests.support.front import answer
-from tests.support.lab import until
-from tests.support.objects import attached, auth, b64, mirror, pod, record, secret, workload
+from tests.support.lab import path_of, until
+from tests.support.objects import attached, auth, b64, failing_to_pull, mirror, pod, record, secret, workload
 
+DEPLOYMENTS = "/apis/apps/v1/namespaces/kuik-system/deployments"
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 
 
@@ -50,7 +51,7 @@ def policy(lab):
 
 
 def test_waits_for_admission_and_then_finds_each_fault(lab, crane, policy):
-    assert failed(lab) == {"admission", "cluster ID"}
+    assert failed(lab) == {"cluster ID"}
     subject = lab.create(mirror(path=f"{crane.host}/m", excludeImages=["**/excluded"]))
     lab.create(pod("127.0.0.1:1/excluded:1", name="first"))
     with ThreadPoolExecutor() as threads:
@@ -93,7 +94,11 @@ def test_a_policy_about_something_else_is_not_blamed_on_the_mirror_and_a_refused
 
 def test_finds_an_old_crd_a_wrong_bundle_and_a_process_that_is_not_ready(lab, chart_parts):
     chart_parts("Deployment", "ConfigMap", "MutatingWebhookConfiguration")
-    assert failed(lab) >= {"certificate", "process webhook", "process reconciler", "leader secret-syncer"}
+    assert failed(lab) == {"process reconciler", "process secret-syncer"}
+    lab.choose_id()
+    as_ready = {"status": {"replicas": 2, "readyReplicas": 2}}
+    lab.request("PATCH", f"{DEPLOYMENTS}/kube-image-keeper-webhook/status", as_ready)
+    assert "certificate" in failed(lab)
     change = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": b64(make_ca("a").certificate)}]
     lab.request("PATCH", f"{CONFIGURATIONS}/kube-image-keeper", change, "application/json-patch+json")
     assert results(lab)[1]["certificate"] == "warning"
@@ -181,3 +186,65 @@ def test_says_what_rescue_lacks_with_a_private_mirror(tmp_path, pull, is_on, sec
     (found,) = (each for each in ran.json["checks"] if each["name"] == "rescue ImageMirror/prod")
     assert found["state"] == state
     assert words in found["message"] + found["fix"]
+
+
+def rows(lab, *states, **environment):
+    return [each for each in lab.run("doctor", "-o", "json", **environment).json["checks"] if each["state"] in states]
+
+
+def test_a_missing_image_of_kuiks_is_one_failure(lab, chart_parts):
+    chart_parts("Deployment", "ConfigMap", "MutatingWebhookConfiguration", image={"repository": "a.io/kuik"})
+    for process, message in (("webhook", ""), ("reconciler", "not found"), ("secret-syncer", "")):
+        own = pod("a.io/kuik:1", name=process, namespace="kuik-system", labels={"app.kubernetes.io/component": process})
+        lab.create(own)
+        lab.request("PATCH", f"{path_of(own)}/{process}/status", {"status": failing_to_pull(own, message)["status"]})
+    (failure,) = rows(lab, "failed", "unknown", "warning")
+    assert "ImagePullBackOff on a.io/kuik:1: a.io does not have the image" in failure["message"]
+    assert "image.tag" in failure["fix"]
+
+
+def test_a_name_that_only_this_machine_resolves_is_one_failure_and_no_credential_is_blamed(lab, crane):
+    lab.choose_id()
+    created = lab.create(mirror(path=f"{crane.host}/m"))
+    failing = record("mirror.test/m/a.io/app:1_test-1", "a.io/app:1", {"reason": "CopyFailed"})
+    failure = {"reason": "DestinationUnreachable", "message": "HEAD: cannot resolve it", "atDestination": True}
+    failing["mirrors"][0]["failure"] = failure
+    lab.create(failing)
+    ready = {"type": "Ready", "status": "False", "reason": "DestinationUnreachable", "message": "Check the name. HEAD"}
+    for conditions in ([], [ready | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]):
+        lab.request("PATCH", f"{path_of(created)}/prod/status", {"status": {"conditions": conditions}})
+        (found,) = (each for each in rows(lab, "failed") if "prod" in each["name"])
+        assert "hostAliases" in found["fix"]
+        assert "credential" not in found["fix"]
+
+
+def test_names_what_kuiks_own_pods_would_wait_for(lab, chart_parts):
+    def circles():
+        # The proxy keeps doctor's own request to the mirror on this machine.
+        warnings = rows(lab, "warning", HTTPS_PROXY="http://127.0.0.1:1")
+        return " ".join(each["message"] for each in warnings if each["name"] == "cold start")
+
+    lab.choose_id()
+    lab.create(mirror(path="mirror.test/m", namespaceSelector={"matchLabels": {"no": "namespace"}}))
+    service = {
+        "kind": "Service",
+        "metadata": {"name": "squid", "namespace": "default"},
+        "spec": {"ports": [{"port": 1}]},
+    }
+    lab.create(service)
+    hook = {
+        "name": "policy.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"service": {"name": "policy", "namespace": "default"}},
+        "objectSelector": {"matchLabels": {"app.kubernetes.io/component": "reconciler"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["*"], "operations": ["*"], "resources": ["pods"]}],
+    }
+    lab.request("POST", CONFIGURATIONS, {"metadata": {"name": "policy"}, "webhooks": [hook]})
+    proxy = [{"name": "HTTPS_PROXY", "value": "http://squid.default.svc:1"}]
+    chart_parts("Deployment", "ConfigMap", webhook={"dnsPolicy": "ClusterFirst"}, env=proxy)
+    found = circles()
+    lab.delete(service)
+    assert "webhook find registries through the cluster's DNS" in found
+    assert "while these webhooks are down: policy.example.com" in found
+    assert "through the Service squid.default.svc" in found

@@ -18,6 +18,7 @@ from tests.support.objects import (
     pull_secret,
     rewritten_pod,
     selector,
+    workload,
 )
 from tests.support.registries import PASSWORD, Distribution
 
@@ -149,3 +150,16 @@ def test_a_pod_whose_only_source_is_a_deleted_mirror_has_no_winner(registries, p
     ran = explain("pod/p", resources=[ending, on_the_copy])
     assert ran.code == 1
     assert "Winner: none" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("subject", "kind"), [("deploy/web", "Deployment"), ("statefulsets.apps/web", "StatefulSet"), ("cj/web", "CronJob")]
+)
+def test_a_workload_is_named_as_kubectl_takes_it(subject, kind):
+    resources = [mirror(), workload(kind, "a.io/app:1")]
+    ran = explain(subject, "--no-probe", "-o", "json", resources=resources)
+    assert ran.json["workload"] == f"default/{kind}/web"
+    assert [each["image"] for each in ran.json["containers"]] == ["a.io/app:1"]
+    ran = explain(f"{subject}x", resources=resources)
+    assert ran.code == 2
+    assert f"there is no {kind.lower()} 'webx'" in ran.err

@@ -21,11 +21,11 @@ def test_counts_what_has_a_second_source_what_waits_and_what_has_none(registries
         workload("Deployment", safe, *(f"{origin}/status/{name}:1" for name in ("new", "newer", "excluded", "failed"))),
     ]
     ran = status(objects=objects)
-    counts = {"images": 6, "covered": 2, "waiting": 2, "waitSeconds": 360, "none": 2, "unknown": 0}
+    counts = {"images": 5, "covered": 2, "waiting": 2, "waitSeconds": 360, "none": 1, "unknown": 0}
     wait = {"waitReason": "Interval", "waitCause": "copy.interval allows one image in 3m0s", "advice": ""}
     assert (ran.code, ran.json["registries"]) == (1, [{"registry": origin} | counts | wait])
     assert [(each["state"], *each["workloads"]) for each in ran.json["exposed"]] == [
-        (state, "default/Deployment/web") for state in ("none", "none", "waiting", "waiting")
+        (state, "default/Deployment/web") for state in ("none", "waiting", "waiting")
     ]
     assert status(objects=objects[:2]).code == 0
 

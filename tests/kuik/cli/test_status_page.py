@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kuik.cli.context.pull_errors import cause_of
 from kuik.cli.layout import command_lines
-from kuik.cli.status.pull_errors import cause_of
 from kuik.resources.pods import ContainerStateWaiting
 from kuik.routing.records import IN_TEMPLATE
 from tests.support import images
@@ -73,11 +73,12 @@ ON A FALLBACK: 1 pod
 
 NOT PROTECTED: 1 of 2 images would or may fail without their registry
 
-  ImageMirror/prod has not copied these yet.
+  These cannot be copied until {DEAD} answers again. Do not drain the nodes that have them.
     {DEAD}/new:1
       default/Pod/new
-  Next: kuik status --watch --context=prod
+  Next: kuik recover --all --context=prod
 """)
+    assert "need about" not in ran.out
 
 
 def test_a_stuck_pod_is_a_finding_although_its_image_is_protected(copied):
@@ -295,7 +296,9 @@ def test_watch_follows_a_mirror_until_it_is_full(registries, push, tmp_path, mon
         ("unexpected status code https://a.io/v2/app/manifests/1: 429 Too Many Requests", "QuotaExceeded"),
         ("pull access denied, repository does not exist or may require authorization", "Unauthorized"),
         ("failed to authorize: failed to fetch oauth token: unexpected status: 503 Service Unavailable", "Unreachable"),
-        ("dial tcp: lookup a.io: no such host", "Unreachable"),
+        ("dial tcp: lookup a.io: no such host", "NameNotResolved"),
+        ("failed to authorize: dial tcp: lookup a.io on 10.0.0.1:53: write: permission denied", "NameNotResolved"),
+        ("http: server gave HTTP response to HTTPS client", "PlainHttp"),
         ("tls: failed to verify certificate: x509: certificate signed by unknown authority", "UntrustedCertificate"),
         ("no match for platform in manifest: not found", "PlatformMissing"),
         ("could not fetch content descriptor sha256:ab (application/x) from remote: not found", "Incomplete"),

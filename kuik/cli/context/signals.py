@@ -14,13 +14,16 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class Interrupted(CommandFailed):
     """Ends a command with the exit code that a shell gives a program which a signal has ended."""
 
-    def __init__(self, number: signal.Signals) -> None:
-        super().__init__(f"stopped by {number.name}. No partial tag is left: run the command again to go on")
+    def __init__(self, number: signal.Signals, aftermath: str) -> None:
+        super().__init__(f"stopped by {number.name}. {aftermath}")
         self.exit_code = 128 + number  # type: ignore[misc]
 
 
-async def until_signal(work: Coroutine[Any, Any, T], clean_up: Callable[[], Awaitable[None]]) -> T:
-    """Runs some work, and then `clean_up`. A signal cancels the work, and no signal cuts the clean-up short."""
+async def until_signal(work: Coroutine[Any, Any, T], clean_up: Callable[[], Awaitable[None]], aftermath: str) -> T:
+    """Runs some work, and then `clean_up`. A signal cancels the work, and no signal cuts the clean-up short.
+
+    `aftermath` tells the user what an interruption leaves.
+    """
     loop = asyncio.get_running_loop()
     task = asyncio.create_task(work)
     received: list[signal.Signals] = []
@@ -38,7 +41,7 @@ async def until_signal(work: Coroutine[Any, Any, T], clean_up: Callable[[], Awai
         return await task
     except asyncio.CancelledError:
         if received:
-            raise Interrupted(received[0]) from None
+            raise Interrupted(received[0], aftermath) from None
         raise
     finally:
         await clean_up()

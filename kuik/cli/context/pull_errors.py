@@ -18,6 +18,7 @@ PULL_ERRORS = (
     "ImageInspectError",
 )
 UNKNOWN = "Unknown"
+NAME_NOT_RESOLVED = "NameNotResolved"
 # The first match counts. The words are those of containerd and CRI-O, and of the registries that they quote.
 _SIGNS = {
     "InvalidImageName": r"InvalidImageName",
@@ -27,6 +28,8 @@ _SIGNS = {
     "PlatformMissing": r"no match for platform|no image found in .* for architecture",
     CheckReason.QUOTA_EXCEEDED.value: r"too ?many ?requests|rate limit",
     "UntrustedCertificate": r"x509: ",
+    "PlainHttp": r"server gave HTTP response to HTTPS client",
+    NAME_NOT_RESOLVED: r"dial tcp: lookup |no such host",
     CheckReason.UNAUTHORIZED.value: REFUSAL,
     CheckReason.UNREACHABLE.value: r"RegistryUnavailable|dial tcp|timeout|deadline exceeded|connection re|\bEOF\b"
     r"|\b5\d\d (Internal|Bad|Service|Gateway)",
@@ -40,12 +43,21 @@ _SUMMARIES = {
     "DiskFull": "The node's disk is full",
     "PlatformMissing": "The image at {host} lacks the node's platform",
     "UntrustedCertificate": "The node does not trust the certificate of {host}",
+    "PlainHttp": "The node expects HTTPS from {host}, which speaks plain HTTP",
+    NAME_NOT_RESOLVED: "The node's DNS gives no address for {host}",
     CheckReason.QUOTA_EXCEEDED.value: "{host} limits the rate of pulls",
     CheckReason.UNAUTHORIZED.value: "{host} refuses the login, or hides a missing image that way",
     CheckReason.UNREACHABLE.value: "{host} does not answer",
     CheckReason.INCOMPLETE.value: "{host} has lost a part of the image",
     CheckReason.NOT_FOUND.value: "{host} does not have the image",
     UNKNOWN: "The node cannot pull from {host}",
+}
+_NODE_FIXES = {
+    "UntrustedCertificate": "Give the nodes' runtime its CA, as in /etc/containerd/certs.d/{host}/ca.crt.",
+    "PlainHttp": "Give the registry a certificate, or allow plain HTTP in the nodes' runtime.",
+    NAME_NOT_RESOLVED: "Add it to the nodes' DNS. They do not use the cluster's.",
+    "SignatureValidationFailed": "Set copyReferrers, and let the nodes' signature policy accept the mirror's names.",
+    CheckReason.UNREACHABLE.value: "See the firewall or the proxy between the node and {host}.",
 }
 
 
@@ -65,6 +77,11 @@ def failed_slot(container: ImageSlot, waiting: ContainerStateWaiting, slots: Ite
 
 def summary_of(cause: str, host: str) -> str:
     return _SUMMARIES[cause].format(host=host)
+
+
+def fix_on_node(cause: str, host: str) -> str:
+    """What to change when a node fails to pull what others can. Empty if the cause is not the node's."""
+    return _NODE_FIXES.get(cause, "").format(host=host)
 
 
 def is_about_the_source(cause: str) -> bool:

@@ -1,0 +1,26 @@
+"""Tells the images that have no second source on purpose. No I/O happens here."""
+
+from typing import NamedTuple
+
+from kuik.cli.context.pulls import ImagePull
+from kuik.routing.candidates import in_an_outage
+
+
+class LeftOut(NamedTuple):
+    """Why an image needs no second source, as one stable word and for people."""
+
+    cause: str
+    summary: str
+
+
+def why_left_out(pull: ImagePull) -> LeftOut | None:
+    if in_an_outage(pull.offer, pull.origin):
+        return None
+    if any(each.is_on_host_of(pull.origin) and not each.deleting for each in pull.scope.catalog.mirrors):
+        return LeftOut("InMirrorRegistry", f"These are in {pull.origin.host}, the registry that a mirror relies on.")
+    if excluding := [each.key for each in pull.scope.mirrors if each.exclusion_of(pull.origin)]:
+        is_wanted_by_none = not pull.scope.mirrors_of(pull.origin)
+        return (
+            LeftOut("Excluded", f"The excludeImages of {excluding[0]} leaves these out.") if is_wanted_by_none else None
+        )
+    return None

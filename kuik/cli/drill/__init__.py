@@ -1,0 +1,1 @@
+"""`kuik drill`: proves with real pods that an outage would be survived."""

@@ -1,0 +1,111 @@
+"""Shows with dry runs what admission would make of a workload's pod in an outage."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from kuik.cli.context.left_out import why_left_out
+from kuik.cli.context.pulls import ImagePull, pulls_of
+from kuik.cli.context.rights import missing_right
+from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.context.temporary_pods import dry_run
+from kuik.cli.drill.pods import DrillSetting, trial_pod, with_small_resources
+from kuik.cli.drill.report import StepVerdict
+from kuik.cli.drill.workloads import DrilledWorkload
+from kuik.cli.failback.pods import WholePod
+from kuik.cluster.api import Api, ApiError
+from kuik.inventory.live_pods import ContainerUse, State
+from kuik.resources.pods import ImageSlot
+from kuik.routing.candidates import in_an_outage
+
+PASSED = StepVerdict("passed")
+_DENIED = "A policy would deny these pods in an outage. Let it allow the mirror's images and kuik's pull Secret."
+_ALWAYS_DENIED = "You could not create these pods without an outage either, so their admission is not tried."
+_NO_SOURCE = "The webhook finds no other source: there is no copy yet, or it cannot reach it. See `kuik status`."
+_NOT_CALLED = "The webhook did not reroute these. See `kuik doctor`, and that the chart is as new as this command."
+
+
+class AdmittedImage(NamedTuple):
+    """What became of one image of a workload's pod."""
+
+    workload: DrilledWorkload
+    origin: str
+    """As the pod writes it. Empty if the whole pod is refused."""
+    verdict: StepVerdict
+    source: str = ""
+    container: Mapping[str, Any] | None = None
+    """None for an image volume."""
+
+
+async def admit(
+    snapshot: ClusterSnapshot, api: Api, workload: DrilledWorkload, setting: DrillSetting
+) -> list[AdmittedImage]:
+    """Returns each image of the admitted pod, those that other webhooks add included."""
+    admitted = await _try(api, trial_pod(workload.template, setting), setting)
+    if isinstance(admitted, ApiError):
+        control = await _try(api, trial_pod(workload.template, setting, in_outage=False), setting)
+        if isinstance(control, ApiError):
+            return [AdmittedImage(workload, "", StepVerdict("unknown", "NotTried", _ALWAYS_DENIED, words_of(control)))]
+        return [AdmittedImage(workload, "", denial(admitted))]
+    spec = admitted.item["spec"]
+    containers = {each["name"]: each for each in (*spec.get("initContainers", ()), *spec["containers"])}
+    context = await snapshot.context_of(setting.namespace, admitted.pod)
+    images = []
+    for slot, use, pull in pulls_of(admitted.pod, context, snapshot.config):
+        is_rerouted = use.state is State.REWRITTEN and use.rewrite is not None
+        origin = use.rewrite.origin_as_written if use.rewrite else slot.image
+        source = use.running if is_rerouted else ""
+        images.append(AdmittedImage(workload, origin, verdict_on(slot, use, pull), source, containers.get(slot.key)))
+    return images
+
+
+def verdict_on(slot: ImageSlot, use: ContainerUse, pull: ImagePull | None) -> StepVerdict:
+    """Says whether an admitted container would get its image without its origin."""
+    if use.state is State.REWRITTEN:
+        return PASSED
+    if pull is None:
+        return StepVerdict("failed", "InvalidImageName", "These are no valid references.")
+    if slot.pull_policy == "Never":
+        return StepVerdict("skipped", "NeverPulled", "The pull policy of these is Never.")
+    if use.state is not State.CONCEDED and (left_out := why_left_out(pull)):
+        return StepVerdict("skipped", *left_out)
+    if pull.why_unrouted:
+        return StepVerdict("failed", "NotRouted", f"kuik does not route these: {pull.why_unrouted}.")
+    if in_an_outage(pull.offer, pull.origin) is None:
+        return StepVerdict("failed", "NoCandidate", "No ImageMirror or ImageAlternative offers another source.")
+    return not_rerouted(use)
+
+
+def not_rerouted(use: ContainerUse) -> StepVerdict:
+    if use.state is State.NO_ALTERNATIVES:
+        return StepVerdict("failed", "NoSource", _NO_SOURCE)
+    return StepVerdict("failed", "WebhookMissed", _NOT_CALLED)
+
+
+def denial(error: ApiError) -> StepVerdict:
+    return StepVerdict("failed", "Denied", _DENIED, words_of(error))
+
+
+def words_of(error: ApiError) -> str:
+    """An error without the request that it answers."""
+    return str(error).partition(f": {error.status} ")[2] or str(error)
+
+
+def is_over_quota(error: ApiError) -> bool:
+    return "exceeded quota" in str(error)
+
+
+async def _try(api: Api, pod: dict[str, Any], setting: DrillSetting) -> WholePod | ApiError:
+    answer = await admitted_or_refused(api, pod, setting.namespace)
+    if isinstance(answer, ApiError) and is_over_quota(answer):
+        return await admitted_or_refused(api, with_small_resources(pod), setting.namespace)
+    return answer
+
+
+async def admitted_or_refused(api: Api, pod: dict[str, Any], namespace: str) -> WholePod | ApiError:
+    """Makes a dry run. It raises an ApiError that is not about the pod."""
+    try:
+        return WholePod(await dry_run(api, namespace, pod))
+    except ApiError as error:
+        if missing_right(error) or error.status in (0, 401):
+            raise
+        return error

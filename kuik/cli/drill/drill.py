@@ -1,0 +1,181 @@
+"""Runs a drill: first the admission of every workload, then the pulls of a sample."""
+
+import math
+import random
+import secrets
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kuik.cli.context.rights import lacking_rights
+from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
+from kuik.cli.context.subjects import NamedObject, refuse_unknown_namespace
+from kuik.cli.context.temporary_pods import TemporaryPods
+from kuik.cli.drill.admission import AdmittedImage, admit
+from kuik.cli.drill.pods import DrillSetting
+from kuik.cli.drill.pulling import Puller
+from kuik.cli.drill.report import DrillReport, DrillStep, StepVerdict
+from kuik.cli.drill.sample import ReroutedImage, choose_pulls
+from kuik.cli.drill.workloads import DrilledWorkload, all_workloads, named_workload
+from kuik.cluster.api import Api, ApiError
+from kuik.cluster.listing import list_all
+from kuik.cluster.nodes import NODES
+from kuik.images.reference import reference_or_none
+from kuik.resources.nodes import Node, read_node
+from kuik.resources.pods import DRILL_LABEL, UNFINISHED
+from kuik.resources.templates import collection_of, dig
+from kuik.runtime.progress import ShowProgress, counting
+from kuik.runtime.tasks import for_each
+
+PODS_AT_ONCE = 8
+_LIFETIME_MARGIN = 30
+_RIGHTS = ("create pods", "get pods", "list pods", "delete pods", "list services")
+_NO_NODE = StepVerdict("unknown", "NoNode", "No ready node could run these, so they were not pulled.")
+_VOLUME = StepVerdict("skipped", "ImageVolume", "These image volumes are rerouted, and a drill does not pull them.")
+_HAD_LAYERS = StepVerdict(
+    "passed",
+    "HadLayers",
+    "These nodes had the layers already, so they showed their trust and the login, and not that layers download.",
+)
+
+
+class DrillOptions(NamedTuple):
+    """What to drill, and how much."""
+
+    namespace: str
+    subject: NamedObject | None
+    sample: int
+    timeout: float
+
+
+async def drill(
+    snapshot: ClusterSnapshot, api: Api, pods: TemporaryPods, options: DrillOptions, show: ShowProgress
+) -> DrillReport:
+    namespace = options.namespace
+    await _check_ready(snapshot, api, namespace)
+    subject = options.subject
+    workloads = (
+        [await named_workload(snapshot, namespace, subject)]
+        if subject
+        else await all_workloads(snapshot, api, namespace)
+    )
+    if not workloads:
+        raise InvalidRequest(f"the namespace {namespace} has no workload: name another with -n")
+    nodes = [node async for body in list_all(api, NODES) if (node := read_node(body)).is_ready]
+    services = [msgspec.json.decode(body) async for body in list_all(api, collection_of("Service", namespace))]
+    setting = await _setting(snapshot, options, services)
+    await pods.delete_ended(DRILL_LABEL)
+
+    admitted: list[AdmittedImage] = []
+
+    async def admit_one(workload: DrilledWorkload) -> None:
+        admitted.extend(await admit(snapshot, api, workload, setting))
+
+    await for_each(workloads, admit_one, at_once=PODS_AT_ONCE)
+    admitted.sort(key=lambda each: each.workload.name)
+    wanted = _wanted_images(admitted, nodes, await _images_on_nodes(api, namespace, nodes))
+    chosen = choose_pulls(list(wanted), nodes, options.sample, random.Random())
+    pulls = [_step(each.workloads, image, _NO_NODE) for each, image in wanted.items() if not each.nodes]
+    puller = Puller(api, pods, setting, _selectors_of(services, are_eager=True), options.timeout)
+    count_one = counting(show, len(chosen))
+
+    async def pull_one(pull: tuple[ReroutedImage, str]) -> None:
+        image, node = pull
+        source, verdict = await puller.pull(wanted[image], node)
+        if verdict.result == "passed" and node in image.nodes_with_it:
+            verdict = _HAD_LAYERS
+        pulls.append(_step(image.workloads, wanted[image]._replace(source=source), verdict, node))
+        count_one()
+
+    await for_each(chosen, pull_one, at_once=PODS_AT_ONCE)
+    return DrillReport(
+        namespace=namespace,
+        admissions=[
+            _step([each.workload.name], each, _VOLUME if each.source and each.container is None else each.verdict)
+            for each in admitted
+        ],
+        pulls=sorted(pulls, key=lambda each: (each.node, each.image)),
+        nodes=len({node for each in wanted for node in each.nodes}),
+        images=len({each.source for each in wanted}),
+    )
+
+
+async def _check_ready(snapshot: ClusterSnapshot, api: Api, namespace: str) -> None:
+    """A pod that cannot be deleted must not be created."""
+    if lacking := await lacking_rights(api, namespace, _RIGHTS):
+        raise ApiError(403, f"you may not {', '.join(lacking)} in the namespace {namespace}: ask for those rights")
+    await refuse_unknown_namespace(api, namespace)
+    if snapshot.lacks_webhook:
+        raise InvalidRequest("a drill needs kuik's webhook, and none is registered: see `kuik doctor`")
+
+
+async def _setting(snapshot: ClusterSnapshot, options: DrillOptions, services: Sequence[Any]) -> DrillSetting:
+    selectors = [policy.pod_selector for policy in snapshot.catalog.policies.values()]
+    if snapshot.registration:
+        selectors.append(snapshot.registration.webhook.object_selector)
+    return DrillSetting(
+        run_id=secrets.token_hex(4),
+        namespace=options.namespace,
+        namespace_uid=dig(await snapshot.find("Namespace", "", options.namespace), "metadata", "uid"),
+        lifetime=math.ceil(options.timeout) + _LIFETIME_MARGIN,
+        routing_labels={key for each in selectors for key in each.keys},
+        selectors=list(_selectors_of(services, are_eager=False).values()),
+    )
+
+
+def _selectors_of(services: Sequence[Any], *, are_eager: bool) -> dict[str, dict[str, str]]:
+    """The selectors of all Services, or only of those that send traffic to pods which are not ready."""
+    return {
+        each["metadata"]["name"]: each["spec"]["selector"]
+        for each in services
+        if each["spec"].get("selector") and (not are_eager or each["spec"].get("publishNotReadyAddresses"))
+    }
+
+
+async def _images_on_nodes(api: Api, namespace: str, nodes: Sequence[Node]) -> dict[str, set[str]]:
+    """By image, the nodes that are known to have it. A node's list may be cut, so the namespace's pods count too."""
+    holders = defaultdict(set)
+    for node in nodes:
+        for name in node.image_names:
+            holders[_plain(name)].add(node.metadata.name)
+    async for body in list_all(api, collection_of("Pod", namespace), UNFINISHED):
+        pod = msgspec.json.decode(body)
+        for field in ("initContainerStatuses", "containerStatuses"):
+            for status in dig(pod, "status", field) or ():
+                if status.get("imageID"):
+                    holders[_plain(status["image"])].add(pod["spec"].get("nodeName", ""))
+    return holders
+
+
+def _plain(image: str) -> str:
+    """An image as nodes list it: in full, and by its digest if it has one."""
+    reference = reference_or_none(image)
+    return f"{reference.repository}@{reference.digest}" if reference and reference.digest else str(reference)
+
+
+def _wanted_images(
+    admitted: Sequence[AdmittedImage], nodes: Sequence[Node], holders: Mapping[str, set[str]]
+) -> dict[ReroutedImage, AdmittedImage]:
+    """Joins the workloads that pull one image in the same way, and gives one of them for each."""
+    alike = defaultdict(list)
+    for image in admitted:
+        if image.source and image.container is not None:
+            spec = image.workload.template["spec"]
+            logins = spec.get("serviceAccountName", "default"), str(spec.get("imagePullSecrets"))
+            takers = frozenset(node.metadata.name for node in nodes if node.takes(spec))
+            alike[image.source, takers, logins].append(image)
+    return {
+        ReroutedImage(
+            source,
+            tuple(dict.fromkeys(each.workload.name for each in images)),
+            takers,
+            frozenset(node for name in (source, images[0].origin) for node in holders.get(_plain(name), ())),
+        ): images[0]
+        for (source, takers, _), images in alike.items()
+    }
+
+
+def _step(workloads: Sequence[str], image: AdmittedImage, verdict: StepVerdict, node: str = "") -> DrillStep:
+    return DrillStep(workloads=list(workloads), image=image.origin, source=image.source, node=node, **verdict._asdict())

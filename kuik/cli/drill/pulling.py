@@ -1,0 +1,153 @@
+"""Has a node pull an image through a real pod, and says how that went."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kuik.cli.context.pull_errors import PULL_ERRORS, UNKNOWN, cause_of, fix_on_node, summary_of
+from kuik.cli.context.temporary_pods import TemporaryPods
+from kuik.cli.drill.admission import (
+    PASSED,
+    AdmittedImage,
+    admitted_or_refused,
+    is_over_quota,
+    not_rerouted,
+    words_of,
+)
+from kuik.cli.drill.pods import PULLER, DrillSetting, placed, pulling_pods, why_unfit
+from kuik.cli.drill.report import StepVerdict
+from kuik.cli.failback.pods import WholePod
+from kuik.cluster.api import Api, ApiError
+from kuik.documents.durations import format_duration
+from kuik.inventory.live_pods import State
+from kuik.registry.errors import CheckReason
+from kuik.resources.model import PULL_SECRET_PREFIX
+from kuik.resources.sandboxes import read_sandbox_failure
+from kuik.resources.templates import dig
+from kuik.runtime.redaction import without_secrets
+
+POLL_INTERVAL = 0.5
+# The kubelet's first pull may come before the syncer has filled the Secret. Its second comes some 10 to 25 s later.
+SECRET_DELAY = 40.0
+_POLLS_FOR_EACH_READ_OF_EVENTS = 6
+_MAY_LACK_SECRET = (CheckReason.UNAUTHORIZED, CheckReason.NOT_FOUND, UNKNOWN)
+_LOGIN_FIX = "See the mirror's pull login, and that the syncer can write its Secret here: `kuik doctor`."
+
+
+def verdict_on_pull(pod: WholePod) -> StepVerdict | None:
+    """Reads a pulling pod's status. None while the pull goes on."""
+    status = pod.pod.container_statuses.get(PULLER)
+    if status and status.was_pulled:
+        return PASSED
+    if status and status.state and status.state.waiting and status.waiting_reason in PULL_ERRORS:
+        cause = cause_of(status.state.waiting)
+        host = pod.uses[PULLER].running.partition("/")[0]
+        fix = _LOGIN_FIX if cause == CheckReason.UNAUTHORIZED else fix_on_node(cause, host)
+        summary = f"{summary_of(cause, host)}. {fix}".rstrip()
+        return StepVerdict("failed", cause, summary, without_secrets(status.state.waiting.message or ""))
+    if not pod.pod.is_live:
+        return _not_tried("the node did not take the pod", dig(pod.item, "status", "message") or "")
+    return None
+
+
+def _not_tried(why: str, message: str = "") -> StepVerdict:
+    return StepVerdict("unknown", "NotTried", f"These pulls were not tried, since {why}.", message)
+
+
+class Puller:
+    """Makes one pod for each pull, and deletes it as soon as its result is known."""
+
+    def __init__(
+        self,
+        api: Api,
+        pods: TemporaryPods,
+        setting: DrillSetting,
+        eager_services: Mapping[str, Mapping[str, str]],
+        timeout: float,
+    ) -> None:
+        """`eager_services` are the selectors of the Services that send traffic to pods which are not ready."""
+        self._api = api
+        self._pods = pods
+        self._setting = setting
+        self._eager_services = eager_services
+        self._timeout = timeout
+        self._numbers = itertools.count()
+
+    async def pull(self, image: AdmittedImage, node: str) -> tuple[str, StepVerdict]:
+        """Returns the source that the pod got, and the verdict."""
+        assert image.container is not None
+        name = f"kuik-drill-{self._setting.run_id}-{next(self._numbers)}"
+        variants = pulling_pods(image.workload.template, image.container, image.origin, self._setting)
+        try:
+            created = await self._create([placed(each, name, node) for each in variants])
+            if isinstance(created, StepVerdict):
+                return image.source, created
+            use = created.uses[PULLER]
+            return use.running, await self._await_pull(created) if use.state is State.REWRITTEN else not_rerouted(use)
+        finally:
+            await self._pods.delete(name)
+
+    async def _create(self, variants: Sequence[dict[str, Any]]) -> WholePod | StepVerdict:
+        """Creates the first pod that admission takes, and leaves fit. A quota may first need another one gone."""
+        while True:
+            refusals = []
+            for pod in variants:
+                answer = await self._create_if_fit(pod)
+                if isinstance(answer, WholePod):
+                    return answer
+                refusals.append(answer)
+            if refusals[0].cause != "OverQuota" or not len(self._pods):
+                return refusals[0] if refusals[0].cause == "OverQuota" else refusals[-1]
+            await asyncio.sleep(POLL_INTERVAL)
+
+    async def _create_if_fit(self, pod: dict[str, Any]) -> WholePod | StepVerdict:
+        for service, selector in self._eager_services.items():
+            if selector.items() <= pod["metadata"]["labels"].items():
+                return _not_tried(f"the Service {service} would send traffic to a pod with the labels that kuik needs")
+        answer = await admitted_or_refused(self._api, pod, self._setting.namespace)
+        if isinstance(answer, WholePod):
+            if unfit := why_unfit(answer.item, self._setting):
+                return _not_tried(unfit)
+            try:
+                return WholePod(await self._pods.create(pod))
+            except ApiError as error:
+                await self._pods.delete(pod["metadata"]["name"])
+                answer = error
+        if is_over_quota(answer):
+            return _not_tried("the namespace's quota has no room for a pod", words_of(answer))._replace(
+                cause="OverQuota"
+            )
+        return _not_tried("admission refuses the drill's own pod", words_of(answer))
+
+    async def _await_pull(self, pod: WholePod) -> StepVerdict:
+        now = asyncio.get_running_loop().time
+        started = now()
+        names = pod.pod.spec.pull_secret_names if pod.pod.spec else ()
+        patience = SECRET_DELAY if any(name.startswith(PULL_SECRET_PREFIX) for name in names) else 0
+        failure = None
+        for polls in itertools.count(1):
+            await asyncio.sleep(POLL_INTERVAL)
+            if (body := await self._api.find(pod.path)) is None:
+                return _not_tried("someone deleted the pod")
+            verdict = verdict_on_pull(WholePod(body))
+            if verdict is None and polls % _POLLS_FOR_EACH_READ_OF_EVENTS == 0:
+                verdict = await self._verdict_on_sandbox(pod)
+            if verdict and verdict.cause not in _MAY_LACK_SECRET:
+                return verdict
+            # A back-off may no longer name the cause.
+            if verdict and (failure is None or verdict.cause != UNKNOWN):
+                failure = verdict
+            if (verdict and now() - started > patience) or now() - started > self._timeout:
+                break
+        limit = format_duration(self._timeout)
+        return failure or StepVerdict("unknown", "TimedOut", f"These pulls did not end in {limit}: see --timeout.")
+
+    async def _verdict_on_sandbox(self, pod: WholePod) -> StepVerdict | None:
+        with contextlib.suppress(ApiError):
+            for failure in map(read_sandbox_failure, await self._pods.warnings_of(pod.uid)):
+                if failure and failure.pause_image:
+                    summary = "These nodes cannot pull their pause image, and start no pod. See `kuik status`."
+                    return StepVerdict("failed", "SandboxFailed", summary, without_secrets(failure.message))
+        return None
