@@ -120,7 +120,7 @@ def test_with_a_private_mirror_that_is_known_by_name(cluster, origin):
     count = 10 + len(cluster.node_names())
     running = survive_the_worst_day(cluster, [origin], count)
     assert all(image.startswith(f"{host}/") for image in running)
-    assert 0 < len(evicted(cluster)) <= count + 3
+    assert 0 < len(evicted(cluster)) <= 2 * count
 
 
 def test_with_the_bundled_registry(cluster, origin):

@@ -23,8 +23,10 @@ from kuik.credentials.access import registry_access
 from kuik.credentials.clouds.service_proxy import keep_proxy_addresses
 from kuik.credentials.secrets import ClusterSecrets
 from kuik.flags import F, cluster_flags, with_options
+from kuik.images.hosts import split_port
 from kuik.lifecycle import Endpoints, endpoint_flags, run_until_stopped, serve_endpoints, stop_on_signals
 from kuik.resources.auth import Provider
+from kuik.resources.model import Mirror
 from kuik.routing.resource_cache import ResourceCache
 from kuik.runtime.clock import Clock
 from kuik.runtime.endpoints import Readiness
@@ -71,7 +73,7 @@ class Process:
         self.resources = ResourceCache(api)
         self.secret_versions = watch_secret_versions(api, namespace)
         self.secrets = ClusterSecrets(api, namespace, self.secret_versions)
-        self.service_names = ServiceNames.watch(api, namespace)
+        self.service_names = ServiceNames(api, namespace, self._is_earlier_mirror)
         self._group = tasks
         self._tasks: list[asyncio.Task[None]] = []
         self._informers: list[Informer[Any]] = []
@@ -87,6 +89,10 @@ class Process:
         return any((auth.provider, path.partition("/")[0]) == (provider, host) for path, auth in in_resources) or any(
             (entry.provider, entry.host) == (provider, host) for entry in self.config.current.fallback_auth
         )
+
+    def _is_earlier_mirror(self, host: str) -> bool:
+        mirrors = (each.policy for each in self.resources if isinstance(each.policy, Mirror))
+        return any(split_port(each.host)[0] == host for mirror in mirrors for each in mirror.earlier_mirrors)
 
     def start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         """Starts a background task. The process ends if it fails."""

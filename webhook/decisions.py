@@ -55,8 +55,8 @@ def cache_key(pod: Pod, pod_name: str, scope: Scope, demote_mirror: bool, for_re
     volumes = [volume.image and volume for volume in spec.volumes or ()]
     parts = (spec.init_containers, spec.containers, volumes, spec.image_pull_secrets, pod.metadata and pod.annotations)
     is_from_template = REWRITES in pod.annotations and pod.has_record_from_template
-    is_drill = DRILL_LABEL in pod.labels
-    return scope, demote_mirror, for_rescue, pod_name, spec.platforms, is_from_template, is_drill, _encode(parts)
+    drill = pod.labels.get(DRILL_LABEL)
+    return scope, demote_mirror, for_rescue, pod_name, spec.platforms, is_from_template, drill, _encode(parts)
 
 
 class DecisionCache:

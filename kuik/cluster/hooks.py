@@ -78,6 +78,7 @@ class _ConfigurationMetadata(msgspec.Struct, rename="camel"):
     name: str
     uid: str
     resource_version: str
+    annotations: dict[str, str] = {}
 
 
 class Configuration(msgspec.Struct):
@@ -92,6 +93,7 @@ class Registration(NamedTuple):
 
     name: str
     webhook: Webhook
+    uses_cert_manager: bool = False
 
 
 async def is_served(api: Api, webhook: Webhook) -> bool:
@@ -105,7 +107,8 @@ async def registrations(api: Api) -> AsyncIterator[Registration]:
         configuration = msgspec.json.decode(body, type=Configuration)
         for webhook in configuration.webhooks:
             if webhook.name == HOOK_NAME:
-                yield Registration(configuration.metadata.name, webhook)
+                uses_cert_manager = "cert-manager.io/inject-ca-from" in configuration.metadata.annotations
+                yield Registration(configuration.metadata.name, webhook, uses_cert_manager)
 
 
 async def find_registration(api: Api) -> Registration | None:

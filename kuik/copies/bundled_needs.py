@@ -1,13 +1,13 @@
 """The images that the bundled registry cannot protect, since a new node needs them before it can reach that."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from kuik.config.schema import BundledRegistry
 from kuik.images.reference import Reference
-from kuik.images.service_hosts import ServiceName, service_named_by
+from kuik.images.service_hosts import service_named_by
 from kuik.inventory.duties import SYSTEM_NAMESPACE, Duty
 from kuik.inventory.live_pods import LivePod
 from kuik.resources.bundled_pods import StorePod
@@ -34,23 +34,18 @@ def storage_namespaces(pods: Iterable[LivePod], settings: BundledRegistry, own_n
     """The namespaces of storage that runs in the cluster, such as Longhorn or MinIO."""
     if settings.claim:
         return {pod.namespace for pod in pods if pod.duty is Duty.ATTACHES_VOLUMES} - {SYSTEM_NAMESPACE}
-    service = _service_of_bucket(settings, own_namespace)
-    return {service.namespace} if service else set()
-
-
-def _service_of_bucket(settings: BundledRegistry, own_namespace: str) -> ServiceName | None:
-    """With one, the chart gives the registry the cluster's DNS."""
-    return service_named_by(urlsplit(settings.s3_endpoint or "").hostname or "", own_namespace)
+    service = service_named_by(urlsplit(settings.s3_endpoint or "").hostname or "", own_namespace)
+    return {service.namespace} if service and service.is_likely else set()
 
 
 def startup_needs(
-    pods: Iterable[LivePod], own_pods: Iterable[StorePod], settings: BundledRegistry, of_storage: Container[str]
+    pods: Iterable[LivePod], own_pods: Collection[StorePod], settings: BundledRegistry, of_storage: Container[str]
 ) -> StartupNeeds:
     """Lists what a new node needs first. `of_storage` is what `storage_namespaces` has found."""
     reasons = {Duty.NETWORK: _OF_NETWORK}
     if settings.claim:
         reasons |= {Duty.MOUNTS_VOLUMES: _OF_STORAGE, Duty.ATTACHES_VOLUMES: _OF_STORAGE}
-    elif _service_of_bucket(settings, ""):
+    elif any(each.uses_cluster_dns for each in own_pods):
         reasons[Duty.DNS] = _OF_STORAGE
     images: dict[Reference, str] = {}
     for pod in pods:

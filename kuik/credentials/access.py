@@ -152,13 +152,6 @@ async def _address_of(services: ServiceAccess, service: str) -> Address:
         raise RegistryError(f"the bundled registry cannot be reached: {error}", transient=True) from error
 
 
-async def _targets_of(names: ServiceNames, host: str) -> list[str]:
-    try:
-        return await names.targets_of(host)
-    except ApiError as error:
-        raise OSError(None, str(error)) from error
-
-
 @contextlib.asynccontextmanager
 async def registry_access(
     config: LiveConfig,
@@ -183,7 +176,7 @@ async def registry_access(
                 config,
                 secrets.read_bundle,
                 find_service=partial(_address_of, ways_in),
-                find_targets=partial(_targets_of, service_names) if service_names else None,
+                services=service_names,
             )
             client = await stack.enter_async_context(connecting)
         clouds = CloudLogins(secrets.api, namespace, client.transport, is_named)

@@ -31,6 +31,7 @@ class StorePod(NamedTuple):
     node: str
     is_ready: bool
     image: Reference | None
+    uses_cluster_dns: bool = False
 
 
 def read_node_runtime(body: msgspec.Raw) -> NodeRuntime:
@@ -48,7 +49,12 @@ def read_node_runtime(body: msgspec.Raw) -> NodeRuntime:
 def read_store_pod(body: msgspec.Raw) -> StorePod:
     pod = msgspec.json.decode(body)
     image = reference_or_none(pod["spec"]["containers"][0]["image"])
-    return StorePod(dig(pod, "metadata", "labels", COMPONENT), pod["spec"].get("nodeName", ""), is_ready(pod), image)
+    component = dig(pod, "metadata", "labels", COMPONENT)
+    return StorePod(component, pod["spec"].get("nodeName", ""), is_ready(pod), image, uses_cluster_dns(pod["spec"]))
+
+
+def uses_cluster_dns(spec: dict[str, Any]) -> bool:
+    return spec.get("dnsPolicy") in ("ClusterFirst", "ClusterFirstWithHostNet")
 
 
 def is_ready(pod: dict[str, Any]) -> bool:

@@ -15,6 +15,8 @@ OWN_POD_LABEL = "kuik.enix.io/own-pod"
 """The chart puts it on kuik's pods."""
 DRILL_LABEL = "kuik.enix.io/drill"
 """The webhook routes a pod with it as if its origins were down, and the reconciler ignores that pod."""
+COPIES_FIRST = "-copies-first"
+"""With this at the end of that label's value, the alternatives are taken to be down too, if there is a copy."""
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
 _FAILURES_AFTER_PULL = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "CrashLoopBackOff")
 _BAD_SIGNATURE = "SignatureValidationFailed"

@@ -7,8 +7,10 @@ import msgspec
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.pods import images_named_in
 
-SANDBOX_FAILED = "FailedCreatePodSandBox"
-SANDBOX_EVENTS = {"fieldSelector": f"reason={SANDBOX_FAILED}"}
+SANDBOX_FAILED = "SandboxFailed"
+"""The cause that commands report."""
+_EVENT_REASON = "FailedCreatePodSandBox"
+SANDBOX_EVENTS = {"fieldSelector": f"reason={_EVENT_REASON}"}
 _CRI_O_PULL = "initializing source docker://"
 
 
@@ -37,7 +39,7 @@ class SandboxFailure(NamedTuple):
 
 def read_sandbox_failure(body: bytes | msgspec.Raw) -> SandboxFailure | None:
     event = msgspec.json.decode(body, type=_KubeletEvent)
-    if event.reason != SANDBOX_FAILED:
+    if event.reason != _EVENT_REASON:
         return None
     of_cri_o = event.message.partition(_CRI_O_PULL)[2].partition(": ")[0]
     image = next(iter(images_named_in(event.message)), None) or reference_or_none(of_cri_o)

@@ -216,13 +216,12 @@ def with_first(offer: Offer, image: Reference, *, insecure: bool) -> Offer:
     return offer._replace(candidates=_distinct([present, *offer.candidates]))
 
 
-def in_an_outage(offer: Offer, origin: Reference) -> Offer | None:
-    """Returns the candidates that are left without the origin's host, or None if there are none.
-
-    Copies come first, since they are what must work when every other registry is down.
-    """
+def in_an_outage(offer: Offer, origin: Reference, *, copies_first: bool = False) -> Offer | None:
+    """Returns the candidates that are left without the origin's host, or None if there are none."""
     left = [each for each in offer.candidates if each.by and each.reference.host != origin.host]
-    return offer._replace(candidates=tuple(sorted(left, key=lambda each: not each.stored_tag))) if left else None
+    if copies_first:
+        left.sort(key=lambda each: not each.stored_tag)
+    return offer._replace(candidates=tuple(left)) if left else None
 
 
 def sole_offer(scope: Scope, image: Reference) -> Offer:

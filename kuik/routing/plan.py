@@ -8,7 +8,7 @@ from kuik.images.paths import is_below
 from kuik.images.reference import Reference, capitalised_host, parse_reference, reference_or_none
 from kuik.resources.affinity import ANY_PLATFORM
 from kuik.resources.model import PULL_SECRET_PREFIX
-from kuik.resources.pods import DRILL_LABEL, STATIC_POD_ANNOTATION, ImageSlot, Pod, PodSpec, image_slots
+from kuik.resources.pods import COPIES_FIRST, DRILL_LABEL, STATIC_POD_ANNOTATION, ImageSlot, Pod, PodSpec, image_slots
 from kuik.routing.attaching import attached_secrets
 from kuik.routing.candidates import Candidate, Offer, in_an_outage, offer_for, with_first
 from kuik.routing.catalog import Scope, cached_per_catalog
@@ -90,8 +90,8 @@ class Plan:
         elif slot.pull_policy != "Never":
             image = reference_or_none(slot.image)
             offer = self._offer(slot, image, demote_mirror) if image else None
-            if offer and DRILL_LABEL in self.pod.labels:
-                offer = in_an_outage(offer, parse_reference(offer.origin))
+            if offer and (drill := self.pod.labels.get(DRILL_LABEL)) is not None:
+                offer = in_an_outage(offer, parse_reference(offer.origin), copies_first=drill.endswith(COPIES_FIRST))
             if offer:
                 self.open.append((slot, offer))
 

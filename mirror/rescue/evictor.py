@@ -12,25 +12,21 @@ from cachetools import TTLCache
 
 from kuik.cluster.api import MERGE_PATCH, ApiError
 from kuik.cluster.hooks import Registration, is_served
-from kuik.images.reference import reference_or_none
 from kuik.inventory.live_pods import LivePod, State
-from kuik.registry.errors import CheckReason
 from kuik.resources.accounts import enforces_secrets
 from kuik.resources.auth import NAME_PATTERN
 from kuik.resources.evictions import eviction_of
 from kuik.resources.model import PULL_SECRET_PREFIX
-from kuik.resources.pods import Pod, PullSecrets, image_slots, pull_secrets_of
+from kuik.resources.pods import Pod
 from kuik.resources.templates import collection_of, dig, pod_in
-from kuik.routing.attaching import images_of, without_idle_secrets
-from kuik.routing.candidates import sole_offer
 from kuik.routing.catalog import Scope
-from kuik.routing.plan import Plan
 from kuik.routing.router import Router
 from mirror.dependencies import Dependencies
 from mirror.lease import LeaderApi
 from mirror.rescue.allowance import EvictionAllowance
-from mirror.rescue.plan import PROBE_DEADLINE, ContainerSources
-from mirror.rescue.replacing import why_never_evicted, why_not_replaced
+from mirror.rescue.next_pod import NextPodCheck
+from mirror.rescue.plan import ContainerSources
+from mirror.rescue.replacing import is_short_of_pods, why_never_evicted, why_not_replaced
 
 EVICTIONS = "kuik.enix.io/evictions"
 """On a replacement that is stuck too: how many evictions have not helped, so that the next leader goes on counting."""
@@ -68,8 +64,7 @@ class StuckPodEvictor:
     def __init__(self, dependencies: Dependencies, api: LeaderApi, router: Router) -> None:
         self._api = api
         self._reading_api = dependencies.api
-        self._router = router
-        self._config = dependencies.config
+        self._next_pod = NextPodCheck(router, dependencies.config, dependencies.clock)
         self._now = dependencies.clock.monotonic
         self._workloads: TTLCache[tuple[str, str], _WorkloadState] = TTLCache(100_000, FORGET_AFTER, self._now)
 
@@ -108,7 +103,8 @@ class StuckPodEvictor:
                 state.waiting[f"{pod.metadata.namespace}/{pod.metadata.name}"] = None
                 is_in_vain = state.allowance.is_spent and EVICTIONS in pod.annotations
                 return EvictionOutcome(obstacle="earlier evictions have not helped") if is_in_vain else _WAITS_FOR_TURN
-            return await self._obstacle(pod, scope, rescues, registration) or await self._send(pod, state)
+            obstacle_now = await self._obstacle(pod, scope, rescues, registration, state.allowance)
+            return obstacle_now or await self._send(pod, state)
 
     async def _count_as_stuck(self, pod: Pod, allowance: EvictionAllowance) -> None:
         assert pod.metadata and pod.metadata.uid
@@ -122,13 +118,21 @@ class StuckPodEvictor:
             ).metadata
 
     async def _obstacle(
-        self, pod: Pod, scope: Scope, rescues: Sequence[ContainerSources], registration: Registration
+        self,
+        pod: Pod,
+        scope: Scope,
+        rescues: Sequence[ContainerSources],
+        registration: Registration,
+        allowance: EvictionAllowance,
     ) -> EvictionOutcome | None:
         assert pod.metadata and pod.metadata.namespace and pod.owner and pod.owner.kind
         namespace = pod.metadata.namespace
         controller = await self._read(pod.owner.kind, namespace, pod.owner.name)
         if obstacle := why_not_replaced(pod, controller):
             return EvictionOutcome(obstacle=obstacle)
+        if not allowance.has_proof and is_short_of_pods(controller):
+            obstacle = f"its {pod.owner.kind} already lacks a pod, which admission may be denying"
+            return EvictionOutcome(obstacle=obstacle, may_pass=True)
         if not await is_served(self._reading_api, registration.webhook):
             return EvictionOutcome(obstacle="the webhook is not ready to route a new pod", may_pass=True)
         successor = pod_in(controller)
@@ -140,47 +144,9 @@ class StuckPodEvictor:
             return EvictionOutcome(
                 obstacle="its ServiceAccount does not list that Secret, so a new pod would be denied"
             )
-        if image := await self._image_without_source(pod, successor, scope, rescues):
+        if image := await self._next_pod.image_without_source(pod, successor, scope, rescues):
             return EvictionOutcome(obstacle=f"a new pod could not pull {image}", may_pass=True)
         return None
-
-    async def _image_without_source(
-        self, pod: Pod, successor: Pod, scope: Scope, rescues: Sequence[ContainerSources]
-    ) -> str:
-        """Routes the next pod as the webhook would, and returns an image for which it would wait too."""
-        assert pod.metadata and pod.spec and successor.spec
-        helped = {each.stuck.slot.key for each in rescues if each.in_place or each.for_new_pod}
-        for slot in image_slots(pod.spec):
-            if slot.key in pod.failed_pulls and slot.key not in helped:
-                return slot.image
-        # The pod's own Secrets include those that admission adds from the ServiceAccount.
-        secrets = without_idle_secrets(pull_secrets_of(pod, pod.metadata.namespace or ""), scope, images_of(successor))
-        demotes_mirror = self._config.current.webhook.demote_mirror_with_pull_policy_always
-        plan = Plan(successor, scope, demote_mirror_with_pull_always=demotes_mirror, for_rescue=True)
-        await self._router.settle(plan, secrets, self._now() + PROBE_DEADLINE)
-        winners = {slot.key: choice.winner for (slot, _), choice in zip(plan.open, plan.choices, strict=True)}
-        for each in rescues:
-            winner = winners.get(each.stuck.slot.key)
-            is_same_again = winner is not None and winner.text in each.stuck.failed
-            if is_same_again and each.for_new_pod and each.for_new_pod.pull_secret not in plan.pull_secrets():
-                return each.stuck.slot.image
-        for slot in image_slots(successor.spec):
-            if slot.key in winners and winners[slot.key] is None:
-                return slot.image
-            if (
-                slot.key not in winners
-                and slot.pull_policy != "Never"
-                and await self._is_gone(slot.image, scope, secrets)
-            ):
-                return slot.image
-        return ""
-
-    async def _is_gone(self, text: str, scope: Scope, secrets: PullSecrets) -> bool:
-        """Whether an image that has no other source fails. A refusal says nothing, since nodes may have a login."""
-        if (image := reference_or_none(text)) is None:
-            return True
-        verdict = await self._router.prober.verdict(sole_offer(scope, image).candidates[0], secrets)
-        return verdict.reason not in (None, CheckReason.UNAUTHORIZED)
 
     async def _read(self, kind: str, namespace: str, name: str | None) -> dict[str, Any]:
         """Reads an object. Empty if there is none. Whoever makes a pod writes the name, and it goes into a URL."""

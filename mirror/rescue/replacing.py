@@ -33,16 +33,28 @@ def why_not_replaced(pod: Pod, controller: Mapping[str, Any]) -> str:
     return "an eviction would fail its Job" if pod.owner.kind == "Job" and _would_fail(controller, pod) else ""
 
 
+def is_short_of_pods(controller: Mapping[str, Any]) -> bool:
+    """Whether a controller has not made all the pods that it should. Admission may be denying them."""
+    spec = controller["spec"]
+    status = controller.get("status", {})
+    is_refused = any(
+        (each["type"], each["status"]) == ("ReplicaFailure", "True") for each in status.get("conditions", ())
+    )
+    lacks_daemon: bool = status.get("currentNumberScheduled", 0) < status.get("desiredNumberScheduled", 0)
+    lacks_replica: bool = spec.get("podManagementPolicy") == "Parallel" and status.get("replicas", 0) < spec["replicas"]
+    return is_refused or lacks_daemon or lacks_replica
+
+
 def _would_fail(job: Mapping[str, Any], pod: Pod) -> bool:
     """Whether a Job, or one of its indexes, would fail. It counts an evicted pod as failed, unless a rule says not."""
     spec = job["spec"]
+    is_counted = False
     for rule in dig(spec, "podFailurePolicy", "rules") or ():
+        if rule["action"] == "Ignore" and _matches_every_eviction(rule) and not is_counted:
+            return False
         if rule["action"].startswith("Fail") and _may_match(rule):
             return True
-        if _matches_every_eviction(rule):
-            if rule["action"] == "Ignore":
-                return False
-            break
+        is_counted |= rule["action"] == "Count" and _may_match(rule)
     failures_of_index = pod.annotations.get(_INDEX_FAILURES, "0")
     limit_per_index = spec.get("backoffLimitPerIndex")
     if limit_per_index is not None and not (failures_of_index.isdecimal() and int(failures_of_index) < limit_per_index):

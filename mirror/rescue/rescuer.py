@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import msgspec
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from prometheus_client import Counter, Gauge
 
 from kuik.cluster.api import JSON_PATCH, ApiError
@@ -26,7 +26,7 @@ from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import Signal, SingleFlight, TaskOwner, run_together
 from mirror.dependencies import Dependencies
 from mirror.lease import LeaderApi
-from mirror.rescue.evictor import StuckPodEvictor
+from mirror.rescue.evictor import EvictionOutcome, StuckPodEvictor
 from mirror.rescue.plan import PROBE_DEADLINE, ContainerSources, StuckContainer, rescue_patch, stuck_containers
 
 # Stuck pods are retried on a timer: a copy may appear, and the kubelet reports nothing new for up to five minutes.
@@ -34,6 +34,8 @@ RETRY_INTERVAL = 15.0
 CONFLICT_RETRY = 0.2
 # The kubelet's first pull may come before the syncer has filled the Secret. Its second comes some 10 to 25 s later.
 SECRET_DELAY = 30.0
+MAX_HOLD = 120.0
+"""How long a move in place waits for an eviction. After the move, the node's cache may still start the pod."""
 PODS_AT_ONCE = 64
 PODS_AT_ONCE_IN_A_NAMESPACE = 16
 REGISTRATION_LIFETIME = 60.0
@@ -68,6 +70,7 @@ class Rescuer:
             self._note_signatures(key, pod)
         self._busy: set[str] = set()
         self._awaiting_secret: TTLCache[str, bool] = TTLCache(10_000, SECRET_DELAY, self._clock.monotonic)
+        self._holds: LRUCache[str, float] = LRUCache(10_000)
         self._changed = Signal()
         self._registration: tuple[float, Registration | None] = (float("-inf"), None)
         self._reads: SingleFlight[None, Registration | None] = SingleFlight("read-registration")
@@ -186,10 +189,15 @@ class Rescuer:
     async def _is_to_be_replaced(
         self, pod: Pod, subject: Subject, scope: Scope, rescues: Sequence[ContainerSources]
     ) -> bool:
-        """Has a pod evicted if it lacks a pull Secret. Returns whether that is done or may still be."""
+        """Has a pod evicted if it lacks a pull Secret. Returns whether that is done, or is worth waiting for."""
         if (source := next((each.for_new_pod for each in rescues if each.for_new_pod), None)) is None:
             return False
-        outcome = await self._evictor.evict(pod, scope, rescues, self._registration[1])
+        try:
+            outcome = await self._evictor.evict(pod, scope, rescues, self._registration[1])
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            outcome = EvictionOutcome(obstacle=f"the reconciler lacks a right ({error})")
         cause = f"{source.text} is available, and needs a pull Secret that a pod cannot be given later"
         if outcome.is_evicted:
             RESCUES.labels("Evicted").inc()
@@ -204,7 +212,8 @@ class Rescuer:
             if isinstance(mirror, Mirror) and not (mirror.attaches_to_all_pods or is_named_for_rescue(mirror)):
                 note += f". Without destination.pull.attachToAllPods: false in {source.by}, pods would name it ahead"
             self._events.emit(subject, "ImageRescueNeedsNewPod", note, warning=True, once=note)
-        return outcome.is_evicted or outcome.may_pass
+        hold_ends = self._holds.setdefault(subject.uid, self._clock.monotonic() + MAX_HOLD)
+        return outcome.is_evicted or (outcome.may_pass and self._clock.monotonic() < hold_ends)
 
     async def _scope_of(self, pod: LivePod) -> Scope | None:
         """Returns the resources that apply to a pod, or None if its namespace is unknown or the webhook skips it.

@@ -183,6 +183,7 @@ def test_the_api_server_takes_it_in_a_restricted_namespace(server):
             }
             for name, spec in deployments().items()
         ]
+        sandbox.run(*kubectl, "apply", "-f", "-", stdin=as_list(render("PriorityClass")))
         output = sandbox.run(
             *kubectl, "apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=as_list(built_in + pods)
         )

@@ -381,6 +381,10 @@ def attacher(namespace):
     return pod(name="attacher", namespace=namespace, containers=[{"name": "csi-attacher", "image": "other.test/a:1"}])
 
 
+def with_cluster_dns(item):
+    return item | {"spec": item["spec"] | {"dnsPolicy": "ClusterFirst"}}
+
+
 S3 = {"s3Endpoint": "https://s3.corp.example"}
 DNS = pod(IMAGE, namespace="kube-system", labels={"k8s-app": "kube-dns"})
 
@@ -398,7 +402,7 @@ DNS = pod(IMAGE, namespace="kube-system", labels={"k8s-app": "kube-dns"})
         ([pod(IMAGE, namespace="kube-system"), attacher("kube-system")], None, False),
         ([DNS], None, False),
         ([DNS], S3, False),
-        ([DNS], {"s3Endpoint": "http://minio.shop.svc:9000"}, True),
+        ([DNS, with_cluster_dns(forwarder("a"))], S3, True),
         ([pod(IMAGE, namespace="shop")], {"s3Endpoint": "http://minio.shop.svc:9000"}, True),
         ([pod(IMAGE), forwarder("a") | {"spec": pod("origin.test/kuik:1", nodeName="a")["spec"]}], None, True),
     ],

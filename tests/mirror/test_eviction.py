@@ -13,6 +13,10 @@ pytestmark = pytest.mark.looptime
 APP, COPY = "a.io/app:1", "mirror.test/m/a.io/app:1_test-1"
 SECRET = "kuik-inject-imagemirror-prod"
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]
+COUNTED_FIRST = [
+    {"action": "Count", "onExitCodes": {"operator": "NotIn", "values": [42]}},
+    {"action": "Ignore", "onPodConditions": DISRUPTED},
+]
 
 
 class Outage:
@@ -21,6 +25,7 @@ class Outage:
     def __init__(self, sim):
         self.sim = sim
         self.calls_webhook = True
+        self.calls = itertools.repeat(True)
         self._numbers = itertools.count()
         self._task = None
 
@@ -52,8 +57,10 @@ class Outage:
         while True:
             await sleep(0.5)
             for _ in range(self.replicas - len(self.sim.api.list("pods"))):
-                new = await self.sim.admit(self._new_pod()) if self.calls_webhook else self._new_pod()
-                self.sim.apply(running(new, "") if self.calls_webhook else failing_to_pull(new))
+                if self.calls_webhook and next(self.calls):
+                    self.sim.apply(running(await self.sim.admit(self._new_pod()), ""))
+                else:
+                    self.sim.apply(failing_to_pull(self._new_pod()))
 
     @property
     def evictions(self):
@@ -95,25 +102,34 @@ async def test_each_pod_is_evicted_once_and_not_before_the_webhook_is_ready(outa
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-async def test_evictions_that_do_not_help_end_after_three(outage, restarts):
+async def test_evictions_that_do_not_help_end_after_six(outage, restarts):
     outage.calls_webhook = False
     await outage.begin(replicas=1 if restarts else 5)
-    for _ in range(8):
-        await sleep(100)
+    for seconds in (100, 100, 700, 2000, 400):
+        await sleep(seconds)
         if restarts:
             await outage.sim.restart()
-    assert outage.evictions == 3
+    await sleep(20)
+    assert outage.evictions == 6
     assert "earlier evictions have not helped" in outage.notes
 
 
-async def test_a_replacement_that_just_missed_the_webhook_gets_another_try(outage):
+async def test_replacements_that_miss_a_webhook_which_is_not_yet_reachable_get_more_tries(outage):
     outage.calls_webhook = False
     await outage.begin(replicas=3)
     await sleep(10)
     assert outage.evictions == 1
+    await sleep(100)
     outage.calls_webhook = True
-    await sleep(60)
+    await sleep(100)
     assert outage.images_in_use == [COPY] * 3
+
+
+async def test_a_webhook_that_misses_every_other_pod_still_gets_them_all(outage):
+    outage.calls = itertools.cycle((True, False))
+    await outage.begin(replicas=30)
+    await sleep(90)
+    assert outage.images_in_use == [COPY] * 30
 
 
 def with_started_init(item):
@@ -131,6 +147,9 @@ def of_another_owner(item):
     [
         ({"change": with_started_init}, "it has started a container"),
         ({"change": of_another_owner}, "its ReplicaSet would not replace it"),
+        ({"status": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}}, "already lacks a pod"),
+        ({"kind": "DaemonSet", "status": {"currentNumberScheduled": 1, "desiredNumberScheduled": 2}}, "already lacks"),
+        ({"kind": "Job", "backoffLimit": 0, "podFailurePolicy": {"rules": COUNTED_FIRST}}, "would fail its Job"),
         ({"kind": "Workflow"}, "its Workflow may not replace it"),
         ({"images": (APP, "a.io/uncopied:1")}, "a new pod could not pull a.io/uncopied:1"),
         ({"kind": "StatefulSet", "template": pod("a.io/next:2")}, "a new pod could not pull a.io/next:2"),
@@ -215,7 +234,10 @@ async def test_a_pod_that_starts_while_its_sources_are_asked_is_spared(outage, d
     assert outage.images_in_use == [APP]
 
 
-async def test_an_init_container_is_not_moved_in_place_while_the_next_container_needs_a_new_pod(outage, publish):
+@pytest.mark.parametrize("is_webhook_ready", [True, False])
+async def test_a_move_in_place_waits_a_while_for_the_eviction_that_the_next_container_needs(
+    outage, publish, is_webhook_ready
+):
     def behind_init(item):
         init, app = item["status"]["containerStatuses"][::-1]
         app["state"] = {"waiting": {"reason": "PodInitializing"}}
@@ -224,7 +246,10 @@ async def test_an_init_container_is_not_moved_in_place_while_the_next_container_
 
     publish("c.io/init:1")
     outage.sim.apply(alternative("b.io", "c.io"))
+    outage.set_webhook_ready(is_webhook_ready)
     await outage.begin(images=(APP, "b.io/init:1"), change=behind_init)
-    await sleep(5)
+    await sleep(60)
     assert outage.sim.events("ImageRescued") == []
-    assert outage.images_in_use == [COPY]
+    await sleep(90)
+    assert outage.images_in_use == [COPY if is_webhook_ready else APP]
+    assert len(outage.sim.events("ImageRescued")) == (0 if is_webhook_ready else 1)

@@ -37,12 +37,13 @@ async def test_kuiks_image_is_not_copied_to_its_own_registry_but_to_another_and_
     ]
 
 
-async def test_only_a_drills_pod_leaves_a_healthy_origin_and_it_gets_the_copy_before_an_alternative(sim, publish):
+async def test_only_a_drills_pod_leaves_a_healthy_origin(sim, publish):
     publish(APP, ALT, COPY)
     await sim.run(mirror(), alternative("a.io", "b.io"))
     for _ in range(2):
         assert await sim.image_for(APP) == APP
-        assert await sim.image_for(APP, labels=DRILL) == COPY
+        assert await sim.image_for(APP, labels=DRILL) == ALT
+        assert await sim.image_for(APP, labels={"kuik.enix.io/drill": "x-copies-first"}) == COPY
 
 
 async def test_a_drills_pod_is_not_rescued_or_counted_and_its_login_goes_with_it(sim, publish, destination):

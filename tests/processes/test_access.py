@@ -66,7 +66,7 @@ def test_each_missing_right_is_named_until_it_is_granted(lab, crane, chart_parts
     assert first["reason"] == "MissingRights"
     assert "list/watch deployments.apps, " in first["message"]
     assert ", or watch jobs.batch" in first["message"]
-    assert "may not patch pods, or list mutatingwebhookconfigurations." in first["message"]
+    assert "may not patch pods, or create pods/eviction, or get serviceaccounts, " in first["message"]
     chart_parts(*ACCESS_KINDS, **chart)
     until(lambda: ready()["reason"] == "IsReady")
 
@@ -81,6 +81,9 @@ def test_with_restricted_secret_access_the_reconciler_goes_on_to_fallback_auth(l
             "imagemirrors imagemirrors/status": "patch",
             "events": "create",
             "pods": "patch",
+            "pods/eviction": "create",
+            "serviceaccounts replicationcontrollers replicasets statefulsets daemonsets jobs": "get",
+            "services endpointslices events": "list watch",
             "nodes mutatingwebhookconfigurations jobs cronjobs": "list watch",
             "deployments statefulsets daemonsets replicasets controllerrevisions": "list watch",
             "imagecopies": "get list watch create update delete",

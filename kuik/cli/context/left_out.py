@@ -16,7 +16,8 @@ class LeftOut(NamedTuple):
 def why_left_out(pull: ImagePull) -> LeftOut | None:
     if in_an_outage(pull.offer, pull.origin):
         return None
-    if any(each.is_on_host_of(pull.origin) and not each.deleting for each in pull.scope.catalog.mirrors):
+    routing = (each for each in pull.scope.mirrors if each.spec.rewrite_policy != "None" and not each.deleting)
+    if any(each.is_on_host_of(pull.origin) for each in routing):
         return LeftOut("InMirrorRegistry", f"These are in {pull.origin.host}, the registry that a mirror relies on.")
     if excluding := [each.key for each in pull.scope.mirrors if each.exclusion_of(pull.origin)]:
         is_wanted_by_none = not pull.scope.mirrors_of(pull.origin)

@@ -36,6 +36,7 @@ class TemporaryPods:
         self._warn = warn
         self._path = collection_of("Pod", namespace)
         self._creations: dict[str, asyncio.Task[bytes]] = {}
+        self._adopted: list[str] = []
 
     def __len__(self) -> int:
         return len(self._creations)
@@ -61,15 +62,15 @@ class TemporaryPods:
             await self._delete_now(name)
             self._creations.pop(name, None)
 
-    async def delete_ended(self, label_selector: str) -> None:
-        """Deletes the pods that a killed command has left, once they have ended."""
+    async def adopt_ended(self, label_selector: str) -> None:
+        """Has `close` delete the ended pods that a killed command has left. One that runs has read its own by then."""
         async for body in list_all(self._api, self._path, {"labelSelector": label_selector}):
             pod = msgspec.json.decode(body)
             if dig(pod, "status", "phase") in ("Failed", "Succeeded"):
-                await self._delete_now(pod["metadata"]["name"])
+                self._adopted.append(pod["metadata"]["name"])
 
     async def close(self) -> None:
-        await run_together(map(self.delete, list(self._creations)))
+        await run_together([*map(self.delete, list(self._creations)), *map(self._delete_now, self._adopted)])
 
     async def _delete_now(self, name: str) -> None:
         """With a grace period, a pod would stay for as long as its node is gone."""

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from yarl import URL
 
+from kuik.cli.context.bundled import list_store_pods
 from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.doctor.checks import Check
@@ -18,7 +19,7 @@ from kuik.images.hosts import split_port
 from kuik.images.service_hosts import service_named_by
 from kuik.registry.errors import RegistryError
 from kuik.registry.http.proxies import Proxies
-from kuik.resources.bundled_pods import REGISTRY
+from kuik.resources.bundled_pods import REGISTRY, uses_cluster_dns
 from kuik.resources.model import Mirror
 from kuik.resources.templates import dig
 
@@ -42,15 +43,26 @@ async def _circles(snapshot: ClusterSnapshot, api: Api) -> list[Check]:
     if not templates:
         return []
     circles = [
-        *_through_dns(templates),
+        *_through_dns(templates, await _does_bucket_need_dns(snapshot, api)),
         *[each async for each in _through_webhooks(snapshot, api, templates)],
         *[each for mirror in snapshot.catalog.mirrors async for each in _through_services(snapshot, mirror, templates)],
     ]
     return circles or [Check(_NAME, "ok", "kuik's pods wait for no DNS, webhook or proxy in the cluster")]
 
 
-def _through_dns(templates: Mapping[str, Any]) -> Iterator[Check]:
-    if names := [name for name, each in templates.items() if each["spec"]["dnsPolicy"].startswith("ClusterFirst")]:
+async def _does_bucket_need_dns(snapshot: ClusterSnapshot, api: Api) -> bool:
+    settings = snapshot.config.bundled_registry
+    if settings is None or settings.s3_endpoint is None:
+        return False
+    return any(each.uses_cluster_dns for each in await list_store_pods(api, snapshot.namespace))
+
+
+def _through_dns(templates: Mapping[str, Any], does_bucket_need_dns: bool) -> Iterator[Check]:
+    if does_bucket_need_dns:
+        message = "the bundled registry finds its bucket through the cluster's DNS, whose own image it cannot protect"
+        fix = "Name its S3 endpoint and its proxy by an address or a full outside name, with dnsPolicy: Default"
+        yield Check(_NAME, "warning", message, fix)
+    if names := [name for name, each in templates.items() if uses_cluster_dns(each["spec"])]:
         message = (
             f"{some_of(sorted(names))} find registries through the cluster's DNS, whose own image may wait for kuik"
         )
@@ -100,5 +112,5 @@ def _proxy_host(template: Mapping[str, Any], mirror: Mirror) -> list[str]:
 
 async def _is_service(snapshot: ClusterSnapshot, host: str) -> bool:
     name = service_named_by(host, snapshot.namespace)
-    service = await snapshot.find("Service", name.namespace, name.service) if name else None
+    service = await snapshot.find("Service", name.namespace, name.service) if name and name.is_likely else None
     return service is not None and dig(service, "spec", "type") != "ExternalName"

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import msgspec
 
@@ -64,27 +65,30 @@ async def certificate(api: Api, namespace: str) -> AsyncIterator[Check]:
     if (registration := await find_registration(api)) is None:
         return
     fix = "See the webhook's log, or cert-manager's. Deleting the certificate's Secret gets a new one"
-    explains = ("admission",)
+    # A webhook makes its own certificate, and waits for that of cert-manager.
+    explains = ("admission", "process webhook") if registration.uses_cert_manager else ("admission",)
+    failure = partial(
+        Check, "certificate", "failed", fix=fix, explains=explains, has_own_cause=registration.uses_cert_manager
+    )
     bundle = registration.webhook.client_config.ca_bundle.decode(errors="replace")
     try:
         ends = max(each.not_valid_after_utc for each in authorities_in(bundle))
     except ValueError:
-        yield Check("certificate", "failed", f"the caBundle of {registration.name} holds no certificate", fix, explains)
+        yield failure(f"the caBundle of {registration.name} holds no certificate")
         return
     for suffix in ("tls", "cert"):
         name = f"{registration.name}-webhook-{suffix}"
         if body := await api.find(f"/api/v1/namespaces/{namespace}/secrets/{name}"):
             pem = (msgspec.json.decode(body, type=Secret).data or {}).get("tls.crt", b"")
             if not trusts(bundle, served := KeyPair(pem.decode(errors="replace"), "")):
-                yield Check(
-                    "certificate", "failed", f"the caBundle did not sign the certificate in {name}", fix, explains
-                )
+                yield failure(f"the caBundle did not sign the certificate in {name}")
                 return
             ends = min(ends, served.parsed.not_valid_after_utc)
             break
     left = ends - datetime.now(UTC)
     state: CheckState = "failed" if left < timedelta() else "warning" if left < EXPIRY_WARNING else "ok"
-    yield Check("certificate", state, f"valid until {ends:%Y-%m-%d %H:%M} UTC", "" if state == "ok" else fix, explains)
+    message = f"valid until {ends:%Y-%m-%d %H:%M} UTC"
+    yield failure(message) if state == "failed" else Check("certificate", state, message, "" if state == "ok" else fix)
 
 
 async def cluster_id(api: Api, namespace: str) -> AsyncIterator[Check]:
@@ -94,11 +98,21 @@ async def cluster_id(api: Api, namespace: str) -> AsyncIterator[Check]:
         if isinstance(error, ApiError) and error.status != 404:
             raise
         fix = f"Run the reconciler, or restore the ConfigMap {CONFIG_MAP}"
-        yield Check("cluster ID", "failed", str(error), fix, explains=("process webhook", "process proxy", "admission"))
+        waiting = ("process webhook", "process proxy", "admission")
+        if isinstance(error, ApiError):
+            yield Check("cluster ID", "failed", str(error), fix, waiting)
+        else:
+            yield Check("cluster ID", "failed", str(error), f"Restore the ConfigMap {CONFIG_MAP}", _ALL_THAT_RUNS, True)
         return
     if identity.is_foreign:
         fix = f"If that cluster is gone, set clusterUID to {identity.cluster_uid} in {CONFIG_MAP}. If not, delete it"
-        yield Check("cluster ID", "failed", f"{identity.id} is another cluster's, so mirrors are read-only", fix)
+        yield Check(
+            "cluster ID",
+            "failed",
+            f"{identity.id} is another cluster's, so mirrors are read-only",
+            fix,
+            has_own_cause=True,
+        )
     else:
         yield Check("cluster ID", "ok", identity.id)
 

@@ -1,6 +1,7 @@
 """Shows with dry runs what admission would make of a workload's pod in an outage."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from kuik.cli.context.left_out import why_left_out
@@ -8,10 +9,10 @@ from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.temporary_pods import dry_run
+from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.pods import DrillSetting, trial_pod, with_small_resources
 from kuik.cli.drill.report import StepVerdict
 from kuik.cli.drill.workloads import DrilledWorkload
-from kuik.cli.failback.pods import WholePod
 from kuik.cluster.api import Api, ApiError
 from kuik.inventory.live_pods import ContainerUse, State
 from kuik.resources.pods import ImageSlot
@@ -34,9 +35,26 @@ class AdmittedImage(NamedTuple):
     source: str = ""
     container: Mapping[str, Any] | None = None
     """None for an image volume."""
+    spec: Mapping[str, Any] = MappingProxyType({})
+    """That of the admitted pod. Admission may add tolerations and a node selector."""
+    copies_first: bool = False
+    is_ahead_of_copy: bool = False
+    """The source is an alternative, and a mirror offers the image too."""
 
 
 async def admit(
+    snapshot: ClusterSnapshot, api: Api, workload: DrilledWorkload, setting: DrillSetting
+) -> list[AdmittedImage]:
+    """Returns what each image gets when its origin is down, and then the copies that alternatives stand before."""
+    images = await _admit_once(snapshot, api, workload, setting)
+    if any(each.is_ahead_of_copy for each in images):
+        seen = {(each.origin, each.source) for each in images}
+        with_copies = await _admit_once(snapshot, api, workload, setting._replace(copies_first=True))
+        images += [each for each in with_copies if (each.origin, each.source) not in seen]
+    return images
+
+
+async def _admit_once(
     snapshot: ClusterSnapshot, api: Api, workload: DrilledWorkload, setting: DrillSetting
 ) -> list[AdmittedImage]:
     """Returns each image of the admitted pod, those that other webhooks add included."""
@@ -54,7 +72,19 @@ async def admit(
         is_rerouted = use.state is State.REWRITTEN and use.rewrite is not None
         origin = use.rewrite.origin_as_written if use.rewrite else slot.image
         source = use.running if is_rerouted else ""
-        images.append(AdmittedImage(workload, origin, verdict_on(slot, use, pull), source, containers.get(slot.key)))
+        copies = [each.text for each in pull.offer.candidates if each.stored_tag] if pull else []
+        images.append(
+            AdmittedImage(
+                workload,
+                origin,
+                verdict_on(slot, use, pull),
+                source,
+                containers.get(slot.key),
+                spec,
+                setting.copies_first,
+                is_ahead_of_copy=bool(source and copies and source not in copies),
+            )
+        )
     return images
 
 

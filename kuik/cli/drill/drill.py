@@ -4,27 +4,29 @@ import math
 import random
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
+from kuik.cli.context.pull_errors import NAME_NOT_RESOLVED
 from kuik.cli.context.rights import lacking_rights
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.subjects import NamedObject, refuse_unknown_namespace
 from kuik.cli.context.temporary_pods import TemporaryPods
 from kuik.cli.drill.admission import AdmittedImage, admit
+from kuik.cli.drill.caches import NodeCaches
 from kuik.cli.drill.pods import DrillSetting
 from kuik.cli.drill.pulling import Puller
-from kuik.cli.drill.report import DrillReport, DrillStep, StepVerdict
+from kuik.cli.drill.report import HAD_LAYERS, DrillReport, DrillStep, StepVerdict
 from kuik.cli.drill.sample import ReroutedImage, choose_pulls
 from kuik.cli.drill.workloads import DrilledWorkload, all_workloads, named_workload
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
 from kuik.cluster.nodes import NODES
-from kuik.images.reference import reference_or_none
+from kuik.registry.errors import CheckReason
 from kuik.resources.nodes import Node, read_node
-from kuik.resources.pods import DRILL_LABEL, UNFINISHED
+from kuik.resources.pods import DRILL_LABEL
 from kuik.resources.templates import collection_of, dig
 from kuik.runtime.progress import ShowProgress, counting
 from kuik.runtime.tasks import for_each
@@ -32,11 +34,12 @@ from kuik.runtime.tasks import for_each
 PODS_AT_ONCE = 8
 _LIFETIME_MARGIN = 30
 _RIGHTS = ("create pods", "get pods", "list pods", "delete pods", "list services")
+_OF_DOWNLOADS = (CheckReason.UNREACHABLE, NAME_NOT_RESOLVED, "UntrustedCertificate", "PlainHttp", "TimedOut")
 _NO_NODE = StepVerdict("unknown", "NoNode", "No ready node could run these, so they were not pulled.")
 _VOLUME = StepVerdict("skipped", "ImageVolume", "These image volumes are rerouted, and a drill does not pull them.")
 _HAD_LAYERS = StepVerdict(
     "passed",
-    "HadLayers",
+    HAD_LAYERS,
     "These nodes had the layers already, so they showed their trust and the login, and not that layers download.",
 )
 
@@ -66,7 +69,7 @@ async def drill(
     nodes = [node async for body in list_all(api, NODES) if (node := read_node(body)).is_ready]
     services = [msgspec.json.decode(body) async for body in list_all(api, collection_of("Service", namespace))]
     setting = await _setting(snapshot, options, services)
-    await pods.delete_ended(DRILL_LABEL)
+    await pods.adopt_ended(DRILL_LABEL)
 
     admitted: list[AdmittedImage] = []
 
@@ -75,18 +78,24 @@ async def drill(
 
     await for_each(workloads, admit_one, at_once=PODS_AT_ONCE)
     admitted.sort(key=lambda each: each.workload.name)
-    wanted = _wanted_images(admitted, nodes, await _images_on_nodes(api, namespace, nodes))
+    caches = NodeCaches(nodes)
+    await caches.add_pods(api, namespace)
+    wanted = _wanted_images(admitted, nodes, caches)
     chosen = choose_pulls(list(wanted), nodes, options.sample, random.Random())
+    downloads = {(image.host, node) for image, node in chosen if node not in image.nodes_with_it}
     pulls = [_step(each.workloads, image, _NO_NODE) for each, image in wanted.items() if not each.nodes]
     puller = Puller(api, pods, setting, _selectors_of(services, are_eager=True), options.timeout)
     count_one = counting(show, len(chosen))
 
     async def pull_one(pull: tuple[ReroutedImage, str]) -> None:
         image, node = pull
-        source, verdict = await puller.pull(wanted[image], node)
-        if verdict.result == "passed" and node in image.nodes_with_it:
-            verdict = _HAD_LAYERS
-        pulls.append(_step(image.workloads, wanted[image]._replace(source=source), verdict, node))
+        model = wanted[image]
+        source, verdict = await puller.pull(model, node)
+        if verdict.result == "passed" and (image.host, node) not in downloads:
+            downloads.add((image.host, node))
+            other = caches.public_image_for(snapshot, node, image.host)
+            verdict = await _download_another(puller, model, other, node) if other else _HAD_LAYERS
+        pulls.append(_step(image.workloads, model._replace(source=source), verdict, node))
         count_one()
 
     await for_each(chosen, pull_one, at_once=PODS_AT_ONCE)
@@ -100,6 +109,13 @@ async def drill(
         nodes=len({node for each in wanted for node in each.nodes}),
         images=len({each.source for each in wanted}),
     )
+
+
+async def _download_another(puller: Puller, model: AdmittedImage, origin: str, node: str) -> StepVerdict:
+    """Has a node that had a workload's image pull another copy. Only a failure to download counts against it."""
+    source, verdict = await puller.pull(model._replace(origin=origin, copies_first=True), node)
+    is_same_host = source.partition("/")[0] == model.source.partition("/")[0]
+    return verdict if is_same_host and (verdict.result == "passed" or verdict.cause in _OF_DOWNLOADS) else _HAD_LAYERS
 
 
 async def _check_ready(snapshot: ClusterSnapshot, api: Api, namespace: str) -> None:
@@ -134,35 +150,14 @@ def _selectors_of(services: Sequence[Any], *, are_eager: bool) -> dict[str, dict
     }
 
 
-async def _images_on_nodes(api: Api, namespace: str, nodes: Sequence[Node]) -> dict[str, set[str]]:
-    """By image, the nodes that are known to have it. A node's list may be cut, so the namespace's pods count too."""
-    holders = defaultdict(set)
-    for node in nodes:
-        for name in node.image_names:
-            holders[_plain(name)].add(node.metadata.name)
-    async for body in list_all(api, collection_of("Pod", namespace), UNFINISHED):
-        pod = msgspec.json.decode(body)
-        for field in ("initContainerStatuses", "containerStatuses"):
-            for status in dig(pod, "status", field) or ():
-                if status.get("imageID"):
-                    holders[_plain(status["image"])].add(pod["spec"].get("nodeName", ""))
-    return holders
-
-
-def _plain(image: str) -> str:
-    """An image as nodes list it: in full, and by its digest if it has one."""
-    reference = reference_or_none(image)
-    return f"{reference.repository}@{reference.digest}" if reference and reference.digest else str(reference)
-
-
 def _wanted_images(
-    admitted: Sequence[AdmittedImage], nodes: Sequence[Node], holders: Mapping[str, set[str]]
+    admitted: Sequence[AdmittedImage], nodes: Sequence[Node], caches: NodeCaches
 ) -> dict[ReroutedImage, AdmittedImage]:
     """Joins the workloads that pull one image in the same way, and gives one of them for each."""
     alike = defaultdict(list)
     for image in admitted:
         if image.source and image.container is not None:
-            spec = image.workload.template["spec"]
+            spec = image.spec
             logins = spec.get("serviceAccountName", "default"), str(spec.get("imagePullSecrets"))
             takers = frozenset(node.metadata.name for node in nodes if node.takes(spec))
             alike[image.source, takers, logins].append(image)
@@ -171,7 +166,7 @@ def _wanted_images(
             source,
             tuple(dict.fromkeys(each.workload.name for each in images)),
             takers,
-            frozenset(node for name in (source, images[0].origin) for node in holders.get(_plain(name), ())),
+            caches.holders_of(source, images[0].origin),
         ): images[0]
         for (source, takers, _), images in alike.items()
     }

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from kuik.cli.drill.report import DrillReport, DrillStep
+from kuik.cli.drill.report import HAD_LAYERS, DrillReport, DrillStep
 from kuik.cli.layout import counted, paragraph
 from kuik.cli.output import some_of
 
@@ -55,7 +55,9 @@ def _conclusion(report: DrillReport) -> str:
         return "Nothing was pulled, since every image is skipped."
     drilled = {name for each in report.admissions if each.result == "passed" for name in each.workloads}
     hosts = sorted({each.source.partition("/")[0] for each in report.pulls})
+    cached = len({each.node for each in report.pulls if each.cause == HAD_LAYERS})
+    caveat = f" {cached} of them downloaded no layer." if cached else ""
     return (
         f"THE DRILL PASSED: without their origins, admission took the pods of {counted(len(drilled), 'workload')}, and "
-        f"{counted(len({each.node for each in report.pulls}), 'node')} pulled from {some_of(hosts)}."
+        f"{counted(len({each.node for each in report.pulls}), 'node')} pulled from {some_of(hosts)}.{caveat}"
     )

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kuik.cli.context.temporary_pods import NO_SIDECAR_ANNOTATIONS, NO_SIDECAR_LABELS
-from kuik.resources.pods import DRILL_LABEL
+from kuik.resources.pods import COPIES_FIRST, DRILL_LABEL
 from kuik.resources.templates import dig
 from kuik.routing.records import Records
 
@@ -43,6 +43,11 @@ class DrillSetting(NamedTuple):
     """The keys that kuik's resources and its webhook select pods by."""
     selectors: Sequence[Mapping[str, str]]
     """Those of the namespace's Services."""
+    copies_first: bool = False
+
+    @property
+    def label(self) -> dict[str, str]:
+        return {DRILL_LABEL: self.run_id + (COPIES_FIRST if self.copies_first else "")}
 
     @property
     def command(self) -> list[str]:
@@ -51,7 +56,7 @@ class DrillSetting(NamedTuple):
 
 def trial_pod(template: Mapping[str, Any], setting: DrillSetting, *, in_outage: bool = True) -> dict[str, Any]:
     """Returns a workload's next pod, for a dry run."""
-    labels = (dig(template, "metadata", "labels") or {}) | ({DRILL_LABEL: setting.run_id} if in_outage else {})
+    labels = (dig(template, "metadata", "labels") or {}) | (setting.label if in_outage else {})
     metadata = _metadata(labels, dig(template, "metadata", "annotations") or {}, setting)
     return {"metadata": metadata | {"name": f"kuik-drill-{setting.run_id}"}, "spec": template["spec"]}
 
@@ -87,7 +92,7 @@ def pulling_pods(
     return [
         {
             "metadata": _metadata(
-                its_labels | NO_SIDECAR_LABELS | _NO_AGENTS | {DRILL_LABEL: setting.run_id},
+                its_labels | NO_SIDECAR_LABELS | _NO_AGENTS | setting.label,
                 its_annotations | NO_SIDECAR_ANNOTATIONS,
                 setting,
             ),

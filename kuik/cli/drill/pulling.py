@@ -6,8 +6,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from kuik.cli.context.pull_errors import PULL_ERRORS, UNKNOWN, cause_of, fix_on_node, summary_of
 from kuik.cli.context.temporary_pods import TemporaryPods
+from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.admission import (
     PASSED,
     AdmittedImage,
@@ -18,19 +21,18 @@ from kuik.cli.drill.admission import (
 )
 from kuik.cli.drill.pods import PULLER, DrillSetting, placed, pulling_pods, why_unfit
 from kuik.cli.drill.report import StepVerdict
-from kuik.cli.failback.pods import WholePod
 from kuik.cluster.api import Api, ApiError
 from kuik.documents.durations import format_duration
 from kuik.inventory.live_pods import State
 from kuik.registry.errors import CheckReason
 from kuik.resources.model import PULL_SECRET_PREFIX
-from kuik.resources.sandboxes import read_sandbox_failure
+from kuik.resources.sandboxes import SANDBOX_FAILED, read_sandbox_failure
 from kuik.resources.templates import dig
 from kuik.runtime.redaction import without_secrets
 
 POLL_INTERVAL = 0.5
-# The kubelet's first pull may come before the syncer has filled the Secret. Its second comes some 10 to 25 s later.
-SECRET_DELAY = 40.0
+# The kubelet's first tries may come before the syncer has filled the Secret, and it shows their error during the next.
+_TRIES_WITH_NEW_SECRET = 3
 _POLLS_FOR_EACH_READ_OF_EVENTS = 6
 _MAY_LACK_SECRET = (CheckReason.UNAUTHORIZED, CheckReason.NOT_FOUND, UNKNOWN)
 _LOGIN_FIX = "See the mirror's pull login, and that the syncer can write its Secret here: `kuik doctor`."
@@ -79,11 +81,16 @@ class Puller:
         """Returns the source that the pod got, and the verdict."""
         assert image.container is not None
         name = f"kuik-drill-{self._setting.run_id}-{next(self._numbers)}"
-        variants = pulling_pods(image.workload.template, image.container, image.origin, self._setting)
+        template = image.workload.template
+        template = template | {"spec": template["spec"] | {"tolerations": image.spec.get("tolerations", [])}}
+        setting = self._setting._replace(copies_first=image.copies_first)
+        variants = pulling_pods(template, image.container, image.origin, setting)
         try:
             created = await self._create([placed(each, name, node) for each in variants])
             if isinstance(created, StepVerdict):
                 return image.source, created
+            if unfit := why_unfit(created.item, setting):
+                return image.source, _not_tried(unfit)
             use = created.uses[PULLER]
             return use.running, await self._await_pull(created) if use.state is State.REWRITTEN else not_rerouted(use)
         finally:
@@ -123,31 +130,40 @@ class Puller:
 
     async def _await_pull(self, pod: WholePod) -> StepVerdict:
         now = asyncio.get_running_loop().time
-        started = now()
+        deadline = now() + self._timeout
         names = pod.pod.spec.pull_secret_names if pod.pod.spec else ()
-        patience = SECRET_DELAY if any(name.startswith(PULL_SECRET_PREFIX) for name in names) else 0
+        has_new_secret = any(name.startswith(PULL_SECRET_PREFIX) for name in names)
         failure = None
+        events: list[msgspec.Raw] = []
         for polls in itertools.count(1):
             await asyncio.sleep(POLL_INTERVAL)
             if (body := await self._api.find(pod.path)) is None:
                 return _not_tried("someone deleted the pod")
-            verdict = verdict_on_pull(WholePod(body))
-            if verdict is None and polls % _POLLS_FOR_EACH_READ_OF_EVENTS == 0:
-                verdict = await self._verdict_on_sandbox(pod)
-            if verdict and verdict.cause not in _MAY_LACK_SECRET:
+            if polls % _POLLS_FOR_EACH_READ_OF_EVENTS == 0:
+                with contextlib.suppress(ApiError):
+                    events = await self._pods.warnings_of(pod.uid)
+            verdict = verdict_on_pull(WholePod(body)) or _verdict_on_sandbox(events)
+            if verdict and not (has_new_secret and verdict.cause in _MAY_LACK_SECRET):
                 return verdict
             # A back-off may no longer name the cause.
             if verdict and (failure is None or verdict.cause != UNKNOWN):
                 failure = verdict
-            if (verdict and now() - started > patience) or now() - started > self._timeout:
+            if failure and _failed_tries(events) >= _TRIES_WITH_NEW_SECRET:
+                return failure
+            if now() > deadline:
                 break
-        limit = format_duration(self._timeout)
-        return failure or StepVerdict("unknown", "TimedOut", f"These pulls did not end in {limit}: see --timeout.")
+        summary = f"These pulls did not end in {format_duration(self._timeout)}: see --timeout."
+        return StepVerdict("unknown", "TimedOut", summary, failure.message if failure else "")
 
-    async def _verdict_on_sandbox(self, pod: WholePod) -> StepVerdict | None:
-        with contextlib.suppress(ApiError):
-            for failure in map(read_sandbox_failure, await self._pods.warnings_of(pod.uid)):
-                if failure and failure.pause_image:
-                    summary = "These nodes cannot pull their pause image, and start no pod. See `kuik status`."
-                    return StepVerdict("failed", "SandboxFailed", summary, without_secrets(failure.message))
-        return None
+
+def _failed_tries(events: Sequence[msgspec.Raw]) -> int:
+    items = map(msgspec.json.decode, events)
+    return sum(each.get("count") or 1 for each in items if each.get("message", "").startswith("Failed to pull image"))
+
+
+def _verdict_on_sandbox(events: Sequence[msgspec.Raw]) -> StepVerdict | None:
+    for failure in map(read_sandbox_failure, events):
+        if failure and failure.pause_image:
+            summary = "These nodes cannot pull their pause image, and start no pod. See `kuik status`."
+            return StepVerdict("failed", SANDBOX_FAILED, summary, without_secrets(failure.message))
+    return None

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from kuik.cli.reports import JsonReport
 
 DrillResult = Literal["passed", "skipped", "unknown", "failed"]
+HAD_LAYERS = "HadLayers"
 
 
 class StepVerdict(NamedTuple):

@@ -10,8 +10,9 @@ from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.subjects import refuse_unknown_namespace
 from kuik.cli.context.temporary_pods import dry_run
+from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.controllers import Controllers, Family
-from kuik.cli.failback.pods import IN_TEMPLATE, WholePod, why_left_alone
+from kuik.cli.failback.pods import IN_TEMPLATE, why_left_alone
 from kuik.cli.failback.readiness import has_one_pod, why_not_ready
 from kuik.cli.failback.report import FallbackReport, HoldReason, Obstacle, WorkloadReport
 from kuik.cli.failback.restart import restart_advice

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kuik.cli.failback.pods import WholePod, controller_of
+from kuik.cli.context.whole_pod import WholePod, controller_of
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
 from kuik.resources.pods import UNFINISHED

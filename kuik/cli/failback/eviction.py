@@ -10,9 +10,9 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from kuik.cli.context.rights import missing_right
+from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.assessment import NO_CONTROLLER, Assessor, FallbackWorkload
 from kuik.cli.failback.controllers import Controllers, Family
-from kuik.cli.failback.pods import WholePod
 from kuik.cli.failback.readiness import why_not_ready
 from kuik.cli.failback.report import HoldReason, Obstacle, WorkloadReport
 from kuik.cluster.api import Api, ApiError

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kuik.cli.failback.pods import WholePod
+from kuik.cli.context.whole_pod import WholePod
 from kuik.resources.templates import dig, template_path
 
 _ROLLS_OUT = ("Deployment", "StatefulSet", "DaemonSet")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kuik.cli.failback.pods import WholePod
+from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.report import HoldReason, Obstacle
 from kuik.cluster.target import Target
 from kuik.resources.templates import dig

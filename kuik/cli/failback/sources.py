@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from kuik.cli.context.snapshot import PULL_CHECK_TIMEOUT, ClusterSnapshot, PodContext
-from kuik.cli.failback.pods import WholePod
+from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.report import HoldReason, Obstacle
 from kuik.credentials.attempts import each_of
 from kuik.images.naming import copy_key

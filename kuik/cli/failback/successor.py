@@ -3,9 +3,8 @@
 import copy
 from typing import Any
 
-from kuik.cli.failback.pods import WholePod
+from kuik.cli.context.whole_pod import WholePod, without_rewrites
 from kuik.resources.templates import dig, template_path
-from kuik.routing.records import Records
 
 _CONTROLLERS_LABELS = (
     "apps.kubernetes.io/pod-index",
@@ -13,8 +12,6 @@ _CONTROLLERS_LABELS = (
     "pod-template-generation",
     "statefulset.kubernetes.io/pod-name",
 )
-# Admission or the scheduler sets these, and a new pod may not have them or may get others.
-_SET_LATER = ("nodeName", "ephemeralContainers", "priority", "preemptionPolicy", "overhead")
 
 
 def successor_of(pod: WholePod, controller: dict[str, Any]) -> dict[str, Any]:
@@ -41,15 +38,3 @@ def _from_template(pod: WholePod, controller: dict[str, Any]) -> dict[str, Any]:
     own = [each for each in template["spec"].get("volumes", ()) if each["name"] not in claims]
     template["spec"]["volumes"] = own + [each for each in pod.item["spec"].get("volumes", ()) if each["name"] in claims]
     return template
-
-
-def without_rewrites(pod: WholePod) -> dict[str, Any]:
-    """Returns a pod as a template, with its origins and without kuik's records."""
-    spec = {key: copy.deepcopy(value) for key, value in pod.item["spec"].items() if key not in _SET_LATER}
-    for slot in pod.slots:
-        if slot.key in pod.rewrites:
-            field, index, *inside, last = slot.pointer.removeprefix("/spec/").split("/")
-            dig(spec[field][int(index)], *inside)[last] = pod.records.rewrites[slot.key].origin_as_written
-    records = Records().by_annotation()
-    annotations = {key: value for key, value in pod.pod.annotations.items() if key not in records}
-    return {"metadata": {"labels": pod.pod.labels, "annotations": annotations}, "spec": spec}

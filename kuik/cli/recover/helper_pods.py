@@ -96,9 +96,9 @@ class HelperPods:
     def is_running_on(self, node: str) -> bool:
         return node in self._streams
 
-    async def remove_ended(self) -> None:
-        """Deletes the helpers that a killed command has left, once their time is up."""
-        await self._pods.delete_ended(f"{HELPER_LABEL}=helper")
+    async def adopt_ended(self) -> None:
+        """Has `close` delete the helpers that a killed command has left, if their time is up."""
+        await self._pods.adopt_ended(f"{HELPER_LABEL}=helper")
 
     async def remove_surplus(self) -> None:
         """Deletes the oldest helpers, so that `--all` does not end with one on every node."""
@@ -106,6 +106,7 @@ class HelperPods:
 
     async def close(self) -> None:
         await run_together(self._remove(node) for node in list(self._names))
+        await self._pods.close()
 
     @contextlib.asynccontextmanager
     async def _turn(self, node: str, timeout: float) -> AsyncIterator[ExecStream]:

@@ -301,7 +301,7 @@ class Recovery:
         job.report.running_digest = digest
         if not self._has_rights:
             await require_helper_rights(self._api, self._options.helper_namespace)
-            await self._helpers.remove_ended()
+            await self._helpers.adopt_ended()
             self._has_rights = True
         store = NodeStore(self._helpers, nodes)
         if found and found.fault:

@@ -56,7 +56,8 @@ async def assess(
         own_images=sorted(usage.own_images),
         unprotectable=[*unprotectable, *apart.of_network(usage, [*unprotectable, *left_out])],
         left_out=left_out,
-        moves=moves_of(snapshot, usage),
+        # One namespace cannot tell whether an earlier mirror is still in use.
+        moves=[] if namespace else moves_of(snapshot, usage),
         storage=_storage(snapshot),
         old_verdicts=snapshot.old_verdicts.message if snapshot.old_verdicts else "",
     )

@@ -17,11 +17,12 @@ from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
 from kuik.cli.status import remedies
 from kuik.cli.status.apart import PAUSE_FIX
 from kuik.cli.status.remedies import Prospects, Remedy
-from kuik.cli.status.report import SANDBOX_FAILED, FailingImage, FallbackImage
+from kuik.cli.status.report import FailingImage, FallbackImage
 from kuik.cli.status.usage import ClusterUsage, FallbackGroup, PodName, StuckGroup
 from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.errors import CheckReason
 from kuik.resources.pods import ContainerStateWaiting
+from kuik.resources.sandboxes import SANDBOX_FAILED
 from kuik.routing.candidates import Candidate
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.probing.race import best

@@ -10,7 +10,6 @@ from kuik.cli.output import some_of
 from kuik.cli.status.moves import move_lines
 from kuik.cli.status.remedies import RECREATE
 from kuik.cli.status.report import (
-    SANDBOX_FAILED,
     ApartImage,
     ExposedImage,
     FailingImage,
@@ -21,6 +20,7 @@ from kuik.cli.status.report import (
 )
 from kuik.documents.durations import format_duration
 from kuik.documents.text import format_size, printable
+from kuik.resources.sandboxes import SANDBOX_FAILED
 
 IMAGES_IN_A_GROUP = 10
 _WORKLOADS_OF_AN_IMAGE = 3

@@ -2,8 +2,6 @@
 
 from kuik.cli.reports import JsonReport
 
-SANDBOX_FAILED = "SandboxFailed"
-
 
 class NotableImage(JsonReport, kw_only=True):
     """An image that needs attention, with the cause that it shares with others and the command to run next."""

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import MutableMapping
 
-from kuik.cluster.api import ApiError
 from kuik.cluster.service_names import ServiceNames
 from kuik.registry.http.proxies import proxy_url
 
@@ -18,7 +17,7 @@ async def keep_proxy_addresses(names: ServiceNames, environment: MutableMapping[
     proxies = {variable: proxy for variable, proxy in written.items() if proxy and proxy.scheme == "http"}
     while proxies:
         for variable, proxy in proxies.items():
-            with contextlib.suppress(ApiError):
+            with contextlib.suppress(OSError):
                 if targets := await names.targets_of(proxy.raw_host or ""):
                     environment[variable] = str(proxy.with_host(targets[0]))
         await asyncio.sleep(INTERVAL)

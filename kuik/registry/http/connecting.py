@@ -11,7 +11,7 @@ from kuik.config.live import LiveConfig
 from kuik.registry.auth.session import RegistryClient
 from kuik.registry.http.bundled import BundledAccess, FindService, no_services
 from kuik.registry.http.proxies import Proxies
-from kuik.registry.http.resolving import FindTargets, ServiceResolver
+from kuik.registry.http.resolving import ServiceDirectory, ServiceResolver
 from kuik.registry.http.transport import HttpTransport
 from kuik.registry.http.trust import BundleReader, Trust
 from kuik.registry.http.wire import Wire
@@ -25,12 +25,12 @@ async def registry_client(
     environment: Mapping[str, str] = os.environ,
     resolver: AbstractResolver | None = None,
     find_service: FindService = no_services,
-    find_targets: FindTargets | None = None,
+    services: ServiceDirectory | None = None,
 ) -> AsyncIterator[RegistryClient]:
     proxies = Proxies(environment)
     # c-ares needs no thread, so one tenant's slow names cannot hold up another's.
     resolver = resolver or AsyncResolver()
-    wire = Wire(ServiceResolver(resolver, find_targets, proxies.hosts) if find_targets else resolver)
+    wire = Wire(ServiceResolver(resolver, services, proxies.hosts) if services else resolver)
     bundled = BundledAccess(config, read_bundle, find_service)
     try:
         yield RegistryClient(HttpTransport(wire, Trust(config, read_bundle), proxies, bundled))

@@ -248,3 +248,12 @@ def test_names_what_kuiks_own_pods_would_wait_for(lab, chart_parts):
     assert "webhook find registries through the cluster's DNS" in found
     assert "while these webhooks are down: policy.example.com" in found
     assert "through the Service squid.default.svc" in found
+
+
+def test_a_webhook_that_waits_for_cert_manager_does_not_hide_that(lab, chart_parts):
+    lab.choose_id()
+    values = {"webhook": {"certificate": {"provider": "cert-manager"}}}
+    chart_parts("Deployment", "ConfigMap", "MutatingWebhookConfiguration", **values)
+    for process in ("reconciler", "secret-syncer"):
+        lab.kubectl("delete", "deployment", "-n", "kuik-system", f"kube-image-keeper-{process}")
+    assert failed(lab) == {"certificate"}

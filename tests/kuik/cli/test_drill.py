@@ -14,7 +14,7 @@ from kuik.resources.nodes import Node
 from tests.support import images
 from tests.support.commands import kuik
 from tests.support.lab import path_of, until
-from tests.support.objects import copy_of, mirror, node, pod, selector, workload
+from tests.support.objects import DIGEST, alternative, copy_of, mirror, node, pod, record, selector, workload
 
 ORIGIN = "127.0.0.1:1"
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
@@ -27,7 +27,8 @@ class Scene:
         self.namespace = lab.namespace()
         self.seen = {}
         self.errors = {}
-        """By node, what its pulls fail with."""
+        """By node or by an image's name, what its pulls fail with."""
+        self.tries = 1
 
     def deploy(self, name, kind="Deployment", is_copied=True, **spec):
         image = f"{ORIGIN}/{self.namespace}/{name}:1"
@@ -45,13 +46,22 @@ class Scene:
             for each in self.pods():
                 if (name := each["metadata"]["name"]) not in self.seen and "initContainers" in each["spec"]:
                     self.seen[name] = each
-                    error = self.errors.get(each["spec"]["nodeName"])
+                    repository = each["spec"]["containers"][0]["image"].rpartition("/")[2].partition(":")[0]
+                    error = self.errors.get(each["spec"]["nodeName"]) or self.errors.get(repository)
+                    if error:
+                        self.report_tries(each)
                     state = {"state": {"waiting": {"reason": "ErrImagePull", "message": error}}} if error else PULLED
                     status = {"initContainerStatuses": [{"name": "pull", "image": "x"} | state]}
                     with contextlib.suppress(ApiError):
                         self.lab.request(
                             "PATCH", f"{path_of(each | {'kind': 'Pod'})}/{name}/status", {"status": status}
                         )
+
+    def report_tries(self, item):
+        metadata = {"name": item["metadata"]["name"], "namespace": self.namespace}
+        event = {"type": "Warning", "message": "Failed to pull image", "count": self.tries}
+        about = metadata | {"uid": item["metadata"]["uid"]}
+        self.lab.create({"kind": "Event", "metadata": metadata, "involvedObject": about} | event)
 
     def drill(self, *arguments):
         return self.lab.run("drill", "-n", self.namespace, *arguments)
@@ -145,6 +155,41 @@ def test_an_allow_list_that_lacks_the_mirror_is_found(scene, registries):
     assert ran.code == 1
     assert "A policy would deny these pods in an outage" in ran.out
     assert scene.seen == {}
+
+
+def test_an_alternative_that_would_win_is_drilled_and_so_is_the_copy_behind_it(scene, registries):
+    scene.deploy("web")
+    other = f"{registries[0].host}/{scene.namespace}"
+    registries[0].remote.push(f"{scene.namespace}/web:1", images.image())
+    scene.lab.create(alternative(f"{ORIGIN}/{scene.namespace}", other, name=scene.namespace))
+    until(lambda: scene.lab.image_for(f"{ORIGIN}/{scene.namespace}/web:1") == f"{other}/web:1")
+    pulls = scene.drill("-o", "json").json["pulls"]
+    assert {(each["node"], each["source"].partition("/")[0]) for each in pulls} == {
+        (name, registry.host) for name in "ab" for registry in registries
+    }
+
+
+def test_a_node_that_has_the_image_downloads_another_copy_or_is_said_not_to(scene):
+    image = scene.deploy("web", nodeName="a")["spec"]["template"]["spec"]["containers"][0]["image"]
+    scene.lab.request("PATCH", "/api/v1/nodes/a/status", {"status": {"images": [{"names": [image]}]}})
+    assert "1 of them downloaded no layer" in " ".join(scene.drill().out.split())
+
+    canary = f"{ORIGIN}/canary:1"
+    known = {"protected": True, "needsLogin": False, "content": {"digest": DIGEST, "size": 1}}
+    stored = scene.lab.create(record(copy_of(canary, f"{scene.registry.host}/drill"), canary, **known))
+    scene.errors["canary"] = "failed to copy: dial tcp 10.0.0.9:443: i/o timeout"
+    (pull,) = scene.drill("-o", "json").json["pulls"]
+    scene.lab.delete(stored)
+    assert pull["cause"] == "Unreachable"
+
+
+def test_a_first_refusal_is_no_failure_while_the_secret_is_new_and_the_third_is(scene, monkeypatch):
+    monkeypatch.setattr("kuik.cli.drill.pulling.PULL_SECRET_PREFIX", "own")
+    scene.deploy("web", nodeName="a", secrets=["own"])
+    scene.errors["a"] = "401 Unauthorized"
+    assert scene.drill("--timeout=500ms").code == 3
+    scene.tries = 3
+    assert scene.drill().code == 1
 
 
 def test_a_policy_gets_the_labels_that_it_asks_for_and_no_service_gets_the_pod(scene):

@@ -113,3 +113,10 @@ def test_no_copy_is_forecast_of_an_image_that_its_registry_lacks(copied, registr
     ran = status(objects=[copied[0], stuck])
     assert "These cannot be copied while" in ran.out
     assert "need about" not in ran.out
+
+
+def test_another_teams_mirror_excuses_no_image_of_its_registry():
+    theirs = mirror(path="ghcr.io/team/m", namespaceSelector={"matchLabels": {"team": "other"}})
+    ran = status("-o", "json", objects=[theirs, pod("ghcr.io/vendor/app:1")])
+    assert ran.code == 1
+    assert ran.json["leftOut"] == []
