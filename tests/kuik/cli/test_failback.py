@@ -184,6 +184,18 @@ def test_nothing_is_evicted_after_a_replacement_that_fails(outage, reason):
     assert len(before.keys() - outage.uids().keys()) == 1
 
 
+def test_it_says_that_waiting_will_do_until_the_webhook_has_seen_the_origin_again(outage, monkeypatch):
+    async def with_the_old_answer(api, namespace, item):
+        return json.dumps(outage.pods("web")[0]).encode()
+
+    outage.deploy("web", replicas=2)
+    outage.restore("web")
+    monkeypatch.setattr("kuik.cli.failback.assessment.dry_run", with_the_old_answer)
+    (report,) = outage.failback("-o", "json").json["workloads"]
+    assert report["reason"] == "StillRouted"
+    assert "Wait up to 2 minutes" in report["message"]
+
+
 def test_a_budget_is_waited_for_and_a_missing_right_evicts_nothing(outage, monkeypatch):
     lab = outage.lab
     outage.deploy("web", replicas=2)

@@ -120,3 +120,9 @@ def test_another_teams_mirror_excuses_no_image_of_its_registry():
     ran = status("-o", "json", objects=[theirs, pod("ghcr.io/vendor/app:1")])
     assert ran.code == 1
     assert ran.json["leftOut"] == []
+
+
+def test_a_node_that_cannot_be_read_is_named_with_its_line():
+    ran = status(objects=[node("a", "amd64") | {"status": {"images": "none"}}])
+    assert ran.code == 2
+    assert "status.images" in ran.err
