@@ -37,6 +37,11 @@ async def test_kuiks_image_is_not_copied_to_its_own_registry_but_to_another_and_
     ]
 
 
+async def test_an_image_of_the_mirrors_own_registry_is_not_counted_as_unprotected(sim):
+    await sim.run(mirror(), pod("mirror.test/team/app:1", APP), seconds=60)
+    assert sample("kuik_mirror_images_unprotected", kind="ImageMirror", name="prod", reason="CopyFailed") == 1
+
+
 async def test_only_a_drills_pod_leaves_a_healthy_origin(sim, publish):
     publish(APP, ALT, COPY)
     await sim.run(mirror(), alternative("a.io", "b.io"))

@@ -13,11 +13,11 @@ from kuik.cluster.api import ApiError
 from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.clouds.hosts import cloud_of
 from kuik.credentials.injection import injected_entries
-from kuik.images.reference import Reference
+from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.errors import CheckReason, RegistryError
 from kuik.resources.auth import CredentialRef
 from kuik.resources.conditions import DESTINATION_UNREACHABLE
-from kuik.resources.copies import CopyFailure, Unprotected
+from kuik.resources.copies import CopyFailure, MirrorEntry, Unprotected
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import MirrorStatus
@@ -167,8 +167,12 @@ async def _sample_of(
 
 
 def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
-    """Sums up the verdicts on the copies that are in use. Those that only wait for their turn are no problem."""
-    verdicts = [entry.verdict for record, entry in snapshot.records.of_mirror(mirror) if not record.unused_since]
+    """Sums up the verdicts on the copies that are in use. Those that only wait for their turn are no problem.
+
+    Like `status`, it leaves out the images of the mirror's own registry.
+    """
+    in_use = (entry for record, entry in snapshot.records.of_mirror(mirror) if not record.unused_since)
+    verdicts = [each.verdict for each in in_use if not _comes_from_its_host(each, mirror)]
     reasons = Counter(each.reason for each in verdicts)
     summary = f"{reasons.pop('', 0)} of {len(verdicts)} protected"
     summary += "".join(f", {count} {reason}" for reason, count in sorted(reasons.items()))
@@ -176,6 +180,11 @@ def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
         yield Check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
     elif verdicts and snapshot.api:
         yield Check(f"copies {mirror.key}", "ok", summary)
+
+
+def _comes_from_its_host(entry: MirrorEntry, mirror: Mirror) -> bool:
+    origin = reference_or_none(entry.origin)
+    return origin is not None and mirror.is_on_host_of(origin)
 
 
 def private_images(resource: Resource) -> Iterator[Check]:

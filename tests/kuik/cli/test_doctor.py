@@ -218,6 +218,15 @@ def test_a_name_that_only_this_machine_resolves_is_one_failure_and_no_credential
         assert "credential" not in found["fix"]
 
 
+def test_an_image_of_the_mirrors_own_registry_is_not_summed_up(lab, crane):
+    lab.choose_id()
+    lab.create(mirror(path=f"{crane.host}/m"))
+    lab.create(record(f"{crane.host}/m/own/app:1_test-1", f"{crane.host}/app:1", {"reason": "CopyFailed"}))
+    lab.create(record(f"{crane.host}/m/a.io/app:1_test-1", "a.io/app:1"))
+    (found,) = (each for each in rows(lab, "ok", "warning") if each["name"] == "copies ImageMirror/prod")
+    assert found["message"] == "1 of 1 protected"
+
+
 def test_names_what_kuiks_own_pods_would_wait_for(lab, chart_parts):
     def circles():
         # The proxy keeps doctor's own request to the mirror on this machine.
