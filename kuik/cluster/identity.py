@@ -55,7 +55,8 @@ async def read_identity(api: Api, namespace: str, create: bool = False, initial:
     config_maps = f"/api/v1/namespaces/{namespace}/configmaps"
     body = await api.find(f"{config_maps}/{CONFIG_MAP}")
     if body is None and not create:
-        raise ApiError(404, f"ConfigMap {namespace}/{CONFIG_MAP} does not exist: the reconciler creates it")
+        fix = "the reconciler creates it, and `kuik doctor` shows whether that runs"
+        raise ApiError(404, f"ConfigMap {namespace}/{CONFIG_MAP} does not exist: {fix}")
     if body is None:
         data = {"clusterID": initial or generate_cluster_id(), "clusterUID": uid}
         # Of two reconcilers that start together, one is refused here and reads the other's ID at its next try.

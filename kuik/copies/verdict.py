@@ -43,7 +43,7 @@ def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = 
         return CopyVerdict(reason=Unprotected.BROKEN, message=image.problem.message)
     if verdict := _by_platforms(image, copy, surroundings.nodes):
         return verdict
-    if image.fails_pull:
+    if image.fails_pull and not surroundings.destination_problem:
         return CopyVerdict(reason=Unprotected.BROKEN, message="a pod could not pull it, and neither could kuik")
     if why_needed := surroundings.needs.why_needed(image.origin):
         return CopyVerdict(reason=Unprotected.NEEDED_TO_START, message=why_needed)
@@ -53,14 +53,19 @@ def judge(image: KnownImage, surroundings: Surroundings, *, is_tag_gone: bool = 
     if mirror.deleting:
         return CopyVerdict(reason=Unprotected.UNVERIFIED, message="its mirror is being deleted, and gets no new pod")
     if surroundings.destination_problem:
-        message = f"nodes cannot pull from the destination: {surroundings.destination_problem}"
-        return CopyVerdict(reason=Unprotected.DESTINATION_DOWN, message=message)
+        return destination_down(surroundings.destination_problem)
     if mirror.is_bundled and (image.privacy.needs_login is None or is_access_outdated(image, mirror)):
         return CopyVerdict(reason=Unprotected.UNVERIFIED, message="the registry has yet to learn who may read it")
     if namespaces := unserved_namespaces(image):
         message = f"it is private, and is not offered to {some_of(namespaces)}, which may not be allowed to read it"
         return CopyVerdict(reason=Unprotected.PRIVATE, cause=Cause.ONLY_FOR_READERS, message=message)
     return PROTECTED
+
+
+def destination_down(problem: str) -> CopyVerdict:
+    return CopyVerdict(
+        reason=Unprotected.DESTINATION_DOWN, message=f"nodes cannot pull from the destination: {problem}"
+    )
 
 
 def _without_copy(image: KnownImage, mirror: Mirror, is_tag_gone: bool) -> CopyVerdict:

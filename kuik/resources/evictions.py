@@ -1,6 +1,9 @@
-"""The request that evicts a pod."""
+"""The request that evicts a pod, and what rescue notes of its evictions."""
 
 from typing import Any
+
+EVICTIONS = "kuik.enix.io/evictions"
+"""On a replacement that is stuck too: how many evictions have not helped, so that the next leader goes on counting."""
 
 
 def eviction_of(namespace: str, name: str, **preconditions: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from kuik.cluster.hooks import Registration, is_served
 from kuik.inventory.live_pods import LivePod, State
 from kuik.resources.accounts import enforces_secrets
 from kuik.resources.auth import NAME_PATTERN
-from kuik.resources.evictions import eviction_of
+from kuik.resources.evictions import EVICTIONS, eviction_of
 from kuik.resources.model import PULL_SECRET_PREFIX
 from kuik.resources.pods import Pod
 from kuik.resources.templates import collection_of, dig, pod_in
@@ -26,10 +26,8 @@ from mirror.lease import LeaderApi
 from mirror.rescue.allowance import EvictionAllowance
 from mirror.rescue.next_pod import NextPodCheck
 from mirror.rescue.plan import ContainerSources
-from mirror.rescue.replacing import is_short_of_pods, why_never_evicted, why_not_replaced
+from mirror.rescue.replacing import is_denied_pods, is_short_of_pods, why_never_evicted, why_not_replaced
 
-EVICTIONS = "kuik.enix.io/evictions"
-"""On a replacement that is stuck too: how many evictions have not helped, so that the next leader goes on counting."""
 FORGET_AFTER = 3600.0
 # A Job's status must have counted one eviction before it can say whether the next would fail the Job.
 JOB_STATUS_DELAY = 10.0
@@ -45,6 +43,7 @@ class EvictionOutcome(NamedTuple):
     """A later look may evict it."""
 
 
+_IN_VAIN = "earlier evictions have not helped: their replacements missed the webhook too (see `kuik doctor`)"
 _WAITS_FOR_TURN = EvictionOutcome(may_pass=True)
 
 
@@ -101,8 +100,9 @@ class StuckPodEvictor:
             await self._count_as_stuck(pod, state.allowance)
             if not state.allowance.left(self._now()) or self._now() < state.not_before:
                 state.waiting[f"{pod.metadata.namespace}/{pod.metadata.name}"] = None
-                is_in_vain = state.allowance.is_spent and EVICTIONS in pod.annotations
-                return EvictionOutcome(obstacle="earlier evictions have not helped") if is_in_vain else _WAITS_FOR_TURN
+                if EVICTIONS not in pod.annotations:
+                    return _WAITS_FOR_TURN
+                return EvictionOutcome(obstacle=_IN_VAIN, may_pass=not state.allowance.is_spent)
             obstacle_now = await self._obstacle(pod, scope, rescues, registration, state.allowance)
             return obstacle_now or await self._send(pod, state)
 
@@ -130,7 +130,8 @@ class StuckPodEvictor:
         controller = await self._read(pod.owner.kind, namespace, pod.owner.name)
         if obstacle := why_not_replaced(pod, controller):
             return EvictionOutcome(obstacle=obstacle)
-        if not allowance.has_proof and is_short_of_pods(controller):
+        is_not_replacing = allowance.awaited > 0 and is_short_of_pods(controller)
+        if not allowance.has_proof and (is_not_replacing or is_denied_pods(controller)):
             obstacle = f"its {pod.owner.kind} already lacks a pod, which admission may be denying"
             return EvictionOutcome(obstacle=obstacle, may_pass=True)
         if not await is_served(self._reading_api, registration.webhook):

@@ -33,16 +33,24 @@ def why_not_replaced(pod: Pod, controller: Mapping[str, Any]) -> str:
     return "an eviction would fail its Job" if pod.owner.kind == "Job" and _would_fail(controller, pod) else ""
 
 
+def is_denied_pods(controller: Mapping[str, Any]) -> bool:
+    """Whether admission denies a controller's pods. A full quota does not count, since an eviction frees a share."""
+    return any("exceeded quota" not in message for message in _refusals(controller))
+
+
 def is_short_of_pods(controller: Mapping[str, Any]) -> bool:
-    """Whether a controller has not made all the pods that it should. Admission may be denying them."""
+    """Whether a controller has not made all the pods that it should, for whatever cause."""
     spec = controller["spec"]
     status = controller.get("status", {})
-    is_refused = any(
-        (each["type"], each["status"]) == ("ReplicaFailure", "True") for each in status.get("conditions", ())
-    )
     lacks_daemon: bool = status.get("currentNumberScheduled", 0) < status.get("desiredNumberScheduled", 0)
     lacks_replica: bool = spec.get("podManagementPolicy") == "Parallel" and status.get("replicas", 0) < spec["replicas"]
-    return is_refused or lacks_daemon or lacks_replica
+    return bool(_refusals(controller)) or lacks_daemon or lacks_replica
+
+
+def _refusals(controller: Mapping[str, Any]) -> list[str]:
+    conditions = dig(controller, "status", "conditions") or ()
+    failures = (each for each in conditions if (each["type"], each["status"]) == ("ReplicaFailure", "True"))
+    return [each.get("message", "") for each in failures]
 
 
 def _would_fail(job: Mapping[str, Any], pod: Pod) -> bool:

@@ -206,7 +206,8 @@ class Rescuer:
                 "evicted a pod that lacks a pull Secret", pod=f"{subject.namespace}/{subject.name}", image=source.text
             )
         elif outcome.obstacle:
-            advice = "It tries again" if outcome.may_pass else "Once nothing speaks against it, recreate the pod"
+            what = "the Job" if pod.controller.startswith("Job/") else "the pod"
+            advice = "It tries again" if outcome.may_pass else f"Once nothing speaks against it, recreate {what}"
             note = f"{cause}. kuik does not evict this one, since {outcome.obstacle}. {advice}"
             mirror = scope.catalog.policies.get(source.by)
             if isinstance(mirror, Mirror) and not (mirror.attaches_to_all_pods or is_named_for_rescue(mirror)):

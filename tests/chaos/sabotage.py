@@ -42,11 +42,13 @@ IGNORES_THE_NAME = Break(
 KEEPS_GARBAGE = Break("kuik/copying/questions.py", "return SourceAnswer.HAS_IT", "return SourceAnswer.COULD_NOT_TELL")
 MISCOUNTS = Break(
     "mirror/imagemirror/counts.py",
-    "if verdict.reason and any(use.running for use in image.usage.live_uses):",
+    "if verdict.reason and is_running and not mirror.is_on_host_of(image.origin):",
     "if verdict.reason or image.anchors:",
 )
 SAYS_UNPROTECTED = Break(
-    "kuik/copies/verdict.py", "    if image.fails_pull:", "    if image.fails_pull or copy.trimmed_to:"
+    "kuik/copies/verdict.py",
+    "    if image.fails_pull and not surroundings.destination_problem:",
+    "    if image.fails_pull or copy.trimmed_to:",
 )
 RACE = "kuik/routing/probing/race.py"
 TAKES_THE_LAST = Break(RACE, "min(available)[1] if available else None", "len(verdicts) - 1")

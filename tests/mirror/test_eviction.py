@@ -119,6 +119,7 @@ async def test_replacements_that_miss_a_webhook_which_is_not_yet_reachable_get_m
     await outage.begin(replicas=3)
     await sleep(10)
     assert outage.evictions == 1
+    assert "missed the webhook too (see `kuik doctor`). It tries again" in outage.notes
     await sleep(100)
     outage.calls_webhook = True
     await sleep(100)
@@ -130,6 +131,21 @@ async def test_a_webhook_that_misses_every_other_pod_still_gets_them_all(outage)
     await outage.begin(replicas=30)
     await sleep(90)
     assert outage.images_in_use == [COPY] * 30
+
+
+@pytest.mark.parametrize("is_replaced", [True, False])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"status": {"conditions": [{"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: q"}]}},
+        {"kind": "DaemonSet", "status": {"currentNumberScheduled": 3, "desiredNumberScheduled": 4}},
+    ],
+)
+async def test_a_workload_that_a_quota_keeps_short_is_rescued_or_loses_one_stuck_pod(outage, fields, is_replaced):
+    await outage.begin(replicas=3, **fields)
+    outage.replicas = 3 if is_replaced else 0
+    await sleep(200)
+    assert outage.images_in_use == ([COPY] * 3 if is_replaced else [APP] * 2)
 
 
 def with_started_init(item):
@@ -148,13 +164,12 @@ def of_another_owner(item):
         ({"change": with_started_init}, "it has started a container"),
         ({"change": of_another_owner}, "its ReplicaSet would not replace it"),
         ({"status": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}}, "already lacks a pod"),
-        ({"kind": "DaemonSet", "status": {"currentNumberScheduled": 1, "desiredNumberScheduled": 2}}, "already lacks"),
         ({"kind": "Job", "backoffLimit": 0, "podFailurePolicy": {"rules": COUNTED_FIRST}}, "would fail its Job"),
         ({"kind": "Workflow"}, "its Workflow may not replace it"),
         ({"images": (APP, "a.io/uncopied:1")}, "a new pod could not pull a.io/uncopied:1"),
         ({"kind": "StatefulSet", "template": pod("a.io/next:2")}, "a new pod could not pull a.io/next:2"),
         ({"kind": "Job", "suspend": True}, "its Job would not replace it"),
-        ({"kind": "Job", "backoffLimit": 0}, "would fail its Job"),
+        ({"kind": "Job", "backoffLimit": 0}, "would fail its Job. Once nothing speaks against it, recreate the Job"),
         ({"kind": "Job", "status": {"failed": 5, "uncountedTerminatedPods": {"failed": ["u"]}}}, "would fail its Job"),
         ({"kind": "Job", "backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 0}, "would fail its Job"),
         (

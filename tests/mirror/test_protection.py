@@ -175,6 +175,15 @@ TROUBLE = {
 }
 
 
+async def test_a_copy_that_a_pod_cannot_pull_from_a_dead_destination_is_not_called_broken(sim, publish, destination):
+    publish(APP)
+    await sim.run(mirror(), pod(APP), seconds=31)
+    destination.fault = lambda *_: 503
+    sim.apply(failing_to_pull(rewritten_pod(APP, COPY, name="stuck")))
+    await sleep(70)
+    assert sim.record(APP)["reason"] == "DestinationDown"
+
+
 @pytest.mark.parametrize("trouble", TROUBLE)
 async def test_ready_goes_false_within_a_minute_and_comes_back(sim, publish, destination, trouble):
     publish(APP)

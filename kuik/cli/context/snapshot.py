@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Awaitable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -236,6 +236,13 @@ class ClusterSnapshot:
         except ApiError as error:
             self.notes.append(f"The nodes cannot be listed, so an image must have every platform of its index: {error}")
             return ()
+
+    def why_not_ready(self, keys: Container[str]) -> str:
+        """Names the first of some resources that is not ready, with its reason. Empty if there is none."""
+        for resource in self.resources:
+            if resource.key in keys and (ready := resource.ready) and ready.status != "True":
+                return f"{resource.key} is not ready ({ready.reason})"
+        return ""
 
     async def why_new_pods_are_unrouted(self) -> str:
         """Says why no webhook would route a pod now. Empty if one would, or if that is not known."""

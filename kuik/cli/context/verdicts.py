@@ -14,7 +14,7 @@ from kuik.copies.changes import with_absent, with_found
 from kuik.copies.image import CopyState, KnownImage
 from kuik.copies.pod_digests import believed_digests, with_answer, with_lack
 from kuik.copies.records import image_without_pod, with_record
-from kuik.copies.verdict import NOT_COPIED, Surroundings, judge
+from kuik.copies.verdict import NOT_COPIED, Surroundings, destination_down, judge
 from kuik.images.reference import Reference
 from kuik.resources.conditions import NODES_CANNOT_PULL
 from kuik.resources.copies import Cause, CopyContent, CopyVerdict, Unprotected
@@ -93,7 +93,7 @@ class Verdicts:
                 CopyVerdict(reason=Unprotected.UNVERIFIED, cause=Cause.CANNOT_ASK, message=checked.doubt), content
             )
         if content is None and checked.refusal:
-            return JudgedCopy(CopyVerdict(reason=Unprotected.DESTINATION_DOWN, message=checked.refusal))
+            return JudgedCopy(destination_down(checked.refusal))
         if content is None:
             return JudgedCopy(judge(with_absent(image, now.stamp), Surroundings(mirror, ())), image.copy)
         is_narrow = content.upstream_digest or content.damaged or content.may_lack_platforms

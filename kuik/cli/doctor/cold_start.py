@@ -8,14 +8,17 @@ from yarl import URL
 
 from kuik.cli.context.bundled import list_store_pods
 from kuik.cli.context.rights import missing_right
+from kuik.cli.context.sandboxes import pause_images
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.doctor.checks import Check
 from kuik.cli.doctor.processes import deployed_processes
+from kuik.cli.doctor.rescue import half_started_workloads
 from kuik.cli.output import some_of
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.hooks import HOOK_NAME, Configuration
 from kuik.cluster.listing import list_all
 from kuik.images.hosts import split_port
+from kuik.images.reference import reference_or_none
 from kuik.images.service_hosts import service_named_by
 from kuik.registry.errors import RegistryError
 from kuik.registry.http.proxies import Proxies
@@ -46,6 +49,7 @@ async def _circles(snapshot: ClusterSnapshot, api: Api) -> list[Check]:
         *_through_dns(templates, await _does_bucket_need_dns(snapshot, api)),
         *[each async for each in _through_webhooks(snapshot, api, templates)],
         *[each for mirror in snapshot.catalog.mirrors async for each in _through_services(snapshot, mirror, templates)],
+        *await _through_started_containers(snapshot, templates),
     ]
     return circles or [Check(_NAME, "ok", "kuik's pods wait for no DNS, webhook or proxy in the cluster")]
 
@@ -85,16 +89,32 @@ async def _through_webhooks(snapshot: ClusterSnapshot, api: Api, templates: Mapp
         yield Check(_NAME, "warning", message, f"Leave {snapshot.namespace} out of their namespaceSelector")
 
 
+async def _through_started_containers(snapshot: ClusterSnapshot, templates: Mapping[str, Any]) -> list[Check]:
+    own = filter(None, (reference_or_none(each["spec"]["containers"][0]["image"]) for each in templates.values()))
+    staying_up = {image.host for image in (*own, *(await pause_images(snapshot) or ()))}
+    staying_up |= {mirror.host for mirror in snapshot.catalog.mirrors}
+    return [
+        Check(
+            _NAME,
+            "warning",
+            "these would start a container before kuik is up, and may then stay stuck without a pull Secret: "
+            + some_of(workloads),
+            f"Name {secret} in the imagePullSecrets of their template",
+        )
+        for secret, workloads in (await half_started_workloads(snapshot, staying_up)).items()
+    ]
+
+
 async def _through_services(
     snapshot: ClusterSnapshot, mirror: Mirror, templates: Mapping[str, Any]
 ) -> AsyncIterator[Check]:
     if mirror.is_bundled:
         return
-    if await _is_service(snapshot, split_port(mirror.host)[0]):
+    if await is_service(snapshot, split_port(mirror.host)[0]):
         message = f"the destination of {mirror.key} runs in the cluster, and cannot serve its own images"
         yield Check(_NAME, "warning", message, "Give that registry's pods a mirror outside the cluster")
     for proxy in sorted({host for each in templates.values() for host in _proxy_host(each, mirror)}):
-        if await _is_service(snapshot, proxy):
+        if await is_service(snapshot, proxy):
             message = f"kuik reaches {mirror.host} through the Service {proxy}, whose own image may wait for kuik"
             yield Check(_NAME, "warning", message, f"Add {mirror.host} to NO_PROXY, or use a proxy outside the cluster")
 
@@ -110,7 +130,7 @@ def _proxy_host(template: Mapping[str, Any], mirror: Mirror) -> list[str]:
     return [proxy.raw_host] if proxy and proxy.raw_host else []
 
 
-async def _is_service(snapshot: ClusterSnapshot, host: str) -> bool:
+async def is_service(snapshot: ClusterSnapshot, host: str) -> bool:
     name = service_named_by(host, snapshot.namespace)
     service = await snapshot.find("Service", name.namespace, name.service) if name and name.is_likely else None
     return service is not None and dig(service, "spec", "type") != "ExternalName"

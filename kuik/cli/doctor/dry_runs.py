@@ -28,6 +28,7 @@ MAX_NAMESPACES = 20
 SAMPLE = Reference("registry.k8s.io", "pause", "3.10")
 _PODS_READ = 50
 _DRY_RUN_FIX = "Name a namespace where you may create a pod with -n, and the labels that it needs with -l"
+_WEBHOOK_DOWN = re.compile(r'failed calling webhook "([\w.-]+)"')
 _ABOUT_IMAGES = re.compile("image|registr", re.IGNORECASE)
 # Refusals that are about the user or the namespace, whatever the image.
 _UNRELATED_REFUSALS = ("cannot create resource", "exceeded quota", "service account", "serviceaccount", "terminated")
@@ -96,8 +97,14 @@ async def admission(api: Api, own_namespace: str, dry_run: DryRunOptions) -> Asy
                 yield _verdict_on(await _create(api, namespace, pod), namespace)
                 return
             except ApiError as error:
-                result = Check("admission", "unknown", str(error), _DRY_RUN_FIX)
+                result = _not_tried("admission", str(error))
     yield result
+
+
+def _not_tried(name: str, refusal: str) -> Check:
+    if hook := _WEBHOOK_DOWN.search(refusal):
+        return Check(name, "unknown", refusal, f"Bring back the webhook {hook[1]}, which denies pods while it is down")
+    return Check(name, "unknown", refusal, _DRY_RUN_FIX)
 
 
 def _verdict_on(admitted: Any, namespace: str) -> Check:
@@ -143,14 +150,16 @@ async def policies(snapshot: ClusterSnapshot, api: Api, mirror: Mirror, dry_run:
     if admitted:
         yield Check(name, "ok", f"a pod with a copy is admitted (namespaces tried: {admitted} of {len(selected)})")
     elif unclear:
-        yield Check(name, "unknown", unclear, _DRY_RUN_FIX)
+        yield _not_tried(name, unclear)
     else:
         yield Check(name, "warning", "it selects no namespace that the webhook sees", "Check its namespaceSelector")
 
 
 def _is_unrelated(refusal: ApiError) -> bool:
     is_about_secrets = "imagePullSecrets" in str(refusal)
-    return not refusal.status or (not is_about_secrets and any(each in str(refusal) for each in _UNRELATED_REFUSALS))
+    if not refusal.status or _WEBHOOK_DOWN.search(str(refusal)):
+        return True
+    return not is_about_secrets and any(each in str(refusal) for each in _UNRELATED_REFUSALS)
 
 
 async def _refusal(api: Api, namespace: str, pod: Mapping[str, Any]) -> ApiError | None:

@@ -8,8 +8,10 @@ from kuik.cli.context.pulls import pulls_of
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
 from kuik.cli.doctor.checks import Check
+from kuik.cli.doctor.cold_start import is_service
 from kuik.cluster.api import ApiError
 from kuik.credentials.route import Route
+from kuik.images.hosts import split_port
 from kuik.images.reference import Reference
 from kuik.inventory.facts import ImageUse
 from kuik.inventory.routes import earlier_routes
@@ -43,6 +45,8 @@ async def earlier_mirrors(snapshot: ClusterSnapshot, resource: Resource, mirror:
         route, verdict = await _first_answer(snapshot, samples)
         if route and verdict.is_available:
             yield Check(name, "ok", f"{earlier.path} can be read, and has {route.reference}")
+        elif verdict.reason is CheckReason.UNREACHABLE and await is_service(snapshot, split_port(earlier.host)[0]):
+            yield Check(name, "skipped", f"{earlier.host} is a Service, which this machine does not reach")
         elif route:
             yield _unreadable(snapshot, name, earlier, verdict, has_moved=has_moved)
         elif wanted:

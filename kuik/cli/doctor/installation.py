@@ -100,7 +100,7 @@ async def cluster_id(api: Api, namespace: str) -> AsyncIterator[Check]:
         fix = f"Run the reconciler, or restore the ConfigMap {CONFIG_MAP}"
         waiting = ("process webhook", "process proxy", "admission")
         if isinstance(error, ApiError):
-            yield Check("cluster ID", "failed", str(error), fix, waiting)
+            yield Check("cluster ID", "failed", f"ConfigMap {namespace}/{CONFIG_MAP} does not exist", fix, waiting)
         else:
             yield Check("cluster ID", "failed", str(error), f"Restore the ConfigMap {CONFIG_MAP}", _ALL_THAT_RUNS, True)
         return

@@ -16,6 +16,7 @@ from kuik.resources.sandboxes import SANDBOX_EVENTS, SandboxFailure, read_sandbo
 from kuik.resources.templates import collection_of, dig
 from kuik.runtime.redaction import without_secrets
 
+_MOUNT_EVENTS = {"fieldSelector": "reason=FailedMount"}
 _IMAGE_FIX = "Push kuik's image there, or upgrade with the right image.repository and image.tag"
 _LOGIN_FIX = "Give the chart imagePullSecrets that can read it, and see that image.repository and image.tag are right"
 
@@ -35,17 +36,24 @@ async def find_trouble(api: Api, namespace: str, component: str) -> Trouble | No
     """Reads the pods of one component, as far as the user may."""
     pods = []
     sandboxes = {}
+    mounts = {}
     with contextlib.suppress(ApiError):
         query = UNFINISHED | {"labelSelector": f"{COMPONENT}={component}"}
         pods = [msgspec.json.decode(body) async for body in list_all(api, collection_of("Pod", namespace), query)]
         events = list_all(api, collection_of("Event", namespace), SANDBOX_EVENTS)
         sandboxes = {failure.pod_uid: failure async for body in events if (failure := read_sandbox_failure(body))}
-    return trouble_of(pods, sandboxes)
+        async for body in list_all(api, collection_of("Event", namespace), _MOUNT_EVENTS):
+            event = msgspec.json.decode(body)
+            mounts[event["involvedObject"].get("uid", "")] = event.get("message", "")
+    return trouble_of(pods, sandboxes, mounts)
 
 
-def trouble_of(pods: Sequence[dict[str, Any]], sandboxes: Mapping[str, SandboxFailure]) -> Trouble | None:
+def trouble_of(
+    pods: Sequence[dict[str, Any]], sandboxes: Mapping[str, SandboxFailure], mounts: Mapping[str, str]
+) -> Trouble | None:
+    """`sandboxes` and `mounts` are the failures that events report, by the pod's UID."""
     staying = (each for each in pods if "deletionTimestamp" not in each["metadata"])
-    troubles = (trouble for each in staying for trouble in _troubles(each, sandboxes))
+    troubles = (trouble for each in staying for trouble in _troubles(each, sandboxes, mounts))
     return max(troubles, key=lambda each: each.is_specific, default=None)
 
 
@@ -60,7 +68,9 @@ def refusal_of(workload: Mapping[str, Any]) -> Trouble | None:
     return None
 
 
-def _troubles(item: dict[str, Any], sandboxes: Mapping[str, SandboxFailure]) -> Iterator[Trouble]:
+def _troubles(
+    item: dict[str, Any], sandboxes: Mapping[str, SandboxFailure], mounts: Mapping[str, str]
+) -> Iterator[Trouble]:
     pod = msgspec.convert(item, Pod)
     for status in pod.container_statuses.values():
         waiting = status.state.waiting if status.state else None
@@ -89,3 +99,7 @@ def _troubles(item: dict[str, Any], sandboxes: Mapping[str, SandboxFailure]) -> 
         else:
             words = without_secrets(failure.message.rpartition(": ")[2])
             yield Trouble("Sandbox", f"their sandboxes fail: {words}", "See the nodes' runtime and network plugin")
+    elif pod.awaits_sandbox and (words := mounts.get(item["metadata"]["uid"])):
+        yield Trouble(
+            words, f"FailedMount: {words}", "Create what is missing, or fix extraVolumes in the chart's values"
+        )

@@ -79,7 +79,9 @@ def _replicas_of(item: Mapping[str, Any]) -> _Replicas:
 def _plain_check(process: str, item: Mapping[str, Any]) -> Check:
     replicas = _replicas_of(item)
     where = f"-n {item['metadata']['namespace']} {item['kind'].lower()}s/{item['metadata']['name']}"
-    fix = f"See `kubectl describe {where}` and `kubectl logs {where}`" if replicas.wanted else f"Scale it up: {where}"
+    fix = f"See `kubectl describe {where}` and `kubectl logs {where}`"
+    if not replicas.wanted and item["kind"] == "Deployment":
+        fix = f"Run `kubectl scale {where} --replicas=2`"
     return Check(
         f"process {process}",
         replicas.state,

@@ -1,7 +1,9 @@
 """Whether rescue could move a stuck pod to a private mirror. A pod cannot be given a pull Secret later."""
 
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Container
 
+from kuik.cli.context.idle import idle_workloads
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_workloads
 from kuik.cli.doctor.checks import Check
@@ -9,6 +11,8 @@ from kuik.cli.output import some_of
 from kuik.credentials.injection import is_named_for_rescue, pull_path
 from kuik.images.reference import reference_or_none
 from kuik.resources.model import Mirror
+from kuik.resources.pods import PodSpec
+from kuik.resources.templates import dig
 from kuik.routing.attaching import attached_secrets, images_of
 
 _ATTACH = "destination.pull.attachToAllPods: false"
@@ -44,6 +48,39 @@ async def _workloads_without_secret(snapshot: ClusterSnapshot, mirror: Mirror) -
             if not context.why_unseen and mirror.pull_secret in attached:
                 lacking.add(workload)
     return sorted(lacking)
+
+
+async def half_started_workloads(snapshot: ClusterSnapshot, staying_up: Container[str]) -> dict[str, list[str]]:
+    """Returns the workloads that rescue could not help if they missed the webhook, by the Secret that they would lack.
+
+    Such a pod starts a container from a host in `staying_up`, so it is not evicted, and needs a copy for another.
+    """
+    found = defaultdict(list)
+    async for name, namespace, pod in idle_workloads(snapshot, ()):
+        assert pod.spec is not None
+        first = (pod.spec.init_containers or [])[:1] or pod.spec.containers or []
+        starting = filter(None, (reference_or_none(each.image or "") for each in first))
+        if not any(image.host in staying_up for image in starting):
+            continue
+        context = await snapshot.context_of(namespace, pod)
+        down = [image for image in filter(None, map(reference_or_none, images_of(pod))) if image.host not in staying_up]
+        needed = {
+            mirror.pull_secret
+            for image in down
+            for mirror in context.scope.mirrors_of(image)
+            if pull_path(mirror) and mirror.spec.rewrite_policy != "None" and _needs_login(snapshot, mirror, str(image))
+        }
+        if needed and not context.why_unseen:
+            for secret in sorted(needed - await _secrets_without_webhook(snapshot, namespace, pod.spec)):
+                found[secret].append(name)
+    return found
+
+
+async def _secrets_without_webhook(snapshot: ClusterSnapshot, namespace: str, spec: PodSpec) -> set[str]:
+    if spec.pull_secret_names:
+        return set(spec.pull_secret_names)
+    account = await snapshot.find("ServiceAccount", namespace, spec.service_account_name or "default")
+    return {each.get("name") for each in dig(account, "imagePullSecrets") or ()}
 
 
 def _needs_login(snapshot: ClusterSnapshot, mirror: Mirror, image: str) -> bool:

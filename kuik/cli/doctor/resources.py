@@ -49,6 +49,8 @@ async def _secret(
         return Check(name, "unknown", problem.message, "Run it as a user who may read that Secret")
     if auth.is_bundled:
         return Check(name, "failed", problem.message, "Set bundledRegistry.enabled. The registry makes that Secret")
+    if problem.reason != "SecretNotFound":
+        return Check(name, "failed", problem.message, f"Check the host {host}, or put a login for it in that Secret")
     create = (
         f"kubectl create secret docker-registry {auth.secret_ref.name} -n {snapshot.namespace} --docker-server={host}"
     )
@@ -115,7 +117,11 @@ async def _destination_from_here(snapshot: ClusterSnapshot, resource: Resource, 
         snapshot.cluster_access, snapshot.config, mirror, repository, copy.tag if copy else "", pods
     )
     can_manage = snapshot.api is not None and not (mirror.manage_auth and mirror.manage_auth.provider)
+    failures = (entry.failure for _, entry in snapshot.records.of_mirror(mirror))
+    refused = [each for each in failures if each and each.at_destination]
     manage = await examination.as_manager()
+    if manage and manage.is_of_this_machine and resource.ready and resource.ready.status == "True" and not refused:
+        return Check(name, "skipped", f"the reconciler reaches it, and this machine does not: {manage.cause}")
     if manage and (manage.reason != MANAGE_REFUSED or can_manage):
         is_unsure = manage.reason == MANAGE_REFUSED and bool(snapshot.secrets.unreadable)
         where = "" if manage.reason == MANAGE_REFUSED else ". This was tried from here, not from the cluster"
@@ -124,8 +130,6 @@ async def _destination_from_here(snapshot: ClusterSnapshot, resource: Resource, 
     pull = await examination._replace(access=snapshot.user_access).as_node()
     auth = mirror.pull_auth
     lacks_pull = bool(snapshot.secrets.unreadable) or bool(auth and (auth.provider or snapshot.api is None))
-    failures = (entry.failure for _, entry in snapshot.records.of_mirror(mirror))
-    refused = [each for each in failures if each and each.at_destination]
     if refused and not (resource.ready and resource.ready.reason in DESTINATION_REASONS):
         message = f"{len(refused)} copies fail there, such as {refused[0].message}"
         return Check(name, "failed", message, _fix_for_copy(refused[0], mirror))

@@ -19,6 +19,8 @@ from kuik.resources.pods import ImageSlot
 from kuik.routing.candidates import in_an_outage
 
 PASSED = StepVerdict("passed")
+OVER_QUOTA = "OverQuota"
+_NO_ROOM = "These were not tried, since the namespace's quota has no room for a pod. Raise it for the drill."
 _DENIED = "A policy would deny these pods in an outage. Let it allow the mirror's images and kuik's pull Secret."
 _ALWAYS_DENIED = "You could not create these pods without an outage either, so their admission is not tried."
 _NO_SOURCE = "The webhook finds no other source: there is no copy yet, or it cannot reach it. See `kuik status`."
@@ -60,6 +62,8 @@ async def _admit_once(
     """Returns each image of the admitted pod, those that other webhooks add included."""
     admitted = await _try(api, trial_pod(workload.template, setting), setting)
     if isinstance(admitted, ApiError):
+        if is_over_quota(admitted):
+            return [AdmittedImage(workload, "", no_room(admitted))]
         control = await _try(api, trial_pod(workload.template, setting, in_outage=False), setting)
         if isinstance(control, ApiError):
             return [AdmittedImage(workload, "", StepVerdict("unknown", "NotTried", _ALWAYS_DENIED, words_of(control)))]
@@ -73,11 +77,14 @@ async def _admit_once(
         origin = use.rewrite.origin_as_written if use.rewrite else slot.image
         source = use.running if is_rerouted else ""
         copies = [each.text for each in pull.offer.candidates if each.stored_tag] if pull else []
+        verdict = verdict_on(slot, use, pull)
+        if pull and use.state is State.NO_ALTERNATIVES and (why := snapshot.why_not_ready(pull.offer.offered_by)):
+            verdict = verdict._replace(summary=f"The webhook finds no other source, and {why}. See `kuik doctor`.")
         images.append(
             AdmittedImage(
                 workload,
                 origin,
-                verdict_on(slot, use, pull),
+                verdict,
                 source,
                 containers.get(slot.key),
                 spec,
@@ -115,6 +122,10 @@ def denial(error: ApiError) -> StepVerdict:
     return StepVerdict("failed", "Denied", _DENIED, words_of(error))
 
 
+def no_room(error: ApiError) -> StepVerdict:
+    return StepVerdict("unknown", OVER_QUOTA, _NO_ROOM, words_of(error))
+
+
 def words_of(error: ApiError) -> str:
     """An error without the request that it answers."""
     return str(error).partition(f": {error.status} ")[2] or str(error)
@@ -127,7 +138,8 @@ def is_over_quota(error: ApiError) -> bool:
 async def _try(api: Api, pod: dict[str, Any], setting: DrillSetting) -> WholePod | ApiError:
     answer = await admitted_or_refused(api, pod, setting.namespace)
     if isinstance(answer, ApiError) and is_over_quota(answer):
-        return await admitted_or_refused(api, with_small_resources(pod), setting.namespace)
+        smaller = await admitted_or_refused(api, with_small_resources(pod), setting.namespace)
+        return smaller if isinstance(smaller, WholePod) else answer
     return answer
 
 

@@ -27,6 +27,7 @@ from kuik.cluster.nodes import NODES
 from kuik.registry.errors import CheckReason
 from kuik.resources.nodes import Node, read_node
 from kuik.resources.pods import DRILL_LABEL
+from kuik.resources.selectors import Selector
 from kuik.resources.templates import collection_of, dig
 from kuik.runtime.progress import ShowProgress, counting
 from kuik.runtime.tasks import for_each
@@ -68,7 +69,9 @@ async def drill(
         raise InvalidRequest(f"the namespace {namespace} has no workload: name another with -n")
     nodes = [node async for body in list_all(api, NODES) if (node := read_node(body)).is_ready]
     services = [msgspec.json.decode(body) async for body in list_all(api, collection_of("Service", namespace))]
-    setting = await _setting(snapshot, options, services)
+    setting = await _setting(
+        snapshot, options, [*_service_selectors(services), *await _budget_selectors(api, namespace)]
+    )
     await pods.adopt_ended(DRILL_LABEL)
 
     admitted: list[AdmittedImage] = []
@@ -84,7 +87,7 @@ async def drill(
     chosen = choose_pulls(list(wanted), nodes, options.sample, random.Random())
     downloads = {(image.host, node) for image, node in chosen if node not in image.nodes_with_it}
     pulls = [_step(each.workloads, image, _NO_NODE) for each, image in wanted.items() if not each.nodes]
-    puller = Puller(api, pods, setting, _selectors_of(services, are_eager=True), options.timeout)
+    puller = Puller(api, pods, setting, _eager_selectors(services), options.timeout)
     count_one = counting(show, len(chosen))
 
     async def pull_one(pull: tuple[ReroutedImage, str]) -> None:
@@ -107,7 +110,7 @@ async def drill(
         ],
         pulls=sorted(pulls, key=lambda each: (each.node, each.image)),
         nodes=len({node for each in wanted for node in each.nodes}),
-        images=len({each.source for each in wanted}),
+        images=len({each.source for each in wanted if each.nodes}),
     )
 
 
@@ -127,7 +130,7 @@ async def _check_ready(snapshot: ClusterSnapshot, api: Api, namespace: str) -> N
         raise InvalidRequest("a drill needs kuik's webhook, and none is registered: see `kuik doctor`")
 
 
-async def _setting(snapshot: ClusterSnapshot, options: DrillOptions, services: Sequence[Any]) -> DrillSetting:
+async def _setting(snapshot: ClusterSnapshot, options: DrillOptions, to_avoid: Sequence[Selector]) -> DrillSetting:
     selectors = [policy.pod_selector for policy in snapshot.catalog.policies.values()]
     if snapshot.registration:
         selectors.append(snapshot.registration.webhook.object_selector)
@@ -137,17 +140,28 @@ async def _setting(snapshot: ClusterSnapshot, options: DrillOptions, services: S
         namespace_uid=dig(await snapshot.find("Namespace", "", options.namespace), "metadata", "uid"),
         lifetime=math.ceil(options.timeout) + _LIFETIME_MARGIN,
         routing_labels={key for each in selectors for key in each.keys},
-        selectors=list(_selectors_of(services, are_eager=False).values()),
+        selectors=to_avoid,
     )
 
 
-def _selectors_of(services: Sequence[Any], *, are_eager: bool) -> dict[str, dict[str, str]]:
-    """The selectors of all Services, or only of those that send traffic to pods which are not ready."""
+def _service_selectors(services: Sequence[Any]) -> list[Selector]:
+    return [Selector(match_labels=labels) for each in services if (labels := each["spec"].get("selector"))]
+
+
+def _eager_selectors(services: Sequence[Any]) -> dict[str, dict[str, str]]:
+    """The selectors of the Services that send traffic to pods which are not ready."""
     return {
         each["metadata"]["name"]: each["spec"]["selector"]
         for each in services
-        if each["spec"].get("selector") and (not are_eager or each["spec"].get("publishNotReadyAddresses"))
+        if each["spec"].get("selector") and each["spec"].get("publishNotReadyAddresses")
     }
+
+
+async def _budget_selectors(api: Api, namespace: str) -> list[Selector]:
+    """A disruption budget that selects a drill's pod allows no eviction until that pod is gone."""
+    path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
+    budgets = [msgspec.json.decode(body) async for body in list_all(api, path)]
+    return [msgspec.convert(labels, Selector) for each in budgets if (labels := dig(each, "spec", "selector"))]
 
 
 def _wanted_images(

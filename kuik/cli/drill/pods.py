@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kuik.cli.context.temporary_pods import NO_SIDECAR_ANNOTATIONS, NO_SIDECAR_LABELS
 from kuik.resources.pods import COPIES_FIRST, DRILL_LABEL
+from kuik.resources.selectors import Selector
 from kuik.resources.templates import dig
 from kuik.routing.records import Records
 
@@ -41,8 +42,8 @@ class DrillSetting(NamedTuple):
     """The seconds after which the kubelet ends a pod."""
     routing_labels: Collection[str]
     """The keys that kuik's resources and its webhook select pods by."""
-    selectors: Sequence[Mapping[str, str]]
-    """Those of the namespace's Services."""
+    selectors: Sequence[Selector]
+    """Those of the namespace's Services and disruption budgets."""
     copies_first: bool = False
 
     @property
@@ -72,14 +73,14 @@ def with_small_resources(pod: Mapping[str, Any]) -> dict[str, Any]:
 def pulling_pods(
     template: Mapping[str, Any], container: Mapping[str, Any], image: str, setting: DrillSetting
 ) -> list[dict[str, Any]]:
-    """Returns two pods that would pull an image for a workload, without a name and a node.
+    """Returns pods that would pull an image for a workload, without a name and a node.
 
     The first has as little of the workload as routing needs, so that no other tool takes it for one of its pods. The
-    second is for policies that ask for labels, annotations or resources.
+    others are for policies that ask for resources, and for labels or annotations.
     """
     labels = dig(template, "metadata", "labels") or {}
     for_routing = {key: value for key, value in labels.items() if key in setting.routing_labels}
-    selecting = {key for each in setting.selectors if each.items() <= labels.items() for key in each}
+    selecting = {key for each in setting.selectors if each.selects(labels) for key in each.keys & labels.keys()}
     unselected = labels | dict.fromkeys(selecting, _OTHER_VALUE) | for_routing
     annotations = dig(template, "metadata", "annotations") or {}
     own_annotations = {key: value for key, value in annotations.items() if key not in Records().by_annotation()}
@@ -88,7 +89,11 @@ def pulling_pods(
         for bound, amounts in container.get("resources", {}).items()
         if bound in _SMALL
     }
-    variants: list[tuple[Any, Any, Any]] = [(for_routing, {}, _SMALL), (unselected, own_annotations, resources)]
+    variants: list[tuple[Any, Any, Any]] = [
+        (for_routing, {}, _SMALL),
+        (for_routing, {}, resources),
+        (unselected, own_annotations, resources),
+    ]
     return [
         {
             "metadata": _metadata(

@@ -12,10 +12,12 @@ from kuik.cli.context.pull_errors import PULL_ERRORS, UNKNOWN, cause_of, fix_on_
 from kuik.cli.context.temporary_pods import TemporaryPods
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.admission import (
+    OVER_QUOTA,
     PASSED,
     AdmittedImage,
     admitted_or_refused,
     is_over_quota,
+    no_room,
     not_rerouted,
     words_of,
 )
@@ -31,6 +33,8 @@ from kuik.resources.templates import dig
 from kuik.runtime.redaction import without_secrets
 
 POLL_INTERVAL = 0.5
+QUOTA_DELAY = 10.0
+"""How long a quota may go on counting a pod that is gone."""
 # The kubelet's first tries may come before the syncer has filled the Secret, and it shows their error during the next.
 _TRIES_WITH_NEW_SECRET = 3
 _POLLS_FOR_EACH_READ_OF_EVENTS = 6
@@ -76,6 +80,7 @@ class Puller:
         self._eager_services = eager_services
         self._timeout = timeout
         self._numbers = itertools.count()
+        self._quota_settles_at = 0.0
 
     async def pull(self, image: AdmittedImage, node: str) -> tuple[str, StepVerdict]:
         """Returns the source that the pod got, and the verdict."""
@@ -85,19 +90,21 @@ class Puller:
         template = template | {"spec": template["spec"] | {"tolerations": image.spec.get("tolerations", [])}}
         setting = self._setting._replace(copies_first=image.copies_first)
         variants = pulling_pods(template, image.container, image.origin, setting)
+        created = await self._create([placed(each, name, node) for each in variants])
+        if isinstance(created, StepVerdict):
+            return image.source, created
         try:
-            created = await self._create([placed(each, name, node) for each in variants])
-            if isinstance(created, StepVerdict):
-                return image.source, created
             if unfit := why_unfit(created.item, setting):
                 return image.source, _not_tried(unfit)
             use = created.uses[PULLER]
             return use.running, await self._await_pull(created) if use.state is State.REWRITTEN else not_rerouted(use)
         finally:
+            self._quota_settles_at = asyncio.get_running_loop().time() + QUOTA_DELAY
             await self._pods.delete(name)
 
     async def _create(self, variants: Sequence[dict[str, Any]]) -> WholePod | StepVerdict:
         """Creates the first pod that admission takes, and leaves fit. A quota may first need another one gone."""
+        now = asyncio.get_running_loop().time
         while True:
             refusals = []
             for pod in variants:
@@ -105,8 +112,9 @@ class Puller:
                 if isinstance(answer, WholePod):
                     return answer
                 refusals.append(answer)
-            if refusals[0].cause != "OverQuota" or not len(self._pods):
-                return refusals[0] if refusals[0].cause == "OverQuota" else refusals[-1]
+            over_quota = next((each for each in refusals if each.cause == OVER_QUOTA), None)
+            if over_quota is None or not (len(self._pods) or now() < self._quota_settles_at):
+                return over_quota or refusals[-1]
             await asyncio.sleep(POLL_INTERVAL)
 
     async def _create_if_fit(self, pod: dict[str, Any]) -> WholePod | StepVerdict:
@@ -123,9 +131,7 @@ class Puller:
                 await self._pods.delete(pod["metadata"]["name"])
                 answer = error
         if is_over_quota(answer):
-            return _not_tried("the namespace's quota has no room for a pod", words_of(answer))._replace(
-                cause="OverQuota"
-            )
+            return no_room(answer)
         return _not_tried("admission refuses the drill's own pod", words_of(answer))
 
     async def _await_pull(self, pod: WholePod) -> StepVerdict:

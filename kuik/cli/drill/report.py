@@ -45,7 +45,7 @@ class DrillReport(JsonReport, kw_only=True):
     nodes: int
     """How many ready nodes could run one of the workloads. A sample has fewer in `pulls`."""
     images: int
-    """How many images are rerouted. A sample has fewer in `pulls`."""
+    """How many images are rerouted, and have such a node. A sample has fewer in `pulls`."""
 
     @property
     def results(self) -> set[DrillResult]:

@@ -60,7 +60,7 @@ def command(
         imagined = Pod(metadata, PodSpec(containers=[Container("app", image, pull_policy)]))
         pod = await find_pod(snapshot, namespace, named) if named else imagined
         with progress("Probing"):
-            found = await explain(snapshot, namespace, pod, exists=is_pod, probe=not no_probe)
+            found = await explain(snapshot, namespace, pod, named, probe=not no_probe)
         if not (chosen := [each for each in found if container in (None, each.container)]):
             raise InvalidRequest(
                 f"the pod has no container {container!r}: it has {', '.join(str(e.container) for e in found)}"

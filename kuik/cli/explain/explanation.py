@@ -92,8 +92,9 @@ async def find_pod(snapshot: ClusterSnapshot, namespace: str, subject: NamedObje
 
 
 async def explain(
-    snapshot: ClusterSnapshot, namespace: str, pod: Pod, *, exists: bool, probe: bool
+    snapshot: ClusterSnapshot, namespace: str, pod: Pod, subject: NamedObject | None, *, probe: bool
 ) -> list[Explanation]:
+    """`subject` is what the pod comes from. None for one that is made up for an image."""
     context = await snapshot.context_of(namespace, pod)
     explanations = []
     if snapshot.api and await snapshot.find("Namespace", "", namespace) is None:
@@ -106,10 +107,11 @@ async def explain(
             explanation.attached_secrets = attached_secrets(
                 context.scope, images_of(pod), rescue_is_on=snapshot.config.rescue.enabled
             )
-        if exists:
+        if subject:
+            explanation.container = slot.key
+        if subject and subject.kind == "Pod":
             named = pod.spec.pull_secret_names if pod.spec else ()
             explanation.missing_secrets = [name for name in explanation.attached_secrets if name not in named]
-            explanation.container = slot.key
             explanation.recorded = _recorded(snapshot, pod, slot, use, pull)
         explanations.append(explanation)
     return explanations

@@ -99,7 +99,7 @@ def cannot_check(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
 
 
 def destination_down(candidate: Candidate, verdict: CopyVerdict) -> Assessment:
-    summary = f"Nodes cannot pull from the destination of {candidate.by}."
+    summary = f"The copies of {candidate.by} are of no use now, since {verdict.message}."
     return Assessment(CoverageState.NONE, verdict.message, verdict.reason, summary, ("kuik", "doctor"))
 
 

@@ -118,19 +118,21 @@ async def _ask_sources(
         unasked_host=unasked_host,
         is_recoverable=bool(pull.scope.mirrors_of(pull.origin)) and pull.origin in usage.on_nodes,
         lacks_other_image=winner is not None and not all([await _winner_of(snapshot, each) for each in others]),
-        obstacle=await _obstacle_to(snapshot, winner, others) if winner else "",
+        obstacle=await _obstacle_to(snapshot, usage, winner, others) if winner else "",
     )
     return prospects, cause
 
 
-async def _obstacle_to(snapshot: ClusterSnapshot, winner: Candidate, pulls: Collection[ImagePull]) -> str:
+async def _obstacle_to(
+    snapshot: ClusterSnapshot, usage: ClusterUsage, winner: Candidate, pulls: Collection[ImagePull]
+) -> str:
     """Says why a new pod may not start, although each of its images has a source that answers this machine."""
     winners = [winner, *[await _winner_of(snapshot, each) for each in pulls]]
     needed = {each.by for each in winners if each and each.by}
-    for resource in snapshot.resources:
-        if resource.key in needed and (ready := resource.ready) and ready.status != "True":
-            return f"{resource.key} is not ready ({ready.reason})"
-    return await snapshot.why_new_pods_are_unrouted() if needed else ""
+    if not needed:
+        return ""
+    missed = "pods that replace evicted ones have missed kuik's webhook too" if usage.evictions_failed else ""
+    return snapshot.why_not_ready(needed) or await snapshot.why_new_pods_are_unrouted() or missed
 
 
 async def _winner_of(snapshot: ClusterSnapshot, pull: ImagePull) -> Candidate | None:

@@ -70,7 +70,9 @@ def for_stuck(
         return _explain(pod, "Another source has it, but a new pod would find none for another of its images.")
     if irreplaceable:
         other_way = "" if rescues else ", or set rescue.enabled"
-        return _explain(pod, f"Another source has it: recreate the pod{other_way}.")
+        is_job = pod.workload.split("/")[1] == "Job"
+        what = "the Job, which may fail if you delete only its pod" if is_job else "the pod"
+        return _explain(pod, f"Another source has it: recreate {what}{other_way}.")
     command = [*RECREATE, "-n", pod.namespace, *(each.name for each in pods)]
     return Remedy("A new pod would start from another source.", command)
 

@@ -22,6 +22,7 @@ from kuik.cluster.api import ApiError
 from kuik.images.reference import Reference
 from kuik.inventory.duties import Duty, duty_of
 from kuik.inventory.live_pods import ContainerUse
+from kuik.resources.evictions import EVICTIONS
 from kuik.resources.pods import ContainerStateWaiting, ImageSlot, Pod
 from kuik.resources.sandboxes import SandboxFailure
 from kuik.routing.records import read_records
@@ -86,6 +87,8 @@ class ClusterUsage:
         """The images of kuik's own pods, each with its workloads."""
         self.network_images: dict[Reference, set[str]] = defaultdict(set)
         """What kuik's own pods need for their network, as its template names it, with the workloads."""
+        self.evictions_failed = False
+        """A pod that replaces an evicted one has missed the webhook too, and is stuck."""
         self.failed_sandboxes: dict[PodName, SandboxFailure] = {}
         self._without_sandbox: dict[str, PodName] = {}
         self.named_by_pods: set[tuple[str, Reference]] = set()
@@ -156,6 +159,7 @@ class ClusterUsage:
         if pod.metadata.uid and pod.awaits_sandbox:
             self._without_sandbox[pod.metadata.uid] = name
         failures = _failures_of(pod, images)
+        self.evictions_failed |= bool(failures) and EVICTIONS in pod.annotations
         for slot, (use, pull) in images.items():
             if slot in failures:
                 irreplaceable = why_irreplaceable(pod, {slot.key: use.running})

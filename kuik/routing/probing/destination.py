@@ -40,6 +40,11 @@ _NAME_FIX = (
     "Check the name, and that the nodes' DNS knows it; for a name from the nodes' /etc/hosts, "
     "set the chart's hostAliases"
 )
+# By OpenSSL's words. No CA helps with these.
+_CERTIFICATE_FIXES = {
+    "mismatch, certificate is not valid for": "Use a name in destination.path that its certificate has",
+    "certificate has expired": "Renew its certificate",
+}
 _ABSENT_TAG = "kuik-health-check"
 
 
@@ -49,6 +54,8 @@ class DestinationFault(NamedTuple):
     reason: str
     cause: str
     fix: str
+    is_of_this_machine: bool = False
+    """It depends on the names and the CAs that the asking machine knows."""
 
     @property
     def problem(self) -> Problem:
@@ -240,8 +247,11 @@ def _unreachable(error: RegistryError, mirror: Mirror) -> DestinationFault:
     if mirror.is_bundled:
         return DestinationFault(DESTINATION_UNREACHABLE, error.message, "See that its pod is ready and can be reached")
     if isinstance(error, Untrusted):
-        return DestinationFault(UNTRUSTED, error.message, f'Name its CA under tls."{mirror.host}" in the config')
+        if fix := next((fix for words, fix in _CERTIFICATE_FIXES.items() if words in error.message), ""):
+            return DestinationFault(UNTRUSTED, error.message, fix)
+        fix = f'Name its CA under tls."{mirror.host}" in the config, or in the file that SSL_CERT_FILE names'
+        return DestinationFault(UNTRUSTED, error.message, fix, is_of_this_machine=True)
     if isinstance(error, Unresolved):
-        return DestinationFault(DESTINATION_UNREACHABLE, error.message, _NAME_FIX)
+        return DestinationFault(DESTINATION_UNREACHABLE, error.message, _NAME_FIX, is_of_this_machine=True)
     fix = f"See that {mirror.host} is up and can be reached, and check destination.path and destination.insecure"
     return DestinationFault(DESTINATION_UNREACHABLE, error.message, fix)

@@ -6,11 +6,12 @@ import pytest
 
 from kuik.cluster.api import ApiError
 from kuik.cluster.hooks import CONFIGURATIONS
-from kuik.runtime.pki import make_ca
+from kuik.runtime.pki import issue, make_ca
 from tests.support.commands import dump, kuik
 from tests.support.front import answer
 from tests.support.lab import path_of, until
 from tests.support.objects import attached, auth, b64, failing_to_pull, mirror, pod, record, secret, workload
+from tests.support.registries import Distribution
 
 DEPLOYMENTS = "/apis/apps/v1/namespaces/kuik-system/deployments"
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
@@ -266,3 +267,74 @@ def test_a_webhook_that_waits_for_cert_manager_does_not_hide_that(lab, chart_par
     for process in ("reconciler", "secret-syncer"):
         lab.kubectl("delete", "deployment", "-n", "kuik-system", f"kube-image-keeper-{process}")
     assert failed(lab) == {"certificate"}
+
+
+def test_a_volume_that_does_not_mount_is_one_failure(lab, chart_parts):
+    chart_parts("Deployment", "ConfigMap", "MutatingWebhookConfiguration")
+    creating = {"name": "c0", "image": "a.io/kuik:1", "state": {"waiting": {"reason": "ContainerCreating"}}}
+    for process in ("webhook", "reconciler", "secret-syncer"):
+        labels = {"app.kubernetes.io/component": process}
+        own = lab.create(pod("a.io/kuik:1", name=process, namespace="kuik-system", labels=labels, nodeName="a"))
+        lab.request("PATCH", f"{path_of(own)}/{process}/status", {"status": {"containerStatuses": [creating]}})
+        metadata = {"name": process, "namespace": "kuik-system"}
+        event = {"reason": "FailedMount", "message": 'configmap "ca" not found', "metadata": metadata}
+        lab.create(event | {"kind": "Event", "involvedObject": metadata | {"uid": own["metadata"]["uid"]}})
+    (failure,) = rows(lab, "failed", "unknown", "warning")
+    assert 'FailedMount: configmap "ca" not found' in failure["message"]
+
+
+def test_another_webhook_that_is_down_is_named_as_the_fix(lab, crane):
+    lab.choose_id()
+    lab.webhook()
+    lab.create(mirror(path=f"{crane.host}/m"))
+    rule = {"apiGroups": [""], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["pods"]}
+    hook = {"name": "down.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule]}
+    hook["clientConfig"] = {"url": "https://127.0.0.1:1"}
+    lab.request("POST", CONFIGURATIONS, {"metadata": {"name": "down"}, "webhooks": [hook]})
+    found = until(lambda: len(unknown := rows(lab, "unknown")) == 2 and unknown)
+    assert all("Bring back the webhook down.example.com" in each["fix"] for each in found)
+
+
+@pytest.mark.parametrize(
+    ("is_ready", "state", "words"), [(True, "skipped", "the reconciler reaches it"), (False, "failed", "Name its CA")]
+)
+def test_a_ca_that_only_this_machine_lacks_is_no_failure(lab, sandbox, is_ready, state, words):
+    lab.choose_id()
+    created = lab.create(mirror(path=f"{Distribution(sandbox, ca=make_ca('company')).host}/m"))
+    ready = {"type": "Ready", "status": "True", "reason": "Ready", "message": ""}
+    conditions = [ready | {"lastTransitionTime": "2026-01-01T00:00:00Z"}] if is_ready else []
+    lab.request("PATCH", f"{path_of(created)}/prod/status", {"status": {"conditions": conditions}})
+    (found,) = (each for each in rows(lab, state) if each["name"] == "destination ImageMirror/prod")
+    assert words in found["message"] + found["fix"]
+
+
+def test_a_certificate_for_another_name_is_not_blamed_on_its_ca(lab, sandbox):
+    ca = make_ca("company")
+    registry = Distribution(sandbox, ca=ca)
+    registry.child.stop()
+    for suffix, text in zip(("crt", "key"), issue(ca, ["other.test"]), strict=True):
+        sandbox.write(f"distribution-{registry.port}/tls.{suffix}", text)
+    registry.start()
+    trusted = str(sandbox.write("company.crt", ca.certificate))
+    lab.choose_id()
+    lab.create(mirror(path=f"{registry.host}/m"))
+    assert any("Use a name" in each["fix"] for each in rows(lab, "failed", SSL_CERT_FILE=trusted))
+
+
+def test_names_the_workloads_that_would_start_one_container_and_then_lack_the_secret(lab, crane, chart_parts):
+    lab.choose_id()
+    chart_parts("Deployment", "ConfigMap", "MutatingWebhookConfiguration")
+    lab.create(mirror(path=f"{crane.host}/m", destination={"pull": auth("reader")}))
+    mixed = f"{crane.host}/team/api:1", "a.io/sidecar:1"
+    made = [
+        workload("Deployment", *mixed, name="mixed"),
+        workload("Deployment", *mixed, name="prepared", secrets=["kuik-inject-imagemirror-prod"]),
+        workload("Deployment", "a.io/app:1", "b.io/sidecar:1", name="evictable"),
+    ]
+    for each in made:
+        lab.create(each)
+    (found,) = (each for each in rows(lab, "warning") if each["name"] == "cold start")
+    for each in made:
+        lab.delete(each)
+    assert found["message"].endswith(": default/Deployment/mixed")
+    assert "kuik-inject-imagemirror-prod" in found["fix"]

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
@@ -199,6 +200,59 @@ def test_a_policy_gets_the_labels_that_it_asks_for_and_no_service_gets_the_pod(s
     scene.require("has(object.metadata.labels) && 'app' in object.metadata.labels", f"{ORIGIN}/x:1")
     assert scene.drill().code == 0
     assert {each["metadata"]["labels"]["app"] for each in scene.seen.values()} == {"kuik-drill"}
+
+
+def test_a_disruption_budget_does_not_get_the_pod_either(scene):
+    scene.deploy("web")
+    scene.lab.kubectl("-n", scene.namespace, "create", "pdb", "web", "--selector=app in (web)", "--max-unavailable=1")
+    scene.require("has(object.metadata.labels) && 'app' in object.metadata.labels", f"{ORIGIN}/x:1")
+    assert scene.drill().code == 0
+    assert {each["metadata"]["labels"]["app"] for each in scene.seen.values()} == {"kuik-drill"}
+
+
+def test_a_full_quota_is_named_and_one_with_room_for_one_pod_is_waited_for(scene):
+    def set_used(count):
+        status = {"hard": {"pods": "1"}, "used": {"pods": str(count)}}
+        scene.lab.request("PATCH", f"{path_of(quota)}/room/status", {"status": status})
+
+    def is_full():
+        try:
+            scene.lab.image_for(f"{ORIGIN}/x:1", namespace=scene.namespace)
+        except ApiError as error:
+            return "exceeded quota" in str(error)
+
+    def free_it_after_the_first_pod():
+        until(lambda: scene.seen and not scene.pods())
+        set_used(0)
+
+    scene.deploy("web")
+    metadata = {"name": "room", "namespace": scene.namespace}
+    least = {"limits": [{"type": "Container", "min": {"cpu": "20m"}}]}
+    quota = {"kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {"pods": "1"}}}
+    scene.lab.create({"kind": "LimitRange", "metadata": metadata, "spec": least})
+    scene.lab.create(quota)
+    set_used(1)
+    until(is_full)
+    assert [each["cause"] for each in scene.drill("-o", "json").json["admissions"]] == ["OverQuota"]
+
+    set_used(0)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(free_it_after_the_first_pod)
+        until(lambda: not is_full())
+        assert scene.drill().code == 0
+    assert [each["metadata"]["labels"].get("app") for each in scene.seen.values()] == [None, None]
+
+
+def test_a_mirror_that_is_not_ready_is_named(scene):
+    def set_conditions(*conditions):
+        scene.lab.request("PATCH", f"{path_of(mirror())}/prod/status", {"status": {"conditions": conditions}})
+
+    scene.deploy("web", is_copied=False)
+    refused = {"type": "Ready", "status": "False", "reason": "PullCredentialRefused", "message": "401"}
+    set_conditions(refused | {"lastTransitionTime": "2026-01-01T00:00:00Z"})
+    (admission,) = scene.drill("-o", "json").json["admissions"]
+    set_conditions()
+    assert "ImageMirror/prod is not ready (PullCredentialRefused)" in admission["summary"]
 
 
 def test_a_user_who_could_not_delete_a_pod_creates_none(scene):

@@ -157,7 +157,7 @@ def test_a_pod_whose_only_source_is_a_deleted_mirror_has_no_winner(registries, p
 )
 def test_a_workload_is_named_as_kubectl_takes_it(subject, kind):
     resources = [mirror(), workload(kind, "a.io/app:1")]
-    ran = explain(subject, "--no-probe", "-o", "json", resources=resources)
+    ran = explain(subject, "-c", "c0", "--no-probe", "-o", "json", resources=resources)
     assert ran.json["workload"] == f"default/{kind}/web"
     assert [each["image"] for each in ran.json["containers"]] == ["a.io/app:1"]
     ran = explain(f"{subject}x", resources=resources)

@@ -126,3 +126,17 @@ def test_a_node_that_cannot_be_read_is_named_with_its_line():
     ran = status(objects=[node("a", "amd64") | {"status": {"images": "none"}}])
     assert ran.code == 2
     assert "status.images" in ran.err
+
+
+def test_no_new_pod_is_promised_once_a_replacement_has_missed_the_webhook(copied):
+    resource, image, _ = copied
+    replacement = pod(image, name="again", records={"kuik.enix.io/evictions": "1"})
+    stuck = [failing_to_pull(owned(replacement, "StatefulSet")), failing_to_pull(owned(pod(image), "DaemonSet"))]
+    failing = status("-o", "json", objects=[resource, *stuck]).json["failing"]
+    assert [each["next"] for each in failing] == [["kuik", "doctor"]] * 2
+
+
+def test_nobody_is_told_to_delete_the_pod_of_a_job(copied):
+    resource, image, _ = copied
+    ran = status("-o", "json", objects=[resource, failing_to_pull(owned(pod(image), "Job"))])
+    assert "recreate the Job" in ran.json["failing"][0]["summary"]
