@@ -175,6 +175,7 @@ class Lab(ControlPlane):
         for item in self.request("GET", "/api/v1/namespaces")["items"]:
             name = item["metadata"]["name"]
             for plural in ("pods", "secrets", "events", "configmaps") if not name.startswith("kube-") else ():
-                self.request("DELETE", f"/api/v1/namespaces/{name}/{plural}")
+                # No kubelet would end the grace period of a pod that has a node.
+                self.request("DELETE", f"/api/v1/namespaces/{name}/{plural}?gracePeriodSeconds=0")
         self.request("DELETE", "/api/v1/namespaces/kube-system/events")
         self.request("DELETE", "/apis/coordination.k8s.io/v1/namespaces/kuik-system/leases")

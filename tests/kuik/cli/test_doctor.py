@@ -274,7 +274,7 @@ def test_a_volume_that_does_not_mount_is_one_failure(lab, chart_parts):
     creating = {"name": "c0", "image": "a.io/kuik:1", "state": {"waiting": {"reason": "ContainerCreating"}}}
     for process in ("webhook", "reconciler", "secret-syncer"):
         labels = {"app.kubernetes.io/component": process}
-        own = lab.create(pod("a.io/kuik:1", name=process, namespace="kuik-system", labels=labels, nodeName="a"))
+        own = lab.create(pod("a.io/kuik:1", name=process, namespace="kuik-system", labels=labels))
         lab.request("PATCH", f"{path_of(own)}/{process}/status", {"status": {"containerStatuses": [creating]}})
         metadata = {"name": process, "namespace": "kuik-system"}
         event = {"reason": "FailedMount", "message": 'configmap "ca" not found', "metadata": metadata}
