@@ -32,6 +32,8 @@ def free_port() -> int:
         try:
             reservation.bind(f"\0kuik-port-{port}")
             with socket.socket() as listener:
+                # A child that another thread starts just now holds this socket until its `exec`.
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 listener.bind((LOOPBACK, port))
         except OSError:
             reservation.close()
