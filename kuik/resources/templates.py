@@ -75,6 +75,13 @@ def has_containers(value: Any) -> bool:
     )
 
 
+def pod_refusals(controller: Mapping[str, Any]) -> list[str]:
+    """Returns the messages with which a controller reports that its pods are refused."""
+    conditions = dig(controller, "status", "conditions") or ()
+    failures = (each for each in conditions if (each["type"], each["status"]) == ("ReplicaFailure", "True"))
+    return [each.get("message", "") for each in failures]
+
+
 def collection_of(kind: str, namespace: str | None = None) -> str:
     """The API path of the workloads, revisions or core objects of a kind, in one namespace or in all."""
     group = (WORKLOAD_GROUPS | REVISION_GROUPS).get(kind)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kuik.resources.pods import Pod
-from kuik.resources.templates import dig, may_start_pods
+from kuik.resources.templates import dig, may_start_pods, pod_refusals
 
 CONTROLLER_KINDS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
 """Those that are known to make a new pod from their template."""
@@ -35,7 +35,7 @@ def why_not_replaced(pod: Pod, controller: Mapping[str, Any]) -> str:
 
 def is_denied_pods(controller: Mapping[str, Any]) -> bool:
     """Whether admission denies a controller's pods. A full quota does not count, since an eviction frees a share."""
-    return any("exceeded quota" not in message for message in _refusals(controller))
+    return any("exceeded quota" not in message for message in pod_refusals(controller))
 
 
 def is_short_of_pods(controller: Mapping[str, Any]) -> bool:
@@ -44,13 +44,7 @@ def is_short_of_pods(controller: Mapping[str, Any]) -> bool:
     status = controller.get("status", {})
     lacks_daemon: bool = status.get("currentNumberScheduled", 0) < status.get("desiredNumberScheduled", 0)
     lacks_replica: bool = spec.get("podManagementPolicy") == "Parallel" and status.get("replicas", 0) < spec["replicas"]
-    return bool(_refusals(controller)) or lacks_daemon or lacks_replica
-
-
-def _refusals(controller: Mapping[str, Any]) -> list[str]:
-    conditions = dig(controller, "status", "conditions") or ()
-    failures = (each for each in conditions if (each["type"], each["status"]) == ("ReplicaFailure", "True"))
-    return [each.get("message", "") for each in failures]
+    return bool(pod_refusals(controller)) or lacks_daemon or lacks_replica
 
 
 def _would_fail(job: Mapping[str, Any], pod: Pod) -> bool:

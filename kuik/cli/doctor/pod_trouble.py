@@ -13,7 +13,7 @@ from kuik.registry.errors import CheckReason
 from kuik.resources.bundled_pods import COMPONENT
 from kuik.resources.pods import UNFINISHED, Pod
 from kuik.resources.sandboxes import SANDBOX_EVENTS, SandboxFailure, read_sandbox_failure
-from kuik.resources.templates import collection_of, dig
+from kuik.resources.templates import collection_of, dig, pod_refusals
 from kuik.runtime.redaction import without_secrets
 
 _MOUNT_EVENTS = {"fieldSelector": "reason=FailedMount"}
@@ -59,13 +59,10 @@ def trouble_of(
 
 def refusal_of(workload: Mapping[str, Any]) -> Trouble | None:
     """Says why a Deployment's pods are not even created."""
-    for condition in dig(workload, "status", "conditions") or ():
-        if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
-            words = condition.get("message", "").rpartition(" is forbidden: ")[2]
-            return Trouble(
-                words, f"their pods are refused: {words}", "Let that quota, policy or webhook admit kuik's pods"
-            )
-    return None
+    if not (refusals := pod_refusals(workload)):
+        return None
+    words = refusals[0].rpartition(" is forbidden: ")[2]
+    return Trouble(words, f"their pods are refused: {words}", "Let that quota, policy or webhook admit kuik's pods")
 
 
 def _troubles(
