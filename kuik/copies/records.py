@@ -111,7 +111,7 @@ def with_refusals(image: ImageT, refusals: Iterable[RefusedCopy], mirror: Mirror
 def _state_in(record: CopyRecord, entry: MirrorEntry | None) -> CopyState:
     content = record.content
     if content is None:
-        is_absent = entry is not None and entry.verdict.reason == Unprotected.NOT_COPIED
+        is_absent = entry is not None and entry.verdict.reason == Unprotected.WAITING
         return CopyState.NOT_COPIED if is_absent else CopyState.UNKNOWN
     if not content.size:
         return CopyState.UNKNOWN  # Only its digest is known, from a status.

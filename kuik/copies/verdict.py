@@ -23,8 +23,8 @@ from kuik.resources.copies import Cause, CopyContent, CopyVerdict, Unprotected
 from kuik.resources.model import Mirror
 
 PROTECTED = CopyVerdict()
-NOT_COPIED = CopyVerdict(reason=Unprotected.NOT_COPIED, message="it waits for its first copy")
-NOT_CHECKED = CopyVerdict(reason=Unprotected.UNVERIFIED, message="the destination has not been asked for it yet")
+WAITING = CopyVerdict(reason=Unprotected.WAITING, message="it waits for its first copy")
+NOT_CHECKED = CopyVerdict(reason=Unprotected.UNKNOWN, message="the destination has not been asked for it yet")
 
 
 class Surroundings(NamedTuple):
@@ -65,11 +65,11 @@ def _with_copy(image: KnownImage, copy: CopyContent, surroundings: Surroundings)
         message = f"the newest pods run {digests[0]}, which only an earlier mirror has"
         return CopyVerdict(reason=Unprotected.OUTDATED, cause=Cause.OLD_PODS, message=message)
     if mirror.deleting:
-        return CopyVerdict(reason=Unprotected.UNVERIFIED, message="its mirror is being deleted, and gets no new pod")
+        return CopyVerdict(reason=Unprotected.UNKNOWN, message="its mirror is being deleted, and gets no new pod")
     if surroundings.destination_problem:
         return destination_down(surroundings.destination_problem)
     if mirror.is_bundled and (image.privacy.needs_login is None or is_access_outdated(image, mirror)):
-        return CopyVerdict(reason=Unprotected.UNVERIFIED, message="the registry has yet to learn who may read it")
+        return CopyVerdict(reason=Unprotected.UNKNOWN, message="the registry has yet to learn who may read it")
     if namespaces := unserved_namespaces(image):
         message = f"it is private, and is not offered to {some_of(namespaces)}, which may not be allowed to read it"
         return CopyVerdict(reason=Unprotected.PRIVATE, cause=Cause.ONLY_FOR_READERS, message=message)
@@ -93,11 +93,11 @@ def _without_copy(image: KnownImage, mirror: Mirror, is_tag_gone: bool) -> CopyV
     if image.state is CopyState.UNKNOWN:
         return NOT_CHECKED
     if is_tag_gone:
-        return CopyVerdict(reason=Unprotected.NOT_COPIED, cause=Cause.NO_SOURCE, message="the origin has deleted it")
+        return CopyVerdict(reason=Unprotected.WAITING, cause=Cause.NO_SOURCE, message="the origin has deleted it")
     newest = next(filter(is_believed, image.pod_digests), None)
     if newest and newest.answer and not newest.answer.has_digest and mirror.drift_policy != "Sync":
-        return CopyVerdict(reason=Unprotected.NOT_COPIED, cause=Cause.NO_SOURCE, message=_dropped(newest))
-    return NOT_COPIED
+        return CopyVerdict(reason=Unprotected.WAITING, cause=Cause.NO_SOURCE, message=_dropped(newest))
+    return WAITING
 
 
 def _by_platforms(image: KnownImage, copy: CopyContent, nodes: tuple[Platform, ...] | None) -> CopyVerdict | None:
@@ -109,7 +109,7 @@ def _by_platforms(image: KnownImage, copy: CopyContent, nodes: tuple[Platform, .
         who = "The platforms of the nodes are not known"
     elif (copy.trimmed_to or copy.may_lack_platforms) and (unlisted := _unlisted(image, nodes)):
         message = f"it has only some platforms, and the {unlisted} cannot be listed"
-        return CopyVerdict(reason=Unprotected.UNVERIFIED, cause=Cause.NODES_UNKNOWN, message=message)
+        return CopyVerdict(reason=Unprotected.UNKNOWN, cause=Cause.NODES_UNKNOWN, message=message)
     else:
         return None
     trim = trim_in(copy)
@@ -140,7 +140,7 @@ def _outdated(copy: CopyContent, newest: PodDigest, mirror: Mirror) -> CopyVerdi
     if newest.answer is None:
         is_certain = newest.pulled_from is PulledFrom.ORIGIN and mirror.drift_policy != "Sync"
         if not is_certain:
-            return CopyVerdict(reason=Unprotected.UNVERIFIED, message=f"{message}, which the origin has yet to confirm")
+            return CopyVerdict(reason=Unprotected.UNKNOWN, message=f"{message}, which the origin has yet to confirm")
     elif not newest.answer.has_digest:
         return CopyVerdict(reason=Unprotected.OUTDATED, cause=Cause.NO_SOURCE, message=_dropped(newest))
     elif is_behind(copy, newest):

@@ -29,11 +29,11 @@ def _described(text: str, *, is_time: bool = False) -> Any:
 class Unprotected(StrEnum):
     """Why a mirror does not protect an image."""
 
-    NOT_COPIED = "NotCopied"
+    WAITING = "Waiting"
     COPY_FAILED = "CopyFailed"
     BROKEN = "Broken"
     OUTDATED = "Outdated"
-    UNVERIFIED = "Unverified"
+    UNKNOWN = "Unknown"
     DESTINATION_DOWN = "DestinationDown"
     PRIVATE = "Private"
     NEEDED_TO_START = "NeededToStart"

@@ -122,7 +122,7 @@ class MirrorReport:
             mirror.generation,
             failed_hosts,
             figures,
-            {metrics.UNPROTECTED: {(reason.value,): counts[reason] for reason in Unprotected}},
+            {metrics.UNPROTECTED: {(metrics.label_of(reason),): counts[reason] for reason in Unprotected}},
         )
 
     def _outdated(self) -> list[OutdatedCopy]:

@@ -11,6 +11,7 @@ from kuik.documents.timestamps import parse_time
 from kuik.inventory.live_pods import State
 from kuik.resources.capacity import LIST_CAPACITY, problem_lists
 from kuik.resources.conditions import READY
+from kuik.resources.copies import Unprotected
 from kuik.resources.status import Checks, ImageTotals, MirrorStatus, MonitorStatus, RoutingStatus, Status
 from mirror.reporting.privacy import ImageLabels
 
@@ -102,6 +103,11 @@ _CYCLE_STARTED = _gauge(
     "registry",
 )
 _CYCLE_IMAGES = _gauge("check_ring_images", "The images that a resource checks on one registry.", "registry")
+
+
+def label_of(reason: Unprotected) -> str:
+    """A verdict's reason in `kuik_mirror_images_unprotected`, whose values users' own alerts select by."""
+    return {Unprotected.WAITING: "NotCopied", Unprotected.UNKNOWN: "Unverified"}.get(reason, reason.value)
 
 
 def gauges_of(uncut: Status, stored: Status, failed_hosts: Mapping[str, str], labels: ImageLabels) -> Gauges:

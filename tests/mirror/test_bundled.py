@@ -239,7 +239,7 @@ async def test_a_mirror_that_is_deleted_under_its_pods_is_made_again_at_once(sim
     sim.configure("")
     await asyncio.sleep(30)
     assert "deletionTimestamp" in sim.api.get("imagemirrors", "bundled")["metadata"]
-    assert reason(sim) == "Unverified"
+    assert reason(sim) == "Unknown"
     sim.config.set(settings)
     await asyncio.sleep(30)
     sim.registries["origin.test"].fault = lambda *_: "down"
@@ -290,7 +290,7 @@ async def test_a_reader_that_the_registry_has_not_been_told_of_is_not_protected(
     store.fault = lambda method, _: 503 if method == "PUT" else None
     sim.apply(billing | {"metadata": {"name": "p", "namespace": "shop"}})
     await asyncio.sleep(600)
-    assert reason(sim) == "Unverified"
+    assert reason(sim) == "Unknown"
     assert store.count("PUT", "_kuik") < 50
     store.fault = lambda *_: None
     await asyncio.sleep(150)

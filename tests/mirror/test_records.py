@@ -171,7 +171,7 @@ async def test_a_mirror_that_does_not_work_protects_nothing(sim, publish):
     sim.apply(mirror(podSelector={"matchLabels": {"no spaces": "x"}}))
     await sleep(5)
     assert conditions(sim.status())["Ready"] == "InvalidConfig"
-    assert sim.record(APP)["reason"] == "Unverified"
+    assert sim.record(APP)["reason"] == "Unknown"
     sim.apply(mirror())
     await sleep(5)
     assert sim.record(APP)["protected"] is True

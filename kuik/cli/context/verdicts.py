@@ -14,7 +14,7 @@ from kuik.copies.changes import with_absent, with_found
 from kuik.copies.image import CopyState, KnownImage
 from kuik.copies.pod_digests import believed_digests, digest_in_doubt, with_answer, with_lack
 from kuik.copies.records import image_without_pod, with_record
-from kuik.copies.verdict import NOT_COPIED, Surroundings, destination_down, judge
+from kuik.copies.verdict import WAITING, Surroundings, destination_down, judge
 from kuik.images.reference import Reference
 from kuik.resources.conditions import NODES_CANNOT_PULL
 from kuik.resources.copies import Cause, CopyContent, CopyVerdict, Unprotected
@@ -58,7 +58,7 @@ class Verdicts:
     def recorded(self, mirror: Mirror, stored: Reference, origin: Reference | None) -> JudgedCopy:
         record = self._snapshot.records.get(stored)
         entry = entry_for(record, mirror.name, str(origin or ""))
-        return JudgedCopy(entry.verdict, record.content) if record and entry else JudgedCopy(NOT_COPIED)
+        return JudgedCopy(entry.verdict, record.content) if record and entry else JudgedCopy(WAITING)
 
     async def with_origins_word(self, judged: JudgedCopy, mirror: Mirror, origin: Reference) -> JudgedCopy:
         """Asks whether the origin still has an image that waits for its copy, since the reconciler's turn may be far.
@@ -66,10 +66,10 @@ class Verdicts:
         The answer adds a cause to a verdict, and never changes its reason.
         """
         reason = judged.verdict.reason
-        if reason not in (Unprotected.NOT_COPIED, Unprotected.OUTDATED) or not self._questions.take_turn():
+        if reason not in (Unprotected.WAITING, Unprotected.OUTDATED) or not self._questions.take_turn():
             return judged
         image = self._images.of_mirror(mirror, origin)
-        if reason == Unprotected.NOT_COPIED:
+        if reason == Unprotected.WAITING:
             image = replace(image, state=CopyState.NOT_COPIED, copy=None, failure=None)
         else:
             image = with_lack(replace(image, state=CopyState.STORED, copy=judged.content), mirror, self._clock.now())
@@ -90,7 +90,7 @@ class Verdicts:
         content = checked.content
         if checked.doubt:
             return JudgedCopy(
-                CopyVerdict(reason=Unprotected.UNVERIFIED, cause=Cause.CANNOT_ASK, message=checked.doubt), content
+                CopyVerdict(reason=Unprotected.UNKNOWN, cause=Cause.CANNOT_ASK, message=checked.doubt), content
             )
         if content is None and checked.refusal:
             return JudgedCopy(destination_down(checked.refusal))

@@ -180,7 +180,7 @@ def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
     reasons = Counter(each.reason for each in verdicts)
     summary = f"{reasons.pop('', 0)} of {len(verdicts)} protected"
     summary += "".join(f", {count} {reason}" for reason, count in sorted(reasons.items()))
-    if reasons.keys() - {Unprotected.NOT_COPIED, Unprotected.UNVERIFIED, Unprotected.NEEDED_TO_START}:
+    if reasons.keys() - {Unprotected.WAITING, Unprotected.UNKNOWN, Unprotected.NEEDED_TO_START}:
         yield Check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
     elif verdicts and snapshot.api:
         yield Check(f"copies {mirror.key}", "ok", summary)

@@ -28,7 +28,7 @@ from kuik.runtime.tasks import for_each
 # As kuik writes a mirror, or as kubectl does.
 _KIND_PREFIX = re.compile(rf"^{MIRROR.name}s?(\.[a-z.]+)?/", re.IGNORECASE)
 
-_WITHOUT_A_TAG = (Unprotected.NOT_COPIED, Unprotected.COPY_FAILED, Unprotected.PRIVATE)
+_WITHOUT_A_TAG = (Unprotected.WAITING, Unprotected.COPY_FAILED, Unprotected.PRIVATE)
 
 
 async def list_images(
@@ -183,5 +183,5 @@ def _describe(image: HeldImage, judged: JudgedCopy) -> None:
     image.reason = verdict.reason
     image.message = verdict.message
     image.outdated = verdict.reason == Unprotected.OUTDATED
-    if verdict.reason != Unprotected.UNVERIFIED:
+    if verdict.reason != Unprotected.UNKNOWN:
         image.whole = verdict.reason in ("", Unprotected.OUTDATED, Unprotected.PRIVATE, Unprotected.NEEDED_TO_START)

@@ -87,7 +87,7 @@ def _with_outages(results: _Results, incidents: Collection[NotableImage]) -> _Re
     missing = {reference_or_none(each.image) for each in incidents if each.cause == CheckReason.NOT_FOUND}
 
     def corrected(origin: Reference, result: Assessment) -> Assessment:
-        if result.state is not CoverageState.WAITING or result.cause == Unprotected.UNVERIFIED:
+        if result.state is not CoverageState.WAITING or result.cause == Unprotected.UNKNOWN:
             return result
         if origin.host in down_hosts:
             return gaps.source_down(result, origin.host)

@@ -103,7 +103,7 @@ class CoverageCheck:
         )
         if not is_wanted:
             return gaps.not_tracked(candidate)
-        if verdict.reason == Unprotected.UNVERIFIED:
+        if verdict.reason == Unprotected.UNKNOWN:
             return gaps.unverified(candidate, verdict)
         return (
             gaps.not_repaired(candidate, verdict)
