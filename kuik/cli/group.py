@@ -13,31 +13,46 @@ from kuik.flags import cluster_uid_flag
 
 ENTRY_POINT_GROUP = "kuik.commands"
 # The summaries are kept here, since asking each command for its own would load them all.
-SUMMARIES = {
-    "copy": "Copy an image with all its platforms.",
-    "crds": "Print the CustomResourceDefinitions.",
-    "demo": "Watch a pod survive its registry.",
-    "doctor": "Check that kuik is installed and working.",
-    "drill": "Prove with real pods that an outage would be survived.",
-    "explain": "Show how an image or a pod is routed, and why.",
-    "failback": "Bring pods back to their origins after an outage.",
-    "fleet": "Render and check the settings of many clusters.",
-    "forwarder": "Pass a node's pulls on to the bundled registry.",
-    "images": "List what the mirrors hold.",
-    "lint": "Check config files, Helm values and resources.",
-    "migrate": "Convert the resources of Enix's v1 or v2.",
-    "node-config": "Write containerd's registry settings for the nodes.",
-    "preflight": "Check that a new node could pull the images in manifests.",
-    "proxy": "Serve a node's pulls, as a mirror for containerd.",
-    "prune": "Delete last copies and orphans, or withdraw an image.",
-    "reconciler": "Copy running images, and watch their origins.",
-    "recover": "Copy an image that only nodes still have to its mirrors.",
-    "registry": "Serve the bundled registry.",
-    "rewrite": "Route the images of rendered manifests.",
-    "secret-syncer": "Put pull Secrets where rewritten pods need them.",
-    "status": "Show what fails now, and what would if a registry died.",
-    "webhook": "Point each new pod at sources that have its images.",
+SECTIONS = {
+    "Every day": {
+        "status": "Show what fails now, and what would if a registry died.",
+        "drill": "Prove with real pods that an outage would be survived.",
+        "explain": "Show how an image or a pod is routed, and why.",
+        "doctor": "Check that kuik is installed and working.",
+    },
+    "During and after an outage": {
+        "recover": "Copy an image that only nodes still have to its mirrors.",
+        "failback": "Bring pods back to their origins after an outage.",
+    },
+    "The mirror's contents": {
+        "images": "List what the mirrors hold.",
+        "prune": "Delete last copies and orphans, or withdraw an image.",
+        "copy": "Copy an image with all its platforms.",
+    },
+    "Before you deploy": {
+        "preflight": "Check that a new node could pull the images in manifests.",
+        "rewrite": "Route the images of rendered manifests.",
+        "lint": "Check config files, Helm values and resources.",
+        "fleet": "Render and check the settings of many clusters.",
+    },
+    "Setting up and moving in": {
+        "demo": "Watch a pod survive its registry.",
+        "migrate": "Convert the resources of Enix's v1 or v2.",
+        "node-config": "Write containerd's registry settings for the nodes.",
+        "crds": "Print the CustomResourceDefinitions.",
+    },
+    # Filled from the entry points.
+    "From other packages": {},
+    "Processes, which the chart runs": {
+        "webhook": "Point each new pod at sources that have its images.",
+        "reconciler": "Copy running images, and watch their origins.",
+        "secret-syncer": "Put pull Secrets where rewritten pods need them.",
+        "registry": "Serve the bundled registry.",
+        "forwarder": "Pass a node's pulls on to the bundled registry.",
+        "proxy": "Serve a node's pulls, as a mirror for containerd.",
+    },
 }
+SUMMARIES = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
 
 def tune_gc() -> None:
@@ -63,8 +78,13 @@ class LazyGroup(click.Group):
         return None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, SUMMARIES.get(name, "")) for name in self.list_commands(ctx)])
+        names = self.list_commands(ctx)
+        width = max(map(len, names))
+        added = {name: "" for name in names if name not in SUMMARIES}
+        for title, summaries in (SECTIONS | {"From other packages": added}).items():
+            if summaries:
+                with formatter.section(title):
+                    formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

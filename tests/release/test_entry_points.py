@@ -49,4 +49,6 @@ def test_another_package_can_add_a_command(tmp_path, monkeypatch):
     (metadata / "entry_points.txt").write_text(f"[{GROUP}]\ngreet = greeting:command\n")
     (tmp_path / "greeting.py").write_text(PLUGIN)
     monkeypatch.syspath_prepend(tmp_path)
+    assert "From other packages:\n  greet" in kuik("--help").out
+    assert "greeting" not in sys.modules
     assert kuik("greet").out == "hello\n"

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -38,9 +39,17 @@ def test_what_needs_no_network_loads_neither_the_http_client_nor_a_process(tmp_p
 
 
 def test_the_help_sums_up_every_command():
-    assert list(SUMMARIES) == main.list_commands(None)
+    assert sorted(SUMMARIES) == main.list_commands(None)
     printed = CliRunner().invoke(main, ["--help"]).stdout
     assert [each for each in SUMMARIES.values() if each not in printed] == []
+
+
+def test_the_help_starts_with_the_everyday_commands_and_ends_with_the_processes():
+    _, _, _, *sections = CliRunner().invoke(main, ["--help"]).stdout.split("\n\n")
+    commands = [re.findall(r"^  (\S+)", section, re.MULTILINE) for section in sections]
+    assert commands[0] == ["status", "drill", "explain", "doctor"]
+    assert commands[-1] == ["webhook", "reconciler", "secret-syncer", "registry", "forwarder", "proxy"]
+    assert all(commands)
 
 
 def test_crds_prints_the_four_kinds():
