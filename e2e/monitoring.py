@@ -2,8 +2,9 @@
 
 import json
 
-from e2e.cluster import CHART, NAMESPACE
+from e2e.cluster import NAMESPACE
 from kuik.cli.demo.processes import fetch, free_port
+from scripts.alerts import DEFAULT_ALERTS, OPTIONAL_ALERTS
 from tests.support.programs import program
 
 
@@ -16,7 +17,7 @@ def metrics_of(cluster, component):
 
 
 def start_prometheus(cluster):
-    """It scrapes each pod through the API server, with the chart's rule file. Returns a way to ask for its alerts."""
+    """It scrapes each pod through the API server, with the chart's rule files. Returns a way to ask for its alerts."""
     port = free_port()
     targets = [
         {
@@ -27,7 +28,7 @@ def start_prometheus(cluster):
     ]
     settings = {
         "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
-        "rule_files": [str(CHART / "files/alerts.yaml")],
+        "rule_files": [str(DEFAULT_ALERTS), str(OPTIONAL_ALERTS)],
         "scrape_configs": [{"job_name": "kuik", "static_configs": targets}],
     }
     file = cluster.sandbox.write("prometheus.yaml", json.dumps(settings))

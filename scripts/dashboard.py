@@ -28,18 +28,25 @@ def _images_of(series: str) -> str:
     return f"count(count by (image) ({series})) or vector(0)"
 
 
+def _in_the_six_words(query: str) -> str:
+    """Shows the two reasons that the metric has other names for as the commands do."""
+    for label, word in (("NotCopied", "Waiting"), ("Unverified", "Unknown")):
+        query = f'label_replace({query}, "reason", "{word}", "reason", "{label}")'
+    return query
+
+
 ROWS = {
     "Overview": [
         _stat("Pods stuck on a pull", "sum(kuik_pull_stuck_pods) or vector(0)"),
         _stat("Images on a fallback", _images_of("kuik_fallback_active_pods")),
-        _stat("Images without any source", _images_of("kuik_alternatives_exhausted_pods")),
-        _stat("Images in use and not protected", "sum(kuik_mirror_images_unprotected) or vector(0)"),
+        _stat("Images with no available source", _images_of("kuik_alternatives_exhausted_pods")),
+        _stat("Running images that are not protected", "sum(kuik_mirror_images_unprotected) or vector(0)"),
         _stat(
-            "Copies that cannot be pulled",
+            "Unavailable copies",
             'sum(kuik_images_checked{reference="copy", state="unavailable"}) or vector(0)',
         ),
         _stat(
-            "Origins that fail",
+            "Unavailable origins",
             "sum(max by (image) (sum by (name, image) (kuik_image_origin_unavailable))) or vector(0)",
         ),
         _stat("Resources not ready", "sum(kuik_resource_not_ready) or vector(0)"),
@@ -74,13 +81,13 @@ ROWS = {
     ],
     "Mirror": [
         Panel(
-            "Copies at the destination",
+            "Copies, available or not",
             'sum by (name, state) (kuik_images_checked{reference="copy"})',
             "{{name}} {{state}}",
         ),
         Panel(
             "Running images that are not protected",
-            "sum by (name, reason) (kuik_mirror_images_unprotected) > 0",
+            _in_the_six_words("sum by (name, reason) (kuik_mirror_images_unprotected) > 0"),
             "{{name}} {{reason}}",
         ),
         Panel("Images in use", 'sum by (name) (kuik_images_in_use{reference="copy"})', "{{name}}"),
@@ -90,12 +97,18 @@ ROWS = {
         _table("Failed copies", "max by (name, image, registry, reason) (kuik_image_copy_failed)"),
     ],
     "Monitor": [
-        Panel("Origins", 'sum by (name, state) (kuik_images_checked{reference="origin"})', "{{name}} {{state}}"),
         Panel(
-            "Alternatives", 'sum by (name, state) (kuik_images_checked{reference="alternatives"})', "{{name}} {{state}}"
+            "Origins, available or not",
+            'sum by (name, state) (kuik_images_checked{reference="origin"})',
+            "{{name}} {{state}}",
         ),
-        _table("Origins that fail", "max by (image, reason) (kuik_image_origin_unavailable)"),
-        _table("Alternatives that fail", "max by (image, via, reason) (kuik_image_alternative_unavailable)"),
+        Panel(
+            "Alternatives, available or not",
+            'sum by (name, state) (kuik_images_checked{reference="alternatives"})',
+            "{{name}} {{state}}",
+        ),
+        _table("Unavailable origins", "max by (image, reason) (kuik_image_origin_unavailable)"),
+        _table("Unavailable alternatives", "max by (image, via, reason) (kuik_image_alternative_unavailable)"),
     ],
     "Pacing": [
         Panel(

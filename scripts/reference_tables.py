@@ -21,6 +21,7 @@ from kuik.documents.durations import format_duration
 from kuik.documents.streams import compose
 from kuik.resources.copies import CopyRecord
 from kuik.resources.kinds import KINDS
+from scripts.alerts import DEFAULT_ALERTS, OPTIONAL_ALERTS, alert_rules
 from tests.support import profiles
 
 _CHART = Path(__file__).parents[1] / "charts/kube-image-keeper"
@@ -154,17 +155,19 @@ def _chart_values() -> str:
 
 def _alerts(*names: str) -> str:
     """The table of some alerts. Each row has the anchor that the alert's `runbook_url` leads to."""
-    groups = yaml.safe_load((_CHART / "files/alerts.yaml").read_text())["groups"]
-    rules = {rule["alert"]: rule for group in groups for rule in group["rules"]}
-    rows = (
-        (
-            f'<a id="{name.lower()}"></a>`{name}`',
-            f"{rules[name]['labels']['severity']}, after {rules[name]['for']}",
-            "{summary}. {description}".format_map(rules[name]["annotations"]),
-        )
-        for name in names
-    )
-    return re.sub(r"\{\{ \$labels\.(\w+) \}\}", r"*\1*", _table(("Alert", "Severity", "Means"), rows))
+    optional = alert_rules(OPTIONAL_ALERTS)
+    rules = alert_rules(DEFAULT_ALERTS) | optional
+
+    def row(name: str) -> tuple[str, str, str]:
+        rule = rules[name]
+        anchor = f'<a id="{name.lower()}"></a>`{name}`'
+        if name in optional:
+            return anchor, "optional", "{summary}.".format_map(rule["annotations"])
+        when = f"{rule['labels']['severity']}, {rule['for']}"
+        return anchor, when, "{summary}. {description}".format_map(rule["annotations"])
+
+    table = _table(("Alert", "Severity, delay", "Means"), map(row, names))
+    return re.sub(r"\{\{ \$labels\.(\w+) .*?\}\}", r"*\1*", table)
 
 
 def _recommended_mirror_as_a_command() -> str:

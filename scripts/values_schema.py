@@ -15,6 +15,7 @@ from kuik.images.hosts import QUALIFIED_HOST_PATTERN
 from kuik.images.reference import SEGMENT_PATTERN
 from kuik.resources.specs import MirrorSpec
 from kuik.runtime.logs import LEVELS
+from scripts.alerts import DEFAULT_ALERTS, OPTIONAL_ALERTS, alert_groups
 
 Schema = dict[str, Any]
 
@@ -211,10 +212,10 @@ def _or_inherited(setting: Schema, levels: int = 2) -> Schema:
 
 
 def _monitoring(chart: Path) -> Schema:
-    groups = yaml.safe_load((chart / "files/alerts.yaml").read_text())["groups"]
+    groups = [*alert_groups(DEFAULT_ALERTS), *alert_groups(OPTIONAL_ALERTS)]
     alerts = [rule["alert"] for group in groups for rule in group["rules"]]
     thresholds = yaml.safe_load((chart / "values.yaml").read_text())["monitoring"]["alerts"]["thresholds"]
-    names = [group["name"].removeprefix("kuik.") for group in groups]
+    names = [*(group["name"].removeprefix("kuik.") for group in groups), "optional"]
     placed = {"enabled": BOOLEAN, "namespace": STRING, "labels": STRINGS_BY_NAME}
 
     def by_alert(value: Schema) -> Schema:

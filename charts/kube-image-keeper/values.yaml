@@ -206,9 +206,11 @@ monitoring:
       status: true
       secrets: true
       controller: true
-    # By alert, as KuikRewriteStale: true.
+      # The rules of files/optional-alerts.yaml, apart from those of a group above that is false.
+      optional: false
+    # By alert, as KuikRewriteConceded: true. With false, it turns on one optional alert.
     disabled: {}
-    # By alert, as KuikNoLeader: {severity: critical, for: 10m}.
+    # By alert, as KuikNoLeader: {severity: critical, for: 10m}. An optional alert that is named here is on.
     customRules: {}
     additionalRuleLabels: {}
     additionalRuleAnnotations: {}

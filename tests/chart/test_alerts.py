@@ -3,15 +3,18 @@ import re
 import subprocess
 
 import pytest
-import yaml
 
+from kuik.resources.copies import Unprotected
+from mirror.reporting.metrics import label_of
+from scripts.alerts import DEFAULT_ALERTS, OPTIONAL_ALERTS, alert_groups, alert_rules
 from scripts.generate import CHART, ROOT
 from scripts.reference_tables import exported_metrics, label_names
 from tests.support.chart import render
 from tests.support.programs import program
 
-RULE_FILE = CHART / "files/alerts.yaml"
-RULES = {rule["alert"]: rule for group in yaml.safe_load(RULE_FILE.read_text())["groups"] for rule in group["rules"]}
+DEFAULT_RULES = alert_rules(DEFAULT_ALERTS)
+OPTIONAL_RULES = alert_rules(OPTIONAL_ALERTS)
+RULES = DEFAULT_RULES | OPTIONAL_RULES
 QUERIES = [
     target["expr"].replace("$__rate_interval", "5m")
     for panel in json.loads((CHART / "files/dashboard.json").read_text())["panels"]
@@ -109,6 +112,7 @@ CASES = {
         {'kuik_resource_condition{type="ReadOnly"}': "1"},
         {'kuik_resource_condition{type="FallbackActive"}': "1"},
     ),
+    "PrivateImagesExposed": varies('kuik_resource_condition{type="PrivateImagesExposed"}', "1", "1 1 stale"),
     "MirrorDeletionBlocked": varies('kuik_resource_condition{type="DeletionBlocked"}', "1", "1 1 stale"),
     "CheckLapOverrunning": lap(2000, 700),
     "CheckLapStalled": lap(7000, 2000),
@@ -147,22 +151,25 @@ def promtool(*arguments):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+def input_series(series):
+    return [
+        {
+            "series": name,
+            "values": values if " " in values else f"{values if '+' in values else values + '+0'}x{MINUTES}",
+        }
+        for name, values in series.items()
+    ]
+
+
 @pytest.mark.parametrize("alert", RULES)
 def test_an_alert_has_a_case_that_fires_and_one_that_does_not(alert, tmp_path):
     def case(series, firing):
-        inputs = [
-            {
-                "series": name,
-                "values": values if " " in values else f"{values if '+' in values else values + '+0'}x{MINUTES}",
-            }
-            for name, values in series.items()
-        ]
         expression = {
             "expr": 'count(ALERTS{alertstate="firing"})',
             "eval_time": f"{MINUTES}m",
             "exp_samples": [{"labels": "{}", "value": 1}] * firing,
         }
-        return {"interval": "1m", "input_series": inputs, "promql_expr_test": [expression]}
+        return {"interval": "1m", "input_series": input_series(series), "promql_expr_test": [expression]}
 
     (tmp_path / "rule.json").write_text(json.dumps({"groups": [{"name": "one", "rules": [RULES[alert]]}]}))
     tests = [case(series, firing) for series, firing in zip(CASES[alert.removeprefix("Kuik")], (1, 0), strict=True)]
@@ -172,10 +179,92 @@ def test_an_alert_has_a_case_that_fires_and_one_that_does_not(alert, tmp_path):
     promtool("test", "rules", tmp_path / "test.json")
 
 
-def test_promtool_parses_the_rule_file_and_the_dashboards_queries(tmp_path):
+DESTINATION_DOWN = {'kuik_mirror_destination_up{name="a"}': "0"}
+COPY_FAILED = {'kuik_image_copy_failed{name="a", reason="PushRejected"}': "1"}
+BACKLOG = {'kuik_mirror_copy_backlog_seconds{name="a", reason="QuotaReserve"}': "4000"}
+
+
+def unprotected(reason, name="a"):
+    return {f'kuik_mirror_images_unprotected{{name="{name}", reason="{reason}"}}': "1"}
+
+
+def without_source(image, stuck):
+    return {
+        f'kuik_alternatives_exhausted_pods{{image="{image}"}}': "1",
+        f'kuik_pull_stuck_pods{{image="{stuck}"}}': "1",
+    }
+
+
+# What happens, the series that it causes, and every alert that ever fires for it.
+INCIDENTS = {
+    "a destination is down": (
+        DESTINATION_DOWN
+        | COPY_FAILED
+        | unprotected("DestinationDown")
+        | {
+            'kuik_resource_not_ready{name="a"}': "1",
+            'kuik_mirror_self_checked_timestamp_seconds{name="a"}': "0",
+            'kuik_registry_interval_seconds{operation="Scan"}': "3600",
+        },
+        ["MirrorDestinationDown"],
+    ),
+    "another mirror's is": (
+        DESTINATION_DOWN | unprotected("Broken", "b"),
+        ["MirrorDestinationDown", "ImagesUnprotected"],
+    ),
+    "a running image cannot be copied": (COPY_FAILED | unprotected("CopyFailed"), ["ImagesUnprotected"]),
+    "a CronJob's cannot": (COPY_FAILED | unprotected("Outdated"), ["ImageCopyFailing", "ImagesUnprotected"]),
+    "running images wait for a quota": (BACKLOG | unprotected("NotCopied"), ["ImagesUnprotected"]),
+    "a CronJob's do": (BACKLOG, ["CopyBacklogStuck"]),
+    "a stuck pod has no source": (without_source("i", stuck="i"), ["AlternativesExhausted"]),
+    "another pod is stuck too": (without_source("i", stuck="j"), ["AlternativesExhausted", "PodsStuckOnPull"]),
+    "or may be": (without_source("private", stuck="private"), ["AlternativesExhausted", "PodsStuckOnPull"]),
+}
+
+
+def test_one_cause_fires_one_alert_and_hides_no_other_cause(tmp_path):
+    def case(name, series, alerts):
+        ever_fired = {
+            "expr": f'group by (alertname) (last_over_time(ALERTS{{alertstate="firing"}}[{MINUTES}m]))',
+            "eval_time": f"{MINUTES}m",
+            "exp_samples": [{"labels": f'{{alertname="Kuik{each}"}}', "value": 1} for each in alerts],
+        }
+        return {"name": name, "interval": "1m", "input_series": input_series(series), "promql_expr_test": [ever_fired]}
+
+    suite = {
+        "rule_files": [str(DEFAULT_ALERTS)],
+        "evaluation_interval": "5m",
+        "group_eval_order": [group["name"] for group in alert_groups(DEFAULT_ALERTS)],
+        "tests": [case(name, *incident) for name, incident in INCIDENTS.items()],
+    }
+    (tmp_path / "test.json").write_text(json.dumps(suite))
+    promtool("test", "rules", tmp_path / "test.json")
+
+
+def test_the_summary_calls_a_reason_what_the_commands_do(tmp_path):
+    rule = RULES["KuikImagesUnprotected"]
+    expected = [
+        {
+            "exp_labels": {"kind": "K", "name": "a", "reason": label_of(reason), "severity": "warning"},
+            "exp_annotations": rule["annotations"] | {"summary": f"Running images of K/a are not protected: {reason}"},
+        }
+        for reason in Unprotected
+        if reason != Unprotected.NEEDED_TO_START
+    ]
+    series = {
+        f'kuik_mirror_images_unprotected{{kind="K", name="a", reason="{label_of(each)}"}}': "1" for each in Unprotected
+    }
+    firing = {"alertname": rule["alert"], "eval_time": "1h", "exp_alerts": expected}
+    case = {"interval": "1m", "input_series": input_series(series), "alert_rule_test": [firing]}
+    suite = {"rule_files": [str(DEFAULT_ALERTS)], "evaluation_interval": "5m", "tests": [case]}
+    (tmp_path / "test.json").write_text(json.dumps(suite))
+    promtool("test", "rules", tmp_path / "test.json")
+
+
+def test_promtool_parses_the_rule_files_and_the_dashboards_queries(tmp_path):
     rules = [{"record": f"panel:{number}", "expr": query} for number, query in enumerate(QUERIES)]
     (tmp_path / "dashboard.json").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
-    promtool("check", "rules", RULE_FILE, tmp_path / "dashboard.json")
+    promtool("check", "rules", DEFAULT_ALERTS, OPTIONAL_ALERTS, tmp_path / "dashboard.json")
 
 
 def test_every_series_and_label_in_use_is_exported():
@@ -199,14 +288,38 @@ def rendered_rules(**alerts):
 
 def test_by_default_the_chart_renders_the_plain_file():
     assert rendered_rules() == {
-        name: rule | {"expr": re.sub(r" # \w+", "", rule["expr"])} for name, rule in RULES.items()
+        name: rule | {"expr": re.sub(r" # \w+", "", rule["expr"])} for name, rule in DEFAULT_RULES.items()
     }
     assert "#" not in "".join(rule["expr"] for rule in rendered_rules().values())
 
 
+def test_the_optional_alerts_are_one_group_that_takes_the_labels_of_their_subjects():
+    labels = {"mirror": {"team": "storage"}, "optional": {"route": "chat"}}
+    alerts = {"enabled": True, "groups": {"optional": True}, "additionalRuleGroupLabels": labels}
+    (resource,) = render("PrometheusRule", monitoring={"alerts": alerts})
+    groups = {group["name"]: {rule["alert"]: rule for rule in group["rules"]} for group in resource["spec"]["groups"]}
+    optional = groups["kuik.optional"]
+    assert optional.keys() == OPTIONAL_RULES.keys()
+    assert optional["KuikMirrorDeletionBlocked"]["labels"] == {
+        "severity": "warning",
+        "team": "storage",
+        "route": "chat",
+    }
+    assert optional["KuikFallbackActive"]["labels"] == {"severity": "warning", "route": "chat"}
+    assert groups["kuik.mirror"]["KuikMirrorReadOnly"]["labels"] == {"severity": "warning", "team": "storage"}
+
+
+def test_an_optional_alert_that_the_values_name_is_on():
+    rules = rendered_rules(
+        disabled={"KuikFallbackActive": False, "KuikRewriteStale": True},
+        customRules={"KuikWorkqueueBacklog": {"severity": "info"}},
+    )
+    assert rules.keys() - DEFAULT_RULES.keys() == {"KuikFallbackActive", "KuikWorkqueueBacklog"}
+
+
 def test_values_tune_the_rules():
     rules = rendered_rules(
-        groups={"pacing": False},
+        groups={"pacing": False, "optional": True},
         disabled={"KuikRewriteStale": True},
         customRules={"KuikNoLeader": {"severity": "critical", "for": "1m"}},
         additionalRuleLabels={"team": "platform"},

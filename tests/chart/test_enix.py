@@ -55,6 +55,7 @@ monitoring:
   serviceMonitor: {enabled: true, interval: "", scrapeTimeout: ""}
   alerts:
     enabled: true
+    groups: {optional: true}
     annotations: {e: f}
     additionalRuleLabels: {team: all}
     additionalRuleAnnotations: {dashboard: g}

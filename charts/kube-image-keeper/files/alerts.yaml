@@ -1,4 +1,6 @@
-# kuik's alerts, as a plain Prometheus rule file. A number followed by a comment is a threshold of the chart.
+# kuik's alerts, as a plain Prometheus rule file. Each needs a person to act.
+# A number followed by a comment is a threshold of the chart.
+# A rule that reads ALERTS stays quiet while that other alert fires for the same cause, so it comes after it in its group.
 groups:
 - name: kuik.process
   rules:
@@ -14,6 +16,7 @@ groups:
   - alert: KuikResourceNotReady
     expr: |
       kuik_resource_not_ready == 1
+      unless on (kind, name) ALERTS{alertname="KuikMirrorDestinationDown", alertstate="firing"}
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -58,33 +61,27 @@ groups:
       runbook_url: docs/troubleshooting.md#kuikclusteridshared
 - name: kuik.routing
   rules:
-  - alert: KuikPodsStuckOnPull
-    expr: |
-      sum by (registry) (kuik_pull_stuck_pods) > 0
-    for: 5m
-    labels: {severity: warning}
-    annotations:
-      summary: "Pods cannot pull an image or get their sandbox (registry: {{ $labels.registry }})"
-      description: "`kuik status` shows what is failing, and `kuik explain pod/NAME` whether another source has the image."
-      runbook_url: docs/troubleshooting.md#kuikpodsstuckonpull
-  - alert: KuikFallbackActive
-    expr: |
-      sum by (registry) (kuik_fallback_active_pods) > 0
-    for: 5m
-    labels: {severity: warning}
-    annotations:
-      summary: "Pods run on a fallback, since {{ $labels.registry }} failed"
-      description: "They stay there until they are replaced. `kuik failback` lists those whose origin is back, and replaces them with `--yes`."
-      runbook_url: docs/troubleshooting.md#kuikfallbackactive
   - alert: KuikAlternativesExhausted
     expr: |
       kuik_alternatives_exhausted_pods > 0
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: "No source had {{ $labels.image }}"
+      summary: "{{ $labels.image }} was not available from any source"
       description: "Its pods can start only on a node that already has the image. Restore the origin, or restore another source and recreate the pods."
       runbook_url: docs/troubleshooting.md#kuikalternativesexhausted
+  - alert: KuikPodsStuckOnPull
+    expr: |
+      sum by (registry) (
+        kuik_pull_stuck_pods
+        unless on (image) ALERTS{alertname="KuikAlternativesExhausted", alertstate="firing", image!="private"}
+      ) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Pods cannot pull an image or get their sandbox (registry: {{ $labels.registry }})"
+      description: "`kuik status` shows what is failing, and `kuik explain pod/NAME` whether another source has the image."
+      runbook_url: docs/troubleshooting.md#kuikpodsstuckonpull
   - alert: KuikRewriteConceded
     expr: |
       kuik_rewrite_conceded_pods > 0
@@ -94,15 +91,6 @@ groups:
       summary: "Another webhook replaces kuik's image for {{ $labels.image }}"
       description: "These pods are not protected. Exclude them from one of the two webhooks."
       runbook_url: docs/troubleshooting.md#kuikrewriteconceded
-  - alert: KuikRewriteStale
-    expr: |
-      kuik_rewrite_stale_pods > 0
-    for: 15m
-    labels: {severity: warning}
-    annotations:
-      summary: "A rewrite of {{ $labels.image }} was changed after admission"
-      description: "Something edits running pods. If it is an operator, leave its pods out with a selector."
-      runbook_url: docs/troubleshooting.md#kuikrewritestale
   - alert: KuikWebhookFailingOpen
     expr: |
       sum(increase(apiserver_admission_webhook_fail_open_count{name="pods.kuik.enix.io"}[5m])) > 0
@@ -121,8 +109,8 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: "Many images of {{ $labels.kind }}/{{ $labels.name }} cannot be pulled"
-      description: "Read its unavailableImages, and see that a mirror or an alternative covers them."
+      summary: "Many origins of {{ $labels.kind }}/{{ $labels.name }} are unavailable"
+      description: "Its unavailableImages lists them, and `kuik status` says which are not protected."
       runbook_url: docs/troubleshooting.md#kuikmanyoriginsunavailable
   - alert: KuikAlternativeUnauthorized
     expr: |
@@ -130,11 +118,30 @@ groups:
     for: 30m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $labels.image }} refuses kuik's login"
-      description: "This alternative would not help in an outage. Fix the auth of that entry in {{ $labels.via }}."
+      summary: "The alternative {{ $labels.image }} is unavailable, since it refuses kuik's login"
+      description: "Fix the auth of that entry in {{ $labels.via }}."
       runbook_url: docs/troubleshooting.md#kuikalternativeunauthorized
 - name: kuik.mirror
   rules:
+  - alert: KuikMirrorDestinationDown
+    expr: |
+      kuik_mirror_destination_up == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "The destination of {{ $labels.kind }}/{{ $labels.name }} does not work"
+      description: "Copies cannot be made, or are unavailable to nodes. Its Ready condition says what to fix."
+      runbook_url: docs/troubleshooting.md#kuikmirrordestinationdown
+  - alert: KuikImagesUnprotected
+    expr: |
+      kuik_mirror_images_unprotected{reason!="NeededToStart"} > 0
+      unless on (kind, name) ALERTS{alertname="KuikMirrorDestinationDown", alertstate="firing"}
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: 'Running images of {{ $labels.kind }}/{{ $labels.name }} are not protected: {{ $labels.reason | reReplaceAll "NotCopied" "Waiting" | reReplaceAll "Unverified" "Unknown" }}'
+      description: "`kuik status` lists them, and says what to do."
+      runbook_url: docs/troubleshooting.md#kuikimagesunprotected
   - alert: KuikImageUnrecoverable
     expr: |
       kuik_image_copy_failed{reason="SourceNotFound"} > 0
@@ -148,30 +155,23 @@ groups:
   - alert: KuikImageCopyFailing
     expr: |
       kuik_image_copy_failed{reason!="SourceNotFound"} > 0
+      unless on (kind, name) ALERTS{alertname="KuikMirrorDestinationDown", alertstate="firing"}
+      unless on (kind, name) ALERTS{alertname="KuikImagesUnprotected", alertstate="firing", reason=~"CopyFailed|Private"}
     for: 1h
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.image }} cannot be copied: {{ $labels.reason }} at {{ $labels.registry }}"
-      description: "Read the registry's message in the mirror's failedImageCopies."
+      description: "It is not protected, or its copy is outdated. The mirror's failedImageCopies has the registry's message."
       runbook_url: docs/troubleshooting.md#kuikimagecopyfailing
-  - alert: KuikMirrorDestinationDown
+  - alert: KuikPrivateImagesExposed
     expr: |
-      kuik_mirror_destination_up == 0
-    for: 5m
-    labels: {severity: critical}
-    annotations:
-      summary: "The destination of {{ $labels.kind }}/{{ $labels.name }} does not work"
-      description: "Copies cannot be made, or nodes cannot pull them. Its Ready condition says what to fix."
-      runbook_url: docs/troubleshooting.md#kuikmirrordestinationdown
-  - alert: KuikImagesUnprotected
-    expr: |
-      kuik_mirror_images_unprotected{reason!="NeededToStart"} > 0
-    for: 1h
+      kuik_resource_condition{type="PrivateImagesExposed"} == 1
+    for: 15m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $labels.kind }}/{{ $labels.name }} does not protect some running images: {{ $labels.reason }}"
-      description: "A new node could not pull them from the mirror. kuik status lists them, and says why."
-      runbook_url: docs/troubleshooting.md#kuikimagesunprotected
+      summary: "{{ $labels.kind }}/{{ $labels.name }} has copies of private images that more can read than their origins"
+      description: "Set privateImages: Share, or exclude and prune them. `kuik doctor` names them."
+      runbook_url: docs/troubleshooting.md#kuikprivateimagesexposed
   - alert: KuikStoreFillingUp
     expr: |
       sum by (namespace) (kuik_store_bytes{state="used"})
@@ -180,17 +180,8 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "The bundled registry's volume is nearly full"
-      description: "Once it is, new images are not copied. Raise bundledRegistry.storage.size, or run `kuik prune`."
+      description: "Once it is, new images are not protected. Raise bundledRegistry.storage.size, or run `kuik prune`."
       runbook_url: docs/troubleshooting.md#kuikstorefillingup
-  - alert: KuikStoreNotCollecting
-    expr: |
-      increase(kuik_store_collections_total{result="Failed"}[15m]) > 0
-    for: 1h
-    labels: {severity: warning}
-    annotations:
-      summary: "The bundled registry's garbage collection keeps failing"
-      description: "Deleted copies do not give their space back. The registry's log names the cause."
-      runbook_url: docs/troubleshooting.md#kuikstorenotcollecting
   - alert: KuikMirrorRecopying
     expr: |
       sum by (kind, name) (increase(kuik_mirror_copies_total{reason="Recopy"}[1d])) > 5 # recopiesPerDay
@@ -202,23 +193,17 @@ groups:
       runbook_url: docs/troubleshooting.md#kuikmirrorrecopying
   - alert: KuikMirrorSelfCheckStale
     expr: |
-      (time() - kuik_mirror_self_checked_timestamp_seconds)
+      (
+        time() - kuik_mirror_self_checked_timestamp_seconds
+        unless on (kind, name) ALERTS{alertname="KuikMirrorDestinationDown", alertstate="firing"}
+      )
       / on () group_left () max(kuik_registry_interval_seconds{operation="Scan"}) > 3 # selfCheckIntervals
     for: 15m
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.kind }}/{{ $labels.name }} has not checked its destination lately"
-      description: "Lost copies go unnoticed. Check that the destination answers the manage credential."
+      description: "Broken copies go unnoticed. Check that the destination answers the manage credential."
       runbook_url: docs/troubleshooting.md#kuikmirrorselfcheckstale
-  - alert: KuikMirrorOrphanTagsGrowing
-    expr: |
-      kuik_mirror_tags_orphan - min_over_time(kuik_mirror_tags_orphan[1d]) > 20 # orphanGrowthPerDay
-    for: 30m
-    labels: {severity: warning}
-    annotations:
-      summary: "{{ $labels.kind }}/{{ $labels.name }} finds more and more orphan tags"
-      description: "Those that a source still has are deleted after the retention, and `kuik prune` lists all. Make sure that no other cluster has this cluster's ID."
-      runbook_url: docs/troubleshooting.md#kuikmirrororphantagsgrowing
   - alert: KuikMirrorManyOrphanDeletions
     expr: |
       sum by (kind, name) (increase(kuik_mirror_tags_deleted_total{reason="Orphan"}[1h])) > 20 # orphanDeletionsPerHour
@@ -237,29 +222,8 @@ groups:
       summary: "{{ $labels.kind }}/{{ $labels.name }} writes nothing, since the cluster ID is another cluster's"
       description: "Take over the ID or get a new one, as its ReadOnly condition says."
       runbook_url: docs/troubleshooting.md#kuikmirrorreadonly
-  - alert: KuikMirrorDeletionBlocked
-    expr: |
-      kuik_resource_condition{type="DeletionBlocked"} == 1
-    for: 1h
-    labels: {severity: warning}
-    annotations:
-      summary: "{{ $labels.kind }}/{{ $labels.name }} has been waiting to be deleted"
-      description: "Its DeletionBlocked condition says what to do, and names the workloads that it waits for."
-      runbook_url: docs/troubleshooting.md#kuikmirrordeletionblocked
 - name: kuik.pacing
   rules:
-  - alert: KuikCheckLapOverrunning
-    expr: |
-      (time() - kuik_check_cycle_started_timestamp_seconds)
-      / on (registry) group_left ()
-      (sum by (registry) (kuik_check_ring_images) * on (registry) max by (registry) (kuik_registry_interval_seconds{operation="Check"}))
-      > 3 # lapOverrunFactor
-    for: 30m
-    labels: {severity: warning}
-    annotations:
-      summary: "The checks of {{ $labels.kind }}/{{ $labels.name }} on {{ $labels.registry }} are slow"
-      description: "Checks take longer than check.interval allows. Look for timeouts and 429s from that host."
-      runbook_url: docs/troubleshooting.md#kuikchecklapoverrunning
   - alert: KuikCheckLapStalled
     expr: |
       (time() - kuik_check_cycle_started_timestamp_seconds)
@@ -270,78 +234,20 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "The checks of {{ $labels.kind }}/{{ $labels.name }} on {{ $labels.registry }} have stopped"
-      description: "Its status is out of date. Look for a reconciler that restarts more often than check.interval."
+      description: "Whether those images are available is unknown. Look for a reconciler that restarts more often than check.interval."
       runbook_url: docs/troubleshooting.md#kuikchecklapstalled
-  - alert: KuikCopyBudgetSaturated
-    expr: |
-      sum by (registry) (rate(kuik_registry_requests_total{operation="Copy", result="Ok"}[1h]))
-      * on (registry) max by (registry) (kuik_registry_interval_seconds{operation="Copy"}) > 0.9 # copyBudgetRatio
-    for: 6h
-    labels: {severity: warning}
-    annotations:
-      summary: "Copies from {{ $labels.registry }} run at their configured limit"
-      description: "New images wait unprotected. Set that host's copy.mode to Adaptive, or shorten its copy.interval."
-      runbook_url: docs/troubleshooting.md#kuikcopybudgetsaturated
   - alert: KuikCopyBacklogStuck
     expr: |
-      sum by (registry) (kuik_mirror_copy_backlog_seconds{reason!="Interval"}) > 3600
+      sum by (registry) (
+        kuik_mirror_copy_backlog_seconds{reason!="Interval"}
+        unless on (kind, name) ALERTS{alertname="KuikImagesUnprotected", alertstate="firing", reason="NotCopied"}
+      ) > 3600
     for: 6h
     labels: {severity: warning}
     annotations:
       summary: "The copies from {{ $labels.registry }} are more than an hour behind"
-      description: "Those images are not protected yet. `kuik status` names the cause, such as a spent quota."
+      description: "Those images are waiting. `kuik status` names the cause, such as a spent quota."
       runbook_url: docs/troubleshooting.md#kuikcopybacklogstuck
-- name: kuik.registry
-  rules:
-  - alert: KuikRegistryQuotaExceeded
-    expr: |
-      sum by (registry) (increase(kuik_registry_requests_total{result="QuotaExceeded"}[30m])) > 0
-    for: 15m
-    labels: {severity: warning}
-    annotations:
-      summary: "{{ $labels.registry }} is rate-limiting this cluster"
-      description: "Give kuik a credential for it, or lengthen its intervals."
-      runbook_url: docs/troubleshooting.md#kuikregistryquotaexceeded
-  - alert: KuikRegistryUnreachable
-    expr: |
-      sum by (registry) (rate(kuik_registry_requests_total{result="Unreachable"}[15m]))
-      / sum by (registry) (rate(kuik_registry_requests_total[15m])) > 0.5 # registryFailureRatio
-    for: 15m
-    labels: {severity: warning}
-    annotations:
-      summary: "{{ $labels.registry }} does not answer"
-      description: "If it is not down, check DNS, the proxy and the tls config."
-      runbook_url: docs/troubleshooting.md#kuikregistryunreachable
-  - alert: KuikRegistryUnauthorized
-    expr: |
-      sum by (registry) (rate(kuik_registry_requests_total{result="Unauthorized"}[15m]))
-      / sum by (registry) (rate(kuik_registry_requests_total[15m])) > 0.5 # registryFailureRatio
-    for: 30m
-    labels: {severity: warning}
-    annotations:
-      summary: "{{ $labels.registry }} refuses most requests"
-      description: "A credential is missing or has expired. Check the pull Secrets and fallbackAuth."
-      runbook_url: docs/troubleshooting.md#kuikregistryunauthorized
-- name: kuik.status
-  rules:
-  - alert: KuikStatusListNearCapacity
-    expr: |
-      kuik_status_list_entries / kuik_status_list_capacity >= 0.8 # listFullRatio
-    for: 15m
-    labels: {severity: warning}
-    annotations:
-      summary: "The list {{ $labels.list }} of {{ $labels.kind }}/{{ $labels.name }} is nearly full"
-      description: "Fix what it lists, or split the resource with selectors."
-      runbook_url: docs/troubleshooting.md#kuikstatuslistnearcapacity
-  - alert: KuikStatusListDropping
-    expr: |
-      increase(kuik_status_list_dropped_total[30m]) > 0
-    for: 5m
-    labels: {severity: critical}
-    annotations:
-      summary: "The list {{ $labels.list }} of {{ $labels.kind }}/{{ $labels.name }} is losing entries"
-      description: "The metrics still have what is left out. Fix what it lists, or split the resource with selectors."
-      runbook_url: docs/troubleshooting.md#kuikstatuslistdropping
 - name: kuik.secrets
   rules:
   - alert: KuikSecretApplyFailing
@@ -353,15 +259,6 @@ groups:
       summary: "The syncer cannot write pull Secrets"
       description: "Rewritten pods cannot pull. Read the PullSecretInjectionFailed events in kube-system."
       runbook_url: docs/troubleshooting.md#kuiksecretapplyfailing
-  - alert: KuikSecretApplyFlapping
-    expr: |
-      sum(increase(kuik_secret_applies_total{result="Applied"}[11m])) > 20 # secretAppliesPer10Minutes
-    for: 1h
-    labels: {severity: warning}
-    annotations:
-      summary: "Pull Secrets keep being written again"
-      description: "Something deletes them or changes their source. Exclude kuik-inject-* from pruning."
-      runbook_url: docs/troubleshooting.md#kuiksecretapplyflapping
 - name: kuik.controller
   rules:
   - alert: KuikWebhookLatencyHigh
@@ -382,13 +279,3 @@ groups:
       summary: "The loop {{ $labels.loop }} keeps failing"
       description: "Read the warnings and errors in kuik's logs."
       runbook_url: docs/troubleshooting.md#kuikreconcileerrors
-  - alert: KuikWorkqueueBacklog
-    expr: |
-      sum by (queue) (rate(kuik_work_queue_wait_seconds_sum[10m]))
-      / sum by (queue) (rate(kuik_work_queue_wait_seconds_count[10m])) > 300 # workqueueBacklogSeconds
-    for: 30m
-    labels: {severity: warning}
-    annotations:
-      summary: "Images wait long in the reconciler's queue {{ $labels.queue }}"
-      description: "Their copies start late. Give the reconciler more CPU, or find out why the destination answers slowly."
-      runbook_url: docs/troubleshooting.md#kuikworkqueuebacklog

@@ -26,7 +26,6 @@ spec:
 {{- end }}
 {{- with $alerts := .Values.monitoring.alerts }}
 {{- if .enabled }}
-{{- $text := $.Files.Get "files/alerts.yaml" | replace "docs/troubleshooting.md" .runbookUrl }}
 {{- $thresholds := deepCopy (.thresholds | default dict) }}
 {{- /* The names in Enix's chart have no default here, so one that is set wins. */}}
 {{- range $theirs, $ours := dict "orphanTagsGrowing" "orphanGrowthPerDay" "manyOrphanDeletions" "orphanDeletionsPerHour" "mirrorSelfCheckStaleIntervals" "selfCheckIntervals" "webhookLatencyP99Seconds" "webhookLatencySeconds" }}
@@ -34,6 +33,11 @@ spec:
 {{- $_ := set $thresholds $ours (get $thresholds $theirs) }}
 {{- end }}
 {{- end }}
+{{- $disabled := .disabled | default dict }}
+{{- $groups := list }}
+{{- $optional := list }}
+{{- range $file := list "alerts" "optional-alerts" }}
+{{- $text := $.Files.Get (printf "files/%s.yaml" $file) | replace "docs/troubleshooting.md" $alerts.runbookUrl }}
 {{- /* This one is a number of images, where ours is a share. */}}
 {{- if hasKey $thresholds "manyOriginsUnavailable" }}
 {{- $text = regexReplaceAllLiteral "/ sum by .* # unavailableOriginsRatio" $text (printf "> %s" (toJson $thresholds.manyOriginsUnavailable)) }}
@@ -42,21 +46,31 @@ spec:
 {{- range $name, $value := $thresholds }}
 {{- $text = regexReplaceAllLiteral (printf "[0-9.]+ # %s\\b" $name) $text (toJson $value) }}
 {{- end }}
-{{- $groups := list }}
+{{- $isOptional := eq $file "optional-alerts" }}
 {{- range ($text | fromYaml).groups }}
+{{- $name := trimPrefix "kuik." .name }}
+{{- $labelsByGroup := $alerts.additionalRuleGroupLabels | default dict }}
+{{- $groupLabels := merge dict (and $isOptional $labelsByGroup.optional | default dict) (get $labelsByGroup $name | default dict) }}
 {{- $rules := list }}
-{{- $groupLabels := get ($alerts.additionalRuleGroupLabels | default dict) (trimPrefix "kuik." .name) | default dict }}
 {{- range .rules }}
-{{- if not (get ($alerts.disabled | default dict) .alert) }}
+{{- $isNamed := or (hasKey $disabled .alert) (hasKey ($alerts.customRules | default dict) .alert) }}
+{{- $isWanted := or (not $isOptional) $alerts.groups.optional $isNamed }}
+{{- if and $isWanted (get $alerts.groups $name) (not (get $disabled .alert)) }}
 {{- $custom := get ($alerts.customRules | default dict) .alert | default dict }}
 {{- $ruleLabels := merge (pick $custom "severity") $groupLabels ($alerts.additionalRuleLabels | default dict) .labels }}
 {{- $annotations := merge dict ($alerts.additionalRuleAnnotations | default dict) .annotations }}
 {{- $rules = append $rules (merge (dict "labels" $ruleLabels "annotations" $annotations) (pick $custom "for") (omit . "labels")) }}
 {{- end }}
 {{- end }}
-{{- if and $rules (get $alerts.groups (trimPrefix "kuik." .name)) }}
+{{- if $isOptional }}
+{{- $optional = concat $optional $rules }}
+{{- else if $rules }}
 {{- $groups = append $groups (dict "name" .name "rules" $rules) }}
 {{- end }}
+{{- end }}
+{{- end }}
+{{- if $optional }}
+{{- $groups = append $groups (dict "name" "kuik.optional" "rules" $optional) }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
