@@ -65,6 +65,14 @@ def print_json(report: object) -> None:
     click.echo(msgspec.json.format(json.dumps(msgspec.to_builtins(report))))
 
 
+def print_report(output: str, report: object, page: Iterable[str]) -> None:
+    """Prints a report as JSON, or else the lines of its page for people. `output` is the value of `output_flag`."""
+    if output == "json":
+        print_json(report)
+    else:
+        say_lines(page)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints aligned columns, or nothing if there are no rows.
 

@@ -38,3 +38,9 @@ def with_context(target: Target) -> Target:
     with contextlib.suppress(KubeconfigError):
         return target._replace(found=find_context(target))
     return target
+
+
+def kubectl_flags(target: Target) -> list[str]:
+    """The flags that a suggested command needs. Pasted without them, it could act on a namesake in another cluster."""
+    given = {"--kubeconfig": target.kubeconfig, "--context": target.context}
+    return [f"{flag}={value}" for flag, value in given.items() if value]

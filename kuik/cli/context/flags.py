@@ -12,6 +12,7 @@ from kuik.cli.context.connecting import with_context
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.output import BadInput, one_line_errors
 from kuik.cluster.target import Target
+from kuik.config.schema import PositiveDuration
 from kuik.documents.files import STDIN, blaming, read_file
 from kuik.documents.transforms import Transform, read_transforms
 from kuik.flags import F, cluster_flags, with_options
@@ -24,6 +25,12 @@ config_flag = click.option(
 verify_flag = click.option(
     "--verify", is_flag=True, help="Check each copy from this machine, in place of reading the reconciler's verdict."
 )
+
+
+def duration_flag(name: str, default: str, meaning: str) -> Callable[[F], F]:
+    return click.option(
+        name, type=PositiveDuration.parse, default=default, show_default=True, metavar="DURATION", help=meaning
+    )
 
 
 def input_flags(command: F) -> F:
@@ -79,7 +86,7 @@ def namespace_flag(meaning: str) -> Callable[[F], F]:
     return add
 
 
-def read_labels(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def _read_labels(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     pairs = [pair.partition("=") for text in texts for pair in text.split(",")]
     labels = {key.strip(): value.strip() for key, _, value in pairs}
     try:
@@ -89,6 +96,10 @@ def read_labels(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
     except ValueError as error:
         raise click.BadParameter(str(error)) from error
     return labels
+
+
+def labels_flag(meaning: str) -> Callable[[F], F]:
+    return click.option("-l", "--labels", callback=_read_labels, multiple=True, metavar="KEY=VALUE,...", help=meaning)
 
 
 def _read_rules(_: click.Context, __: click.Parameter, name: str | None) -> list[Transform]:

@@ -10,6 +10,7 @@ import msgspec
 
 from kuik.cli.context.connecting import connect_command
 from kuik.cli.context.inputs import InputObjects
+from kuik.cli.context.objects import list_objects
 from kuik.cli.context.records import list_records, records_of_statuses, why_old
 from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot
@@ -132,8 +133,7 @@ async def find_config(api: Api, namespace: str) -> Config | None:
     """Reads the config from its ConfigMap. Raises DocumentError for one that the processes would refuse."""
     path = f"/api/v1/namespaces/{namespace}/configmaps"
     for query in ({"labelSelector": CONFIG_LABEL}, {"fieldSelector": f"metadata.name={_USUAL_CONFIG_MAP}"}):
-        for body in [each async for each in list_all(api, path, query)]:
-            item = msgspec.json.decode(body)
+        for item in await list_objects(api, path, query):
             source = f"ConfigMap {namespace}/{item['metadata']['name']}"
             return parse_config((dig(item, "data", "config.yaml") or "").encode(), source)
     return None

@@ -2,26 +2,24 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from kuik.cli.context.inputs import InputObjects
-from kuik.cli.context.template_reader import TemplateReader
+from kuik.cli.context.objects import find_object
+from kuik.cli.context.rights import unless_forbidden
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.hooks import Registration
 from kuik.cluster.nodes import list_by_labels
 from kuik.images.reference import reference_or_none
 from kuik.resources.affinity import AllowedPlatforms
-from kuik.resources.auth import NAME_PATTERN
 from kuik.resources.known_nodes import KnownNodes
 from kuik.resources.namespaces import NAMESPACE_NAME
 from kuik.resources.pods import STATIC_POD_ANNOTATION, Pod, PodSpec, PullSecrets, image_slots, spellings_of
-from kuik.resources.runtime_classes import RUNTIME_CLASSES, node_selector_of
-from kuik.resources.templates import dig
+from kuik.resources.runtime_classes import node_selector_of
+from kuik.resources.templates import dig, may_be_edited, template_holder, template_of
 from kuik.routing.attaching import images_of, without_idle_secrets
 from kuik.routing.catalog import Catalog, Scope
 from kuik.routing.claims import may_be_rewritten
@@ -61,23 +59,14 @@ class PodContextReader:
         self._registration = registration
         self._notes = notes
         self._found: dict[tuple[str, str, str], dict[str, Any] | None] = {}
-        self._templates = TemplateReader(api)
+        self._templates: dict[tuple[str, str], Mapping[str, str]] = {}
         self._known_nodes: asyncio.Future[KnownNodes] | None = None
 
     async def find(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None:
         """A RuntimeClass or an object of the core group, from the files or else from the cluster."""
         key = kind, namespace, name
         if key not in self._found:
-            found = self._inputs.find(*key)
-            if (
-                found is None
-                and self._api
-                and re.fullmatch(f"(?:{NAME_PATTERN})?/{NAME_PATTERN}", f"{namespace}/{name}")
-            ):
-                core = f"/api/v1/{namespace and f'namespaces/{namespace}/'}{kind.lower()}s"
-                body = await self._api.find(f"{RUNTIME_CLASSES if kind == 'RuntimeClass' else core}/{name}")
-                found = None if body is None else msgspec.json.decode(body)
-            self._found[key] = found
+            self._found[key] = self._inputs.find(*key) or await find_object(self._api, *key)
         return self._found[key]
 
     async def _find_if_allowed(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None:
@@ -114,7 +103,22 @@ class PodContextReader:
         if not any(mirror.earlier_mirrors for mirror in scope.mirrors) or pod.spec is None:
             return {}
         images = (reference_or_none(slot.image) for slot in image_slots(pod.spec))
-        return await self._templates.images_for(namespace, pod) if may_be_rewritten(scope, images) else {}
+        holder = template_holder(pod)
+        if not holder or not may_be_rewritten(scope, images):
+            return {}
+        if (namespace, holder) not in self._templates:
+            self._templates[namespace, holder] = await self._images_in_template(namespace, holder)
+        return self._templates[namespace, holder]
+
+    async def _images_in_template(self, namespace: str, holder: str) -> Mapping[str, str]:
+        """Returns the images of the template that pods were made from, by container. Empty if it cannot be read."""
+        kind, _, name = holder.partition("/")
+        with unless_forbidden():
+            item = await find_object(self._api, kind, namespace, name)
+            template = template_of(kind, item) if item and not may_be_edited(kind, item) else None
+            if template and template.spec:
+                return {slot.key: slot.image for slot in image_slots(template.spec)}
+        return {}
 
     async def _platforms_of(self, pod: Pod) -> AllowedPlatforms:
         """The platforms of a new pod like this one. A controller's next pod is not tied to the node of its last."""

@@ -1,14 +1,16 @@
-"""The pulls that a pod would cause if it were created now."""
+"""The pulls that a pod would cause if it were created now, and which of them need no second source."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from kuik.cli.context.pod_context import PodContext
+from kuik.cli.lint.patterns import can_match_an_image
 from kuik.config.schema import Config
 from kuik.images.reference import Reference
 from kuik.inventory.live_pods import ContainerUse, State, use_of, with_origin
 from kuik.resources.pods import ImageSlot, Pod, PullSecrets, image_slots
-from kuik.routing.candidates import Offer, sole_offer
+from kuik.routing.candidates import Offer, in_an_outage, sole_offer
 from kuik.routing.catalog import Scope
 from kuik.routing.claims import Claims
 from kuik.routing.plan import offer_to
@@ -51,3 +53,28 @@ def pulls_of(
         demote_mirror = config.webhook.demote_mirror_with_pull_policy_always
         offer = None if why else offer_to(slot, use.origin, scope, demote_mirror, context.platforms)
         yield slot, use, ImagePull(use.origin, offer or sole_offer(scope, use.origin), scope, context.secrets, why)
+
+
+class LeftOut(NamedTuple):
+    """Why an image needs no second source, as one stable word and for people."""
+
+    cause: str
+    summary: str
+
+
+def why_left_out(pull: ImagePull) -> LeftOut | None:
+    if in_an_outage(pull.offer, pull.origin):
+        return None
+    routing = (each for each in pull.scope.mirrors if each.spec.rewrite_policy != "None" and not each.deleting)
+    if any(each.is_on_host_of(pull.origin) for each in routing):
+        return LeftOut("InMirrorRegistry", f"These are in {pull.origin.host}, the registry that a mirror relies on.")
+    excluding = next((each for each in pull.scope.mirrors if each.exclusion_of(pull.origin)), None)
+    if excluding and _takes_any_image(excluding.spec.include_images) and not pull.scope.mirrors_of(pull.origin):
+        return LeftOut("Excluded", f"{excluding.key} leaves these out: its {excluding.exclusion_of(pull.origin)}.")
+    return None
+
+
+@lru_cache(maxsize=64)
+def _takes_any_image(included: tuple[str, ...]) -> bool:
+    """Globs that can match no image at all are a mistake, so what they leave out is not left out on purpose."""
+    return not included or any(map(can_match_an_image, included))

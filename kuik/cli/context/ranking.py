@@ -12,12 +12,11 @@ from kuik.runtime.tasks import run_together
 
 
 class RankedCandidate(NamedTuple):
-    """A candidate, with why it is tried last, the verdict of a pull, and the duration of its probe."""
+    """A candidate, with why it is tried last, and the verdict of a pull."""
 
     candidate: Candidate
     demotion: Demotion | None
     verdict: Verdict | None = None
-    seconds: float | None = None
 
 
 class Ranking(NamedTuple):
@@ -40,21 +39,20 @@ async def rank_and_probe(snapshot: ClusterSnapshot, offer: Offer, secrets: PullS
         each for each in offer.candidates if probe and is_offered(each, offer, snapshot.failures, secrets.namespace)
     ]
     probes = dict(zip(asked, await run_together(snapshot.probe(each, secrets) for each in asked), strict=True))
-    answers = any(verdict.is_available for candidate, (verdict, _) in probes.items() if not candidate.by)
+    answers = any(verdict.is_available for candidate, verdict in probes.items() if not candidate.by)
     lacking = await snapshot.router.lacking_secret(offer, secrets)
     order = snapshot.router.ranked(offer, secrets, original_answers=answers, lacking_secret=lacking)
     if not probe:
         return Ranking([RankedCandidate(*each) for each in order.items()])
 
     async def examine(candidate: Candidate) -> RankedCandidate:
-        probed, seconds = probes[candidate]
-        verdict = (
-            probed if probed.last_resort or probed.lacks_platform else await snapshot.pull_verdict(candidate, secrets)
-        )
-        return RankedCandidate(candidate, order[candidate], verdict, seconds)
+        probed = probes[candidate]
+        is_last_resort = probed.last_resort or probed.lacks_platform
+        verdict = probed if is_last_resort else await snapshot.pull_verdict(candidate, secrets)
+        return RankedCandidate(candidate, order[candidate], verdict)
 
     ranked = await run_together(map(examine, order))
-    picked = best([probes[each][0] for each in order])
+    picked = best([probes[each] for each in order])
     return Ranking(ranked, None if picked is None else ranked[picked])
 
 
@@ -70,7 +68,7 @@ async def first_available(
         return order, order[0]
     verdicts = []
     for candidate in order:
-        verdicts.append((await snapshot.probe(candidate, secrets))[0])
+        verdicts.append(await snapshot.probe(candidate, secrets))
         if wins_outright(verdicts[-1]):
             break
     winner = best(verdicts)

@@ -1,7 +1,8 @@
 """Finds the rights that the user lacks: by asking, or in the API server's refusals."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -22,8 +23,25 @@ def missing_right(error: ApiError) -> str:
     return f"you may not {verb} {resource} {where}: ask for that right, or use a --context that has it"
 
 
-async def lacking_rights(api: Api, namespace: str, rights: Sequence[str]) -> list[str]:
-    """Returns those of some rights that the user lacks in a namespace. Each is written like `get pods/exec`."""
+def is_about_the_user(error: ApiError) -> bool:
+    """Whether a request has failed for want of a connection, a login or a right, whatever object it carried."""
+    return bool(missing_right(error)) or error.status in (0, 401)
+
+
+@contextlib.contextmanager
+def unless_forbidden(notes: list[str] | None = None, note: str = "") -> Iterator[None]:
+    """Goes on after the API server's refusal of a right, and then adds `note` to `notes`."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        if notes is not None:
+            notes.append(note)
+
+
+async def require_rights(api: Api, namespace: str, rights: Sequence[str], advice: str) -> None:
+    """Raises ApiError with every right that the user lacks in a namespace. Each is written like `get pods/exec`."""
 
     async def is_allowed(right: str) -> bool:
         verb, name = right.split()
@@ -33,4 +51,5 @@ async def lacking_rights(api: Api, namespace: str, rights: Sequence[str]) -> lis
         return bool(msgspec.json.decode(review)["status"]["allowed"])
 
     answers = await run_together(map(is_allowed, rights))
-    return [right for right, answer in zip(rights, answers, strict=True) if not answer]
+    if lacking := [right for right, answer in zip(rights, answers, strict=True) if not answer]:
+        raise ApiError(403, f"you may not {', '.join(lacking)} in the namespace {namespace}: {advice}")

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Container, Hashable, Sequence
-from typing import Any
 
 from kuik.cli.context.access import NoNetwork, SnapshotSecrets, UserOrder
 from kuik.cli.context.bundled import Reach, read_reach
+from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.inputs import InputObjects
-from kuik.cli.context.pod_context import PodContext, PodContextReader
+from kuik.cli.context.pod_context import PodContextReader
 from kuik.cli.context.records import ClusterRecords, OldVerdicts, entry_for
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.hooks import Registration, is_served
@@ -21,13 +21,13 @@ from kuik.credentials.injected import InjectedSecrets
 from kuik.credentials.thrifty_access import ThriftyAccess
 from kuik.images.cluster_id import ClusterIdentity
 from kuik.images.platforms import Platform
-from kuik.images.reference import reference_or_none
+from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.auth.session import RegistryClient
 from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import CheckedBlobs, Depth, PullCheck
-from kuik.resources.copies import Unprotected
-from kuik.resources.model import Resource
-from kuik.resources.pods import Pod, PullSecrets
+from kuik.resources.copies import MirrorEntry, Unprotected
+from kuik.resources.model import Mirror, Resource
+from kuik.resources.pods import PullSecrets
 from kuik.resources.templates import dig
 from kuik.routing.candidates import Candidate, Offer
 from kuik.routing.catalog import Catalog
@@ -38,7 +38,6 @@ from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.reports import KnownFailures
 from kuik.routing.router import Router
 
-PROBES_AT_ONCE = 16
 PULL_CHECK_TIMEOUT = 20.0
 
 
@@ -80,7 +79,10 @@ class ClusterSnapshot:
         self.trusts_records = False
         self.old_verdicts: OldVerdicts | None = None
         self.notes = notes
-        self._pod_contexts = PodContextReader(inputs, api, self.catalog, registration, notes)
+        pod_contexts = PodContextReader(inputs, api, self.catalog, registration, notes)
+        self.find = pod_contexts.find
+        self.context_of = pod_contexts.context_of
+        self.probe_seconds: dict[tuple[Candidate, PullSecrets], float] = {}
         self._verdicts: dict[tuple[Candidate, PullSecrets], Verdict] = {}
         self._pull_checks: dict[Hashable, asyncio.Future[Verdict]] = {}
         self.checked_blobs = CheckedBlobs()
@@ -104,6 +106,8 @@ class ClusterSnapshot:
         self.order = UserOrder(self.secrets, clouds, self.namespace, config, has_cluster=self.api is not None)
         self.user_access = ThriftyAccess(access.client, self.order, self.cluster_access.store)
         """Reaches registries with the user's own logins too, where `UserOrder` allows them."""
+        self.source_access = self.cluster_access if self.api else self.user_access
+        """Reads sources as the reconciler does. Without a cluster, the user's logins stand in for its own."""
         injected = None
         if self.api:
             injected = InjectedSecrets(self.order, self.api, self.namespace, self.catalog.uid_of, self._uid_of)
@@ -112,11 +116,13 @@ class ClusterSnapshot:
     async def _uid_of(self, namespace: str) -> str:
         return str(dig(await self.find("Namespace", "", namespace), "metadata", "uid") or "")
 
-    async def find(self, kind: str, namespace: str, name: str) -> dict[str, Any] | None:
-        return await self._pod_contexts.find(kind, namespace, name)
+    def stored_name(self, mirror: Mirror, origin: Reference) -> Reference:
+        """The tag that an image's copy has at a mirror."""
+        return mirror.copy_name(origin, self.identity.id).stored
 
-    async def context_of(self, namespace: str, pod: Pod) -> PodContext:
-        return await self._pod_contexts.context_of(namespace, pod)
+    def entry_of(self, mirror: Mirror, origin: Reference) -> MirrorEntry | None:
+        """What the record of an image's copy says for a mirror."""
+        return entry_for(self.records.get(self.stored_name(mirror, origin)), mirror.name, str(origin))
 
     async def lacking_platform(self, candidate: Candidate, offer: Offer, secrets: PullSecrets) -> str:
         """Says which platform of a pod a source lacks. Empty if none, or if the origin has the very same image."""
@@ -124,22 +130,19 @@ class ClusterSnapshot:
             return f"{candidate.text} is {why}"
         if not self.router.prober.reads_platforms(candidate):
             return ""
-        verdict, _ = await self.probe(candidate, secrets)
+        verdict = await self.probe(candidate, secrets)
         if not verdict.lacks_platform:
             return ""
         of_origins = [await self.probe(each, secrets) for each in offer.candidates if not each.by]
         is_the_same = (
-            verdict.is_available and verdict.digest and any(each.digest == verdict.digest for each, _ in of_origins)
+            verdict.is_available and verdict.digest and any(each.digest == verdict.digest for each in of_origins)
         )
         return "" if is_the_same else verdict.message
 
-    async def probe(self, candidate: Candidate, secrets: PullSecrets) -> tuple[Verdict, float]:
-        """Returns a candidate's verdict, and the seconds that it took.
-
-        A candidate keeps its first verdict for the whole command.
-        """
+    async def probe(self, candidate: Candidate, secrets: PullSecrets) -> Verdict:
+        """Probes a candidate as the webhook would. It keeps its first verdict for the whole command."""
         if self.trusts_records and candidate.stored_tag:
-            return self._recorded(candidate), 0.0
+            return self._recorded(candidate)
         key = (candidate, secrets)
         now = asyncio.get_running_loop().time
         async with self._probes:
@@ -147,7 +150,8 @@ class ClusterSnapshot:
             await self.order.for_node(candidate, secrets)
             started = now()
             verdict = self._verdicts.get(key) or await self.router.prober.verdict(candidate, secrets)
-            return self._verdicts.setdefault(key, verdict), now() - started
+            self.probe_seconds.setdefault(key, now() - started)
+            return self._verdicts.setdefault(key, verdict)
 
     def _recorded(self, candidate: Candidate) -> Verdict:
         """Whether a new pod could pull a copy, going by its record. One that is only outdated can be pulled."""
@@ -225,7 +229,7 @@ class ClusterSnapshot:
 
     async def pull_verdict(self, candidate: Candidate, secrets: PullSecrets) -> Verdict:
         """Probes a candidate, and follows a good probe with a pull check, unless only nodes can read it."""
-        verdict, _ = await self.probe(candidate, secrets)
+        verdict = await self.probe(candidate, secrets)
         if verdict.credential == NODES_OWN and verdict.last_resort:
             return Verdict(CheckReason.NOT_FOUND, f"{candidate.by} does not list {candidate.text} as copied")
         if not verdict.is_available or verdict.has_other_content or (self.trusts_records and candidate.stored_tag):

@@ -25,7 +25,7 @@ class SourceQuestions:
 
     def __init__(self, snapshot: ClusterSnapshot, *, may_ask: bool = True) -> None:
         self._snapshot = snapshot
-        self._reader = SourceReader(snapshot.cluster_access if snapshot.api else snapshot.user_access)
+        self._reader = SourceReader(snapshot.source_access)
         self._hosts = FailuresPerHost(SOURCE_TIMEOUT)
         self._may_ask = may_ask
         self._asked = 0

@@ -1,16 +1,14 @@
 """Finds what a user names as kubectl would take it: a namespace, or an object such as `deploy/api`."""
 
-import re
 from typing import Any, NamedTuple
 
-import msgspec
-
+from kuik.cli.context.objects import find_object
+from kuik.cli.context.rights import unless_forbidden
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
-from kuik.cluster.api import Api, ApiError
+from kuik.cluster.api import Api
 from kuik.documents.nodes import text_at
 from kuik.documents.values import value_of
-from kuik.resources.auth import NAME_PATTERN
-from kuik.resources.templates import TEMPLATE_PATHS, collection_of
+from kuik.resources.templates import TEMPLATE_PATHS
 
 _SHORT_NAMES = {
     "Pod": "po",
@@ -52,10 +50,7 @@ async def find_subject(snapshot: ClusterSnapshot, namespace: str, subject: Named
         if is_named and text_at(node, "metadata", "namespace") in ("", namespace):
             written: dict[str, Any] = value_of(node)
             return written
-    is_safe_in_url = re.fullmatch(f"{NAME_PATTERN}/{NAME_PATTERN}", f"{namespace}/{subject.name}")
-    path = f"{collection_of(subject.kind, namespace)}/{subject.name}"
-    if snapshot.api and is_safe_in_url and (body := await snapshot.api.find(path)):
-        stored: dict[str, Any] = msgspec.json.decode(body)
+    if stored := await find_object(snapshot.api, subject.kind, namespace, subject.name):
         return stored
     raise InvalidRequest(
         f"there is no {subject.kind.lower()} {subject.name!r} in the namespace {namespace!r}: check the name, and -n"
@@ -64,9 +59,6 @@ async def find_subject(snapshot: ClusterSnapshot, namespace: str, subject: Named
 
 async def refuse_unknown_namespace(api: Api, namespace: str) -> None:
     """A namespace that does not exist has no pods, and a typo must not read as "all is well"."""
-    try:
-        if await api.find(f"/api/v1/namespaces/{namespace}") is None:
+    with unless_forbidden():
+        if await find_object(api, "Namespace", "", namespace) is None:
             raise InvalidRequest(f"there is no namespace {namespace}: check -n and --context")
-    except ApiError as error:
-        if error.status != 403:
-            raise

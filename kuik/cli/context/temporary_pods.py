@@ -7,6 +7,9 @@ from typing import Any
 
 import msgspec
 
+from kuik.cli.context.objects import list_objects
+from kuik.cli.context.rights import is_about_the_user
+from kuik.cli.context.whole_pod import WholePod
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
 from kuik.resources.templates import collection_of, dig
@@ -25,6 +28,16 @@ async def dry_run(api: Api, namespace: str, pod: object) -> bytes:
     """Has a pod pass all of admission, without storing it. Raises ApiError if it is refused."""
     path = collection_of("Pod", namespace)
     return await api.request("POST", path, pod, query={"dryRun": "All"}, timeout=ADMISSION_TIMEOUT)
+
+
+async def admitted_or_refused(api: Api, pod: object, namespace: str) -> WholePod | ApiError:
+    """Makes a dry run, and returns the admitted pod or the refusal. It raises an ApiError that is not about the pod."""
+    try:
+        return WholePod(await dry_run(api, namespace, pod))
+    except ApiError as error:
+        if is_about_the_user(error):
+            raise
+        return error
 
 
 class TemporaryPods:
@@ -64,8 +77,7 @@ class TemporaryPods:
 
     async def adopt_ended(self, label_selector: str) -> None:
         """Has `close` delete the ended pods that a killed command has left. One that runs has read its own by then."""
-        async for body in list_all(self._api, self._path, {"labelSelector": label_selector}):
-            pod = msgspec.json.decode(body)
+        for pod in await list_objects(self._api, self._path, {"labelSelector": label_selector}):
             if dig(pod, "status", "phase") in ("Failed", "Succeeded"):
                 self._adopted.append(pod["metadata"]["name"])
 

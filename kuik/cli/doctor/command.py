@@ -2,7 +2,7 @@
 
 import click
 
-from kuik.cli.context.flags import input_flags, read_labels
+from kuik.cli.context.flags import input_flags, labels_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run
 from kuik.cli.doctor.checks import report_of
@@ -14,9 +14,7 @@ from kuik.documents.durations import Duration
 
 @click.command()
 @click.option("-n", "--namespace", help="Make the dry runs in this namespace only.")
-@click.option(
-    "-l", "--labels", callback=read_labels, multiple=True, metavar="KEY=VALUE,...", help="Labels for the dry-run pods."
-)
+@labels_flag("Labels for the dry-run pods.")
 @click.option(
     "--wait",
     type=Duration.parse,

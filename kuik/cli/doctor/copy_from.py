@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from itertools import islice
 
-from kuik.cli.context.pulls import pulls_of
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.workloads import running_workloads
+from kuik.cli.context.workloads import running_pulls
 from kuik.cli.doctor.checks import Check
 from kuik.cli.doctor.cold_start import is_service
 from kuik.cluster.api import ApiError
@@ -63,11 +62,10 @@ async def _wanted_images(snapshot: ClusterSnapshot, mirror: Mirror) -> _Uses:
     uses = {origin: [listed] for origin in mirror.listed_images.values() if origin}
     rewritten: _Uses = {}
     with contextlib.suppress(ApiError):
-        async for _, namespace, pod in running_workloads(snapshot):
-            for _, container, pull in pulls_of(pod, await snapshot.context_of(namespace, pod), snapshot.config):
-                if pull and mirror in pull.scope.mirrors_of(pull.origin):
-                    use = ImageUse((), pull.secrets, selectors_met=pull.scope.selectors_met)
-                    (uses if container.image == pull.origin else rewritten).setdefault(pull.origin, [use])
+        async for container, pull in running_pulls(snapshot):
+            if mirror in pull.scope.mirrors_of(pull.origin):
+                use = ImageUse((), pull.secrets, selectors_met=pull.scope.selectors_met)
+                (uses if container.image == pull.origin else rewritten).setdefault(pull.origin, [use])
     return dict(islice((rewritten | uses).items(), MAX_SAMPLES))
 
 

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Container
 
-from kuik.cli.context.idle import idle_workloads
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.workloads import running_workloads
+from kuik.cli.context.workloads import live_pods, workload_templates
 from kuik.cli.doctor.checks import Check
 from kuik.cli.output import some_of
 from kuik.credentials.injection import is_named_for_rescue, pull_path
@@ -39,7 +38,7 @@ async def rescue_in_place(snapshot: ClusterSnapshot, mirror: Mirror) -> AsyncIte
 
 async def _workloads_without_secret(snapshot: ClusterSnapshot, mirror: Mirror) -> list[str]:
     lacking = set()
-    async for workload, namespace, pod in running_workloads(snapshot):
+    async for workload, namespace, pod in live_pods(snapshot):
         # Without a UID it comes from a file, and has yet to pass the webhook.
         if pod.metadata and pod.metadata.uid and pod.spec and mirror.pull_secret not in pod.spec.pull_secret_names:
             context = await snapshot.context_of(namespace, pod)
@@ -56,7 +55,7 @@ async def half_started_workloads(snapshot: ClusterSnapshot, staying_up: Containe
     Such a pod starts a container from a host in `staying_up`, so it is not evicted, and needs a copy for another.
     """
     found = defaultdict(list)
-    async for name, namespace, pod in idle_workloads(snapshot, ()):
+    async for name, namespace, pod in workload_templates(snapshot):
         assert pod.spec is not None
         first = (pod.spec.init_containers or [])[:1] or pod.spec.containers or []
         starting = filter(None, (reference_or_none(each.image or "") for each in first))
@@ -86,5 +85,5 @@ async def _secrets_without_webhook(snapshot: ClusterSnapshot, namespace: str, sp
 def _needs_login(snapshot: ClusterSnapshot, mirror: Mirror, image: str) -> bool:
     """The bundled registry gives a public image to any pod."""
     origin = reference_or_none(image) if mirror.is_bundled else None
-    record = snapshot.records.get(mirror.copy_name(origin, snapshot.identity.id).stored) if origin else None
+    record = snapshot.records.get(snapshot.stored_name(mirror, origin)) if origin else None
     return record is None or record.needs_login is not False

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
 from kuik.cli.context.backlog import reported_backlogs, wait_for
-from kuik.cli.context.pulls import pulls_of
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.workloads import running_workloads
+from kuik.cli.context.workloads import running_pulls
 from kuik.cli.doctor.checks import Check, CheckState
 from kuik.cluster.api import ApiError
 from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
@@ -159,14 +158,13 @@ async def _sample_of(
     copy = None
     secrets = set()
     with contextlib.suppress(ApiError):
-        async for _, namespace, pod in running_workloads(snapshot):
-            for _, _, pull in pulls_of(pod, await snapshot.context_of(namespace, pod), snapshot.config):
-                if pull and mirror.key in pull.offer.offered_by:
-                    secrets.add(pull.secrets)
-                    stored = mirror.copy_name(pull.origin, snapshot.identity.id).stored
-                    record = snapshot.records.get(stored)
-                    if copy is None and ((record and record.content) or stored.repository in status.repositories):
-                        copy = stored
+        async for _, pull in running_pulls(snapshot):
+            if mirror.key in pull.offer.offered_by:
+                secrets.add(pull.secrets)
+                stored = snapshot.stored_name(mirror, pull.origin)
+                record = snapshot.records.get(stored)
+                if copy is None and ((record and record.content) or stored.repository in status.repositories):
+                    copy = stored
     return copy, sorted(secrets)
 
 
@@ -216,13 +214,12 @@ def _node_credentials(host: str) -> str:
 async def cloud_hosts(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
     """Suggests `nodeCredentials` for each cloud registry that pods use and that refuses kuik."""
     samples: dict[str, tuple[Candidate, PullSecrets]] = {}
-    async for _, namespace, pod in running_workloads(snapshot):
-        for _, _, pull in pulls_of(pod, await snapshot.context_of(namespace, pod), snapshot.config):
-            for candidate in pull.offer.candidates if pull and pull.offer.offered_by else ():
-                if pull and cloud_of(candidate.reference.host) and not candidate.auth:
-                    samples.setdefault(candidate.reference.host, (candidate, pull.secrets))
+    async for _, pull in running_pulls(snapshot):
+        for candidate in pull.offer.candidates:
+            if pull.offer.offered_by and cloud_of(candidate.reference.host) and not candidate.auth:
+                samples.setdefault(candidate.reference.host, (candidate, pull.secrets))
     for host, (candidate, secrets) in sorted(samples.items()):
-        verdict, _ = await snapshot.probe(candidate, secrets)
+        verdict = await snapshot.probe(candidate, secrets)
         if verdict.reason is CheckReason.UNAUTHORIZED and not snapshot.lacks_access(candidate, secrets, verdict):
             message = f"it refuses {candidate.text}, so the webhook takes it for unavailable"
             yield Check(f"host {host}", "warning", message, f"If nodes can pull from it, {_node_credentials(host)}")

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from kuik.cli.context.left_out import why_left_out
-from kuik.cli.context.pulls import ImagePull, pulls_of
-from kuik.cli.context.rights import missing_right
+from kuik.cli.context.pulls import ImagePull, pulls_of, why_left_out
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.temporary_pods import dry_run
+from kuik.cli.context.temporary_pods import admitted_or_refused
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.pods import DrillSetting, trial_pod, with_small_resources
 from kuik.cli.drill.report import StepVerdict
@@ -141,13 +139,3 @@ async def _try(api: Api, pod: dict[str, Any], setting: DrillSetting) -> WholePod
         smaller = await admitted_or_refused(api, with_small_resources(pod), setting.namespace)
         return smaller if isinstance(smaller, WholePod) else answer
     return answer
-
-
-async def admitted_or_refused(api: Api, pod: dict[str, Any], namespace: str) -> WholePod | ApiError:
-    """Makes a dry run. It raises an ApiError that is not about the pod."""
-    try:
-        return WholePod(await dry_run(api, namespace, pod))
-    except ApiError as error:
-        if missing_right(error) or error.status in (0, 401):
-            raise
-        return error

@@ -6,11 +6,9 @@ A node that has an image asks only for its manifest. Its layers may come from an
 from collections import defaultdict
 from collections.abc import Sequence
 
-import msgspec
-
+from kuik.cli.context.objects import list_objects
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cluster.api import Api
-from kuik.cluster.listing import list_all
 from kuik.images.reference import reference_or_none
 from kuik.resources.nodes import Node
 from kuik.resources.pods import UNFINISHED
@@ -28,8 +26,7 @@ class NodeCaches:
 
     async def add_pods(self, api: Api, namespace: str) -> None:
         """A node's own list may be cut, so a namespace's pods count too."""
-        async for body in list_all(api, collection_of("Pod", namespace), UNFINISHED):
-            pod = msgspec.json.decode(body)
+        for pod in await list_objects(api, collection_of("Pod", namespace), UNFINISHED):
             for field in ("initContainerStatuses", "containerStatuses"):
                 for status in dig(pod, "status", field) or ():
                     if status.get("imageID"):

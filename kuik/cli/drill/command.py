@@ -15,7 +15,7 @@ from kuik.cli.context.temporary_pods import TemporaryPods
 from kuik.cli.drill.drill import DrillOptions, drill
 from kuik.cli.drill.page import page
 from kuik.cli.drill.report import DrillReport
-from kuik.cli.output import BadInput, finish, output_flag, print_json, progress, say, say_lines
+from kuik.cli.output import BadInput, finish, output_flag, print_report, progress, say
 from kuik.cluster.target import Target
 from kuik.documents.durations import Duration
 from kuik.flags import cluster_flags
@@ -71,8 +71,5 @@ def command(
             return await until_signal(drilling, pods.close, "The drill's pods are deleted")
 
     report = run_on_snapshot(InputOptions(target, config=config, asks_registries=False, changes_cluster=True), work)
-    if output == "json":
-        print_json(report)
-    else:
-        say_lines(page(report))
+    print_report(output, report, page(report))
     finish(finding="failed" in report.results, unknown="unknown" in report.results)

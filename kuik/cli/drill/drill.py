@@ -5,12 +5,15 @@ import random
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
+from kuik.cli.context.concurrency import map_concurrently
+from kuik.cli.context.objects import list_objects
 from kuik.cli.context.pull_errors import NAME_NOT_RESOLVED
-from kuik.cli.context.rights import lacking_rights
+from kuik.cli.context.rights import require_rights
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.subjects import NamedObject, refuse_unknown_namespace
 from kuik.cli.context.temporary_pods import TemporaryPods
@@ -20,8 +23,8 @@ from kuik.cli.drill.pods import DrillSetting
 from kuik.cli.drill.pulling import Puller
 from kuik.cli.drill.report import HAD_LAYERS, DrillReport, DrillStep, StepVerdict
 from kuik.cli.drill.sample import ReroutedImage, choose_pulls
-from kuik.cli.drill.workloads import DrilledWorkload, all_workloads, named_workload
-from kuik.cluster.api import Api, ApiError
+from kuik.cli.drill.workloads import all_workloads, named_workload
+from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
 from kuik.cluster.nodes import NODES
 from kuik.registry.errors import CheckReason
@@ -29,8 +32,7 @@ from kuik.resources.nodes import Node, read_node
 from kuik.resources.pods import DRILL_LABEL
 from kuik.resources.selectors import Selector
 from kuik.resources.templates import collection_of, dig
-from kuik.runtime.progress import ShowProgress, counting
-from kuik.runtime.tasks import for_each
+from kuik.runtime.progress import ShowProgress
 
 PODS_AT_ONCE = 8
 _LIFETIME_MARGIN = 30
@@ -68,19 +70,14 @@ async def drill(
     if not workloads:
         raise InvalidRequest(f"the namespace {namespace} has no workload: name another with -n")
     nodes = [node async for body in list_all(api, NODES) if (node := read_node(body)).is_ready]
-    services = [msgspec.json.decode(body) async for body in list_all(api, collection_of("Service", namespace))]
+    services = await list_objects(api, collection_of("Service", namespace))
     setting = await _setting(
         snapshot, options, [*_service_selectors(services), *await _budget_selectors(api, namespace)]
     )
     await pods.adopt_ended(DRILL_LABEL)
 
-    admitted: list[AdmittedImage] = []
-
-    async def admit_one(workload: DrilledWorkload) -> None:
-        admitted.extend(await admit(snapshot, api, workload, setting))
-
-    await for_each(workloads, admit_one, at_once=PODS_AT_ONCE)
-    admitted.sort(key=lambda each: each.workload.name)
+    admissions = await map_concurrently(partial(admit, snapshot, api, setting=setting), workloads, at_once=PODS_AT_ONCE)
+    admitted = [image for images in admissions for image in images]
     caches = NodeCaches(nodes)
     await caches.add_pods(api, namespace)
     wanted = _wanted_images(admitted, nodes, caches)
@@ -88,9 +85,8 @@ async def drill(
     downloads = {(image.host, node) for image, node in chosen if node not in image.nodes_with_it}
     pulls = [_step(each.workloads, image, _NO_NODE) for each, image in wanted.items() if not each.nodes]
     puller = Puller(api, pods, setting, _eager_selectors(services), options.timeout)
-    count_one = counting(show, len(chosen))
 
-    async def pull_one(pull: tuple[ReroutedImage, str]) -> None:
+    async def pull_one(pull: tuple[ReroutedImage, str]) -> DrillStep:
         image, node = pull
         model = wanted[image]
         source, verdict = await puller.pull(model, node)
@@ -98,10 +94,9 @@ async def drill(
             downloads.add((image.host, node))
             other = caches.public_image_for(snapshot, node, image.host)
             verdict = await _download_another(puller, model, other, node) if other else _HAD_LAYERS
-        pulls.append(_step(image.workloads, model._replace(source=source), verdict, node))
-        count_one()
+        return _step(image.workloads, model._replace(source=source), verdict, node)
 
-    await for_each(chosen, pull_one, at_once=PODS_AT_ONCE)
+    pulls += await map_concurrently(pull_one, chosen, show, at_once=PODS_AT_ONCE)
     return DrillReport(
         namespace=namespace,
         admissions=[
@@ -123,8 +118,7 @@ async def _download_another(puller: Puller, model: AdmittedImage, origin: str, n
 
 async def _check_ready(snapshot: ClusterSnapshot, api: Api, namespace: str) -> None:
     """A pod that cannot be deleted must not be created."""
-    if lacking := await lacking_rights(api, namespace, _RIGHTS):
-        raise ApiError(403, f"you may not {', '.join(lacking)} in the namespace {namespace}: ask for those rights")
+    await require_rights(api, namespace, _RIGHTS, "ask for those rights")
     await refuse_unknown_namespace(api, namespace)
     if snapshot.lacks_webhook:
         raise InvalidRequest("a drill needs kuik's webhook, and none is registered: see `kuik doctor`")
@@ -160,7 +154,7 @@ def _eager_selectors(services: Sequence[Any]) -> dict[str, dict[str, str]]:
 async def _budget_selectors(api: Api, namespace: str) -> list[Selector]:
     """A disruption budget that selects a drill's pod allows no eviction until that pod is gone."""
     path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
-    budgets = [msgspec.json.decode(body) async for body in list_all(api, path)]
+    budgets = await list_objects(api, path)
     return [msgspec.convert(labels, Selector) for each in budgets if (labels := dig(each, "spec", "selector"))]
 
 

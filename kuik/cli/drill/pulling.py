@@ -9,18 +9,9 @@ from typing import Any
 import msgspec
 
 from kuik.cli.context.pull_errors import PULL_ERRORS, UNKNOWN, cause_of, fix_on_node, summary_of
-from kuik.cli.context.temporary_pods import TemporaryPods
+from kuik.cli.context.temporary_pods import TemporaryPods, admitted_or_refused
 from kuik.cli.context.whole_pod import WholePod
-from kuik.cli.drill.admission import (
-    OVER_QUOTA,
-    PASSED,
-    AdmittedImage,
-    admitted_or_refused,
-    is_over_quota,
-    no_room,
-    not_rerouted,
-    words_of,
-)
+from kuik.cli.drill.admission import OVER_QUOTA, PASSED, AdmittedImage, is_over_quota, no_room, not_rerouted, words_of
 from kuik.cli.drill.pods import PULLER, DrillSetting, placed, pulling_pods, why_unfit
 from kuik.cli.drill.report import StepVerdict
 from kuik.cluster.api import Api, ApiError

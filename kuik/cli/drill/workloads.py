@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kuik.cli.context.idle import workloads_in
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.subjects import NamedObject, find_subject
 from kuik.cli.context.whole_pod import WholePod, controller_of, without_rewrites
+from kuik.cli.context.workloads import workloads_in
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
 from kuik.resources.pods import DRILL_LABEL, STATIC_POD_ANNOTATION, UNFINISHED

@@ -3,7 +3,7 @@
 import click
 import msgspec
 
-from kuik.cli.context.flags import input_flags, namespace_flag, read_labels
+from kuik.cli.context.flags import input_flags, labels_flag, namespace_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
@@ -16,7 +16,7 @@ from kuik.resources.pods import Container, ObjectMeta, Pod, PodSpec
 
 @click.command()
 @click.argument("subject", metavar="IMAGE|KIND/NAME")
-@click.option("-l", "--labels", callback=read_labels, multiple=True, metavar="KEY=VALUE,...", help="The pod's labels.")
+@labels_flag("The pod's labels.")
 @click.option(
     "--pull-policy", type=click.Choice(("Always", "IfNotPresent", "Never")), help="The container's pull policy."
 )

@@ -14,7 +14,7 @@ from kuik.cli.reports import JsonReport
 from kuik.documents.timestamps import parse_time
 from kuik.inventory.live_pods import ContainerUse, State
 from kuik.resources.model import Mirror
-from kuik.resources.pods import ImageSlot, Pod
+from kuik.resources.pods import ImageSlot, Pod, PullSecrets
 from kuik.resources.templates import pod_in
 from kuik.routing.attaching import attached_secrets, images_of
 from kuik.routing.order import why_not_offered
@@ -130,7 +130,7 @@ async def _explain(
     return Explanation(
         image=str(pull.origin),
         resources=[ResourceReason(name=name, applies=applies, reason=reason) for name, applies, reason in reasons],
-        candidates=[*(_report(snapshot, each) for each in ranked), *_not_offered(snapshot, pull)],
+        candidates=[*(_report(snapshot, each, pull.secrets) for each in ranked), *_not_offered(snapshot, pull)],
         picked=ranking.picked.candidate.text if ranking.picked else None,
         winner=ranking.winner.text if ranking.winner else None,
         not_routed=pull.why_unrouted or (None if pull.offer.offered_by else "no resource offers a candidate"),
@@ -146,8 +146,8 @@ def _not_offered(snapshot: ClusterSnapshot, pull: ImagePull) -> Iterator[Candida
             yield CandidateReport(reference=each.text, by=each.by, verdict="NotProbed", demoted=why)
 
 
-def _report(snapshot: ClusterSnapshot, ranked: RankedCandidate) -> CandidateReport:
-    candidate, demotion, verdict, seconds = ranked
+def _report(snapshot: ClusterSnapshot, ranked: RankedCandidate, secrets: PullSecrets) -> CandidateReport:
+    candidate, demotion, verdict = ranked
     report = CandidateReport(reference=candidate.text, by=candidate.by or None, verdict="NotProbed", demoted=demotion)
     policy = snapshot.catalog.policies.get(candidate.by)
     if (
@@ -166,7 +166,7 @@ def _report(snapshot: ClusterSnapshot, ranked: RankedCandidate) -> CandidateRepo
         report,
         verdict=verdict.reason or "Available",
         credential=verdict.credential or verdict.refused or None,
-        seconds=round(seconds or 0, 3),
+        seconds=round(snapshot.probe_seconds[candidate, secrets], 3),
         message=verdict.message or last_resort or report.message,
     )
 

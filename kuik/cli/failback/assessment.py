@@ -6,10 +6,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from kuik.cli.context.rights import missing_right
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.subjects import refuse_unknown_namespace
-from kuik.cli.context.temporary_pods import dry_run
+from kuik.cli.context.temporary_pods import admitted_or_refused
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.controllers import Controllers, Family
 from kuik.cli.failback.pods import IN_TEMPLATE, why_left_alone
@@ -117,12 +116,9 @@ class Assessor:
                 return IN_TEMPLATE
         if obstacle := _why_not_whole(family):
             return obstacle
-        try:
-            admitted = WholePod(await dry_run(self._api, pod.namespace, successor))
-        except ApiError as error:
-            if missing_right(error) or error.status in (0, 401):
-                raise
-            return Obstacle(HoldReason.POD_REFUSED, f"A new pod would be refused now: {error}")
+        admitted = await admitted_or_refused(self._api, successor, pod.namespace)
+        if isinstance(admitted, ApiError):
+            return Obstacle(HoldReason.POD_REFUSED, f"A new pod would be refused now: {admitted}")
         for key, use in pod.uses.items():
             next_origin = admitted.uses[key].origin if key in admitted.uses else None
             if (key in written or key in pod.fallbacks) and not _is_image(next_origin, use.origin):

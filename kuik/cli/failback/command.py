@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from kuik.cli.context.flags import config_flag, read_namespace
+from kuik.cli.context.flags import config_flag, duration_flag, read_namespace
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
@@ -14,9 +14,8 @@ from kuik.cli.failback.eviction import Evictor
 from kuik.cli.failback.page import page
 from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, HoldReason
 from kuik.cli.layout import paragraph
-from kuik.cli.output import finish, output_flag, print_json, progress, say, say_lines
+from kuik.cli.output import finish, output_flag, print_report, progress, say
 from kuik.cluster.target import Target
-from kuik.config.schema import PositiveDuration
 from kuik.flags import cluster_flags
 
 
@@ -33,14 +32,7 @@ def _read_selectors(_: click.Context, __: click.Parameter, selectors: tuple[str,
     "-l", "--selector", multiple=True, callback=_read_selectors, help="Only the pods with these labels, as for kubectl."
 )
 @click.option("--yes", "evicts", is_flag=True, help="Evict the pods. Without it, nothing is changed.")
-@click.option(
-    "--timeout",
-    type=PositiveDuration.parse,
-    default="5m",
-    show_default=True,
-    metavar="DURATION",
-    help="The longest wait for a PodDisruptionBudget, and for each replacement.",
-)
+@duration_flag("--timeout", "5m", "The longest wait for a PodDisruptionBudget, and for each replacement.")
 @output_flag
 @config_flag
 @cluster_flags
@@ -70,10 +62,7 @@ def command(
         return FailbackReport(workloads=[each.report for each in workloads])
 
     report = run_on_snapshot(InputOptions(target, config=config, changes_cluster=evicts), work)
-    if output == "json":
-        print_json(report)
-    else:
-        say_lines(page(report, is_filtered=bool(namespace or selector)))
+    print_report(output, report, page(report, is_filtered=bool(namespace or selector)))
     reasons = {each.reason for each in report.workloads if each.reason} - LEFT_ALONE
     finish(finding=bool(reasons - {HoldReason.UNKNOWN}), unknown=bool(reasons))
 

@@ -3,8 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-import msgspec
-
+from kuik.cli.context.objects import object_at
 from kuik.cli.context.whole_pod import WholePod, controller_of
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
@@ -61,12 +60,11 @@ class Controllers:
             return None
         base = f"/apis/{version}" if "/" in version else f"/api/{version}"
         if base not in self._resources:
-            self._resources[base] = msgspec.json.decode(await self._api.find(base) or b"{}").get("resources", [])
+            self._resources[base] = dig(await object_at(self._api, base), "resources") or []
         for resource in self._resources[base]:
             if resource["kind"] == reference["kind"] and "/" not in resource["name"]:
                 scope = f"namespaces/{namespace}/" if resource["namespaced"] else ""
-                body = await self._api.find(f"{base}/{scope}{resource['name']}/{reference['name']}")
-                item: dict[str, Any] = msgspec.json.decode(body or b"{}")
+                item = await object_at(self._api, f"{base}/{scope}{resource['name']}/{reference['name']}")
                 is_it = dig(item, "metadata", "uid") == reference["uid"]
-                return item if is_it and "deletionTimestamp" not in item["metadata"] else None
+                return item if is_it and not dig(item, "metadata", "deletionTimestamp") else None
         return None

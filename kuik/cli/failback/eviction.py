@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from kuik.cli.context.rights import missing_right
+from kuik.cli.context.rights import is_about_the_user, missing_right
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.assessment import NO_CONTROLLER, Assessor, FallbackWorkload
 from kuik.cli.failback.controllers import Controllers, Family
@@ -148,7 +148,7 @@ class Evictor:
         try:
             await self._api.request("POST", f"{pod.path}/eviction", eviction, query=query)
         except ApiError as error:
-            if missing_right(error) or error.status in (0, 401):
+            if is_about_the_user(error):
                 raise
             if error.status == 429:
                 look = f"kubectl get pdb -n {pod.namespace}"

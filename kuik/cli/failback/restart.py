@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kuik.cli.context.connecting import kubectl_flags
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.report import HoldReason, Obstacle
 from kuik.cluster.target import Target
@@ -19,10 +20,7 @@ def restart_advice(pod: WholePod, controller: dict[str, Any], target: Target) ->
     else:
         action = ["rollout", "restart", f"{controller['kind'].lower()}/{controller['metadata']['name']}"]
         cost = "A rollout starts the new pod first" if _starts_new_pod_first(controller) else _DOWN
-    # Pasted without these, the command could restart a namesake in another cluster.
-    cluster = {"--kubeconfig": target.kubeconfig, "--context": target.context}
-    flags = [f"{flag}={value}" for flag, value in cluster.items() if value]
-    command = ("kubectl", *action, "-n", pod.namespace, *flags)
+    command = ("kubectl", *action, "-n", pod.namespace, *kubectl_flags(target))
     return Obstacle(HoldReason.ONE_POD, f"It has no other pod, so kuik does not evict this one. {cost}", command)
 
 

@@ -68,9 +68,7 @@ class SourceCheck:
             return sole_offer(self._context.scope, image).candidates[0]
         candidate = candidate_named(policy, image)
         if isinstance(policy, Mirror) and use.origin:
-            return replace(
-                candidate, stored_tag=copy_key(policy.copy_name(use.origin, self._snapshot.identity.id).stored)
-            )
+            return replace(candidate, stored_tag=copy_key(self._snapshot.stored_name(policy, use.origin)))
         return candidate
 
     async def _verdict(self, candidate: Candidate) -> Verdict:

@@ -7,7 +7,7 @@ from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.images.listing import list_images
 from kuik.cli.images.page import page
-from kuik.cli.output import finish, output_flag, print_json, progress, say_lines
+from kuik.cli.output import finish, output_flag, print_report, progress
 
 
 @click.command()
@@ -35,10 +35,7 @@ def command(mirrors: tuple[str, ...], no_sources: bool, verify: bool, output: st
         report = run_on_snapshot(
             input_options, lambda snapshot: list_images(snapshot, mirrors, show, asks_sources=not no_sources)
         )
-    if output == "json":
-        print_json(report)
-    else:
-        say_lines(page(report))
+    print_report(output, report, page(report))
     is_partial = bool(report.old_verdicts) or any(mirror.unread for mirror in report.mirrors)
     finish(
         finding=bool(report.totals.broken or report.totals.outdated), unknown=is_partial or bool(report.totals.unknown)

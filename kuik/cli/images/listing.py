@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from kuik.cli.context.concurrency import PROBES_AT_ONCE, map_concurrently
 from kuik.cli.context.records import entry_for
-from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot, InvalidRequest
+from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.source_questions import SourceQuestions
 from kuik.cli.context.verdicts import JudgedCopy, Verdicts
 from kuik.cli.images.report import HeldImage, Holding, ImagesReport, MirrorHoldings, UnreadRepository, totals_of
@@ -22,7 +23,7 @@ from kuik.resources.copies import CopyRecord, SourceAnswer, Unprotected
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.status import MirrorStatus
-from kuik.runtime.progress import ShowProgress, counting
+from kuik.runtime.progress import ShowProgress
 from kuik.runtime.tasks import for_each
 
 # As kuik writes a mirror, or as kubectl does.
@@ -42,13 +43,7 @@ async def list_images(
     tags = [(listing, stored) for listing in listings for stored in await listing.list_tags()]
     # Only so many origins are asked, and it matters most for the copies that cleanup would take.
     tags.sort(key=lambda tag: bool(users.pods(tag[1])))
-    step = counting(show, len(tags))
-
-    async def examine(tag: tuple[MirrorListing, Reference]) -> None:
-        await tag[0].examine(tag[1])
-        step()
-
-    await for_each(tags, examine, at_once=PROBES_AT_ONCE)
+    await map_concurrently(lambda tag: MirrorListing.examine(*tag), tags, show)
     everything = [holding for listing in listings for holding in listing.holdings.values()]
     return ImagesReport(
         mirrors=[listing.report() for listing in listings],

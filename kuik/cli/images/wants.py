@@ -4,12 +4,10 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from kuik.cli.context.idle import idle_in_files, idle_workloads
-from kuik.cli.context.inputs import NamedPod
 from kuik.cli.context.known_images import KnownImages
 from kuik.cli.context.pulls import container_uses
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.workloads import running_workloads
+from kuik.cli.context.workloads import WorkloadPod, workload_pods
 from kuik.images.naming import anchor_tag, origin_of_copy, repository_key
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.model import Mirror, Resource
@@ -40,14 +38,9 @@ class CopyUsers:
     @classmethod
     async def read(cls, snapshot: ClusterSnapshot) -> "CopyUsers":
         users = cls(snapshot)
-        idle = idle_in_files(snapshot)
-        with_pods = set()
-        async for workload in running_workloads(snapshot):
-            with_pods.add(workload.name)
-            await users._add(workload, is_idle=workload.name in idle)
-        if any(mirror.tracks_workloads for mirror in snapshot.catalog.mirrors):
-            async for workload in idle_workloads(snapshot, with_pods):
-                await users._add(workload, is_idle=True)
+        tracks_workloads = any(mirror.tracks_workloads for mirror in snapshot.catalog.mirrors)
+        async for workload in workload_pods(snapshot, with_idle=tracks_workloads):
+            users._add(workload)
         for resource in snapshot.resources:
             users._add_named_by(resource)
         await snapshot.records_are_read
@@ -75,14 +68,15 @@ class CopyUsers:
         return repository_key(image), tag
 
     def _want(self, mirror: Mirror, origin: Reference) -> tuple[Reference, WantedCopy]:
-        stored = mirror.copy_name(origin, self._snapshot.identity.id).stored
+        stored = self._snapshot.stored_name(mirror, origin)
         return stored, self.wanted[mirror.key].setdefault(stored, WantedCopy(origin))
 
-    async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:
-        context = await self._snapshot.context_of(workload.namespace, workload.pod)
+    def _add(self, workload: WorkloadPod) -> None:
+        context = workload.context
         uses = [use for _, use in container_uses(workload.pod, context)]
         self.images.note(context, workload.pod, (use.origin for use in uses))
-        used, named = set(), set()
+        used = set()
+        named = set()
         for use in uses:
             if use.origin is None:
                 continue
@@ -91,9 +85,9 @@ class CopyUsers:
             for mirror in context.scope.mirrors_of(use.origin):
                 stored, wanted = self._want(mirror, use.origin)
                 wanted.secrets = wanted.secrets or context.secrets
-                wanted.is_run |= not is_idle
+                wanted.is_run |= not workload.is_idle
                 used.add(self._key(stored))
-        if not is_idle:
+        if not workload.is_idle:
             self._pods.update(used | named)
             self._pods_on_copy.update(named)
 

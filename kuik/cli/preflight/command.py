@@ -2,7 +2,7 @@
 
 import click
 
-from kuik.cli.context.flags import input_flags, namespace_flag, refuse_two_pipes, rules_flag
+from kuik.cli.context.flags import duration_flag, input_flags, namespace_flag, refuse_two_pipes, rules_flag
 from kuik.cli.context.inputs import InputObjects
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
@@ -20,7 +20,6 @@ from kuik.cli.output import (
 )
 from kuik.cli.preflight.copying import CopyReport, copy_ahead
 from kuik.cli.preflight.pulling import ImageReport, PullChecker, pulls_in
-from kuik.config.schema import PositiveDuration
 from kuik.documents.files import read_objects
 from kuik.documents.transforms import Transform
 from kuik.images.platforms import Platform
@@ -31,22 +30,8 @@ from kuik.images.platforms import Platform
 @click.option("--platform", type=Platform.parse, multiple=True, metavar="OS/ARCH", help="Check only this platform.")
 @click.option("--mirrored", is_flag=True, help="Ignore the origins, to see what would survive an outage.")
 @click.option("--copy", is_flag=True, help="First copy what is missing to the mirrors that would want it.")
-@click.option(
-    "--timeout",
-    type=PositiveDuration.parse,
-    default="10m",
-    show_default=True,
-    metavar="DURATION",
-    help="The time limit for --copy.",
-)
-@click.option(
-    "--hold",
-    type=PositiveDuration.parse,
-    default="1h",
-    show_default=True,
-    metavar="DURATION",
-    help="How long after --timeout the new copies wait for a pod. Their retention starts then.",
-)
+@duration_flag("--timeout", "10m", "The time limit for --copy.")
+@duration_flag("--hold", "1h", "How long after --timeout the new copies wait for a pod. Their retention starts then.")
 @click.option("--no-custom-resources", is_flag=True, help="Leave out the `image` fields of custom resources.")
 @rules_flag
 @output_flag

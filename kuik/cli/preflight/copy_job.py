@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kuik.cli.context.privacy import privacy_check
+from kuik.cli.context.pushing import privacy_check
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.copies.changes import with_absent, with_copy, with_earlier_copies, with_found
 from kuik.copies.choice import routes_for, source_of

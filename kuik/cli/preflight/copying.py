@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from kuik.cli.context.pulls import ImagePull
-from kuik.cli.context.reserving import MirrorReservation
-from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
+from kuik.cli.context.pushing import MirrorReservation, refuse_foreign_id
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.preflight.copy_job import PreflightCopy
 from kuik.cli.reports import JsonReport
 from kuik.cluster.api import Api
@@ -53,8 +53,7 @@ async def copy_ahead(
     snapshot: ClusterSnapshot, pulls: Iterable[ImagePull], *, reserve_for: float, timeout: float, report: ShowProgress
 ) -> list[CopyReport]:
     assert snapshot.api is not None
-    if snapshot.identity.is_foreign:
-        raise InvalidRequest("the cluster ID is another cluster's, so nothing may be written: see `kuik doctor`")
+    refuse_foreign_id(snapshot)
     wanted: dict[Mirror, dict[Reference, list[ImagePull]]] = defaultdict(lambda: defaultdict(list))
     for pull in pulls:
         for mirror in pull.scope.mirrors_of(pull.origin):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from kuik.cli.context.concurrency import map_concurrently
 from kuik.cli.context.inputs import NamedPod
 from kuik.cli.context.mentions import is_left_to_istio, unclear_note
 from kuik.cli.context.pulls import ImagePull, pulls_of
@@ -15,8 +16,7 @@ from kuik.images.reference import InvalidReference, parse_reference
 from kuik.registry.errors import CheckReason
 from kuik.routing.candidates import Candidate
 from kuik.routing.order import why_not_offered
-from kuik.runtime.progress import ShowProgress, counting
-from kuik.runtime.tasks import for_each
+from kuik.runtime.progress import ShowProgress
 
 IMAGES_AT_ONCE = 8
 
@@ -88,15 +88,7 @@ class PullChecker:
         self._mirrored = mirrored
 
     async def check(self, pulls: dict[ImagePull, list[str]], report: ShowProgress) -> list[ImageReport]:
-        reports: dict[ImagePull, ImageReport] = {}
-        step = counting(report, len(pulls))
-
-        async def check_one(pull: ImagePull) -> None:
-            reports[pull] = await self._image(pull, pulls[pull])
-            step()
-
-        await for_each(pulls, check_one, at_once=IMAGES_AT_ONCE)
-        return [reports[pull] for pull in pulls]
+        return await map_concurrently(lambda each: self._image(*each), pulls.items(), report, at_once=IMAGES_AT_ONCE)
 
     async def _image(self, pull: ImagePull, workloads: list[str]) -> ImageReport:
         sources = []
@@ -139,14 +131,14 @@ class PullChecker:
         if lacking := await self._snapshot.lacking_platform(candidate, pull.offer, secrets):
             return "missing", lacking
         if candidate.compared_with:
-            probed, _ = await self._snapshot.probe(candidate, secrets)
+            probed = await self._snapshot.probe(candidate, secrets)
             if probed.has_other_content and not probed.is_available:
                 return "missing", f"{candidate.text} is {probed.message}"
         verdict = await self._snapshot.check_pull(candidate, secrets, self._platforms)
         if verdict.is_available:
             return "pullable", ""
         fails_to_answer = verdict.reason in (CheckReason.UNREACHABLE, CheckReason.QUOTA_EXCEEDED)
-        is_half_dead = fails_to_answer and (await self._snapshot.probe(candidate, secrets))[0].is_available
+        is_half_dead = fails_to_answer and (await self._snapshot.probe(candidate, secrets)).is_available
         if verdict.reason is CheckReason.INCOMPLETE or is_half_dead:
             return "incomplete", verdict.message
         is_missing = verdict.reason is CheckReason.NOT_FOUND and not self._snapshot.lacks_access(

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from kuik.cli.context.flags import config_flag
+from kuik.cli.context.flags import config_flag, duration_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
-from kuik.cli.output import finish, output_flag, print_json, progress, say_lines
+from kuik.cli.output import finish, output_flag, print_report, progress
 from kuik.cli.prune.page import page
 from kuik.cli.prune.pruning import prune
 from kuik.cli.prune.report import PruneState
@@ -38,14 +38,7 @@ def _read_image(_: click.Context, __: click.Parameter, text: str | None) -> Refe
     help="Only the copies that have been unused for this long. 30 days are 720h.",
 )
 @click.option("--yes", "deletes", is_flag=True, help="Have the reconciler delete them. Without it, nothing is changed.")
-@click.option(
-    "--timeout",
-    type=PositiveDuration.parse,
-    default="2m",
-    show_default=True,
-    metavar="DURATION",
-    help="The longest wait for the reconciler.",
-)
+@duration_flag("--timeout", "2m", "The longest wait for the reconciler.")
 @output_flag
 @config_flag
 @cluster_flags
@@ -75,10 +68,7 @@ def command(
         report = run_on_snapshot(
             options, lambda snapshot: prune(snapshot, choice, show, time.time, deletes=deletes, timeout=timeout)
         )
-    if output == "json":
-        print_json(report)
-    else:
-        say_lines(page(report, choice, time.time(), deletes=deletes))
+    print_report(output, report, page(report, choice, time.time(), deletes=deletes))
     states = {each.state for each in report.copies}
     has_failed = deletes and not states.isdisjoint((PruneState.KEPT, PruneState.REFUSED))
     is_refused = image is not None and not states.isdisjoint((PruneState.NEEDED, PruneState.KEPT))

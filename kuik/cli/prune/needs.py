@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.template_reader import templates_of_kind
-from kuik.cli.context.workloads import running_workloads
+from kuik.cli.context.workloads import live_pods, templates_of_kind
 from kuik.cluster.api import Api
 from kuik.images.naming import copy_key, repository_key, repository_of_copy
 from kuik.images.reference import Reference, reference_or_none
@@ -66,7 +65,7 @@ class Needs:
 async def read_needs(snapshot: ClusterSnapshot, api: Api) -> Needs:
     """Raises ApiError if any kind cannot be listed, since a copy may then be needed without anyone knowing."""
     needs = Needs(snapshot.catalog.mirrors, snapshot.identity.id)
-    async for workload in running_workloads(snapshot):
+    async for workload in live_pods(snapshot):
         needs.add_pod(workload.name, workload.pod)
     for kind in WORKLOAD_GROUPS | REVISION_GROUPS:
         async for template, _ in templates_of_kind(api, kind):

@@ -6,11 +6,12 @@ from functools import partial
 
 import click
 
-from kuik.cli.context.flags import input_flags, read_namespace
+from kuik.cli.context.flags import duration_flag, input_flags, read_namespace
 from kuik.cli.context.loading import InputOptions
+from kuik.cli.context.pushing import refuse_foreign_id
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.signals import until_signal
-from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.copy.progress import BytesCopied
 from kuik.cli.layout import WIDTH
 from kuik.cli.output import BadInput, CommandFailed, finish, output_flag, print_json, progress, say, say_lines, some_of
@@ -18,7 +19,6 @@ from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.helper_spec import DEFAULT_CONTENT_DIR, HelperImage, HelperSettings, blobs_folder
 from kuik.cli.recover.recovery import Recovery, RecoveryOptions, RecoveryReport
 from kuik.cli.recover.survey import PodSurvey
-from kuik.config.schema import PositiveDuration
 from kuik.images.platforms import Platform
 from kuik.images.reference import Reference, is_digest, parse_reference
 
@@ -56,14 +56,7 @@ MAX_TIMEOUT = 86_400.0
     help="The helper pods' image, which must have Python 3.  [default: kuik's own]",
 )
 @click.option("--helper-pull-secret", multiple=True, metavar="NAME", help="A pull Secret in the helpers' namespace.")
-@click.option(
-    "--timeout",
-    type=PositiveDuration.parse,
-    default="30m",
-    show_default=True,
-    metavar="DURATION",
-    help="The time limit for the whole run.",
-)
+@duration_flag("--timeout", "30m", "The time limit for the whole run.")
 @output_flag
 @input_flags
 def command(
@@ -94,8 +87,7 @@ def command(
 
     async def work(snapshot: ClusterSnapshot) -> list[RecoveryReport]:
         assert snapshot.api is not None
-        if snapshot.identity.is_foreign:
-            raise InvalidRequest("the cluster ID is another cluster's, so nothing may be written: see `kuik doctor`")
+        refuse_foreign_id(snapshot)
         if not snapshot.catalog.mirrors:
             raise CommandFailed("the cluster has no ImageMirror to store an image in: create one first")
         survey = PodSurvey(snapshot, image)
@@ -110,7 +102,7 @@ def command(
 
         settings = HelperSettings(namespace, content_dir, math.ceil(timeout))
         helpers = HelperPods(snapshot.api, settings, images_for, partial(say, errors=True))
-        options = RecoveryOptions(image, digest, platform, timeout, namespace)
+        options = RecoveryOptions(image, digest, platform, timeout)
         with progress("Recovering", of_bytes=True) as report:
             recovery = Recovery(
                 snapshot, snapshot.api, survey.images, helpers, options, BytesCopied(report), partial(say, errors=True)

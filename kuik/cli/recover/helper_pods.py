@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from kuik.cli.context.rights import lacking_rights
+from kuik.cli.context.objects import object_at
+from kuik.cli.context.rights import require_rights
 from kuik.cli.context.snapshot import InvalidRequest
 from kuik.cli.context.temporary_pods import TemporaryPods
 from kuik.cli.recover import node_program
@@ -51,13 +52,6 @@ class NodeAnswer(NamedTuple):
     content: bytes = b""
 
 
-async def require_helper_rights(api: Api, namespace: str) -> None:
-    """Raises ApiError with every right that the user lacks. A pod that cannot be deleted must not be created."""
-    if lacking := await lacking_rights(api, namespace, _RIGHTS):
-        advice = "get those rights, or give another with --helper-namespace"
-        raise ApiError(403, f"you may not {', '.join(lacking)} in the namespace {namespace}: {advice}")
-
-
 class HelperPods:
     """Owns a command's helper pods: one for each node that is read, from its first request until `close`."""
 
@@ -72,6 +66,7 @@ class HelperPods:
         self._settings = settings
         self._images_for = images_for
         self._pods = TemporaryPods(api, settings.namespace, warn)
+        self._is_prepared = False
         self._names: dict[str, str] = {}
         """By node, the name of each pod that may exist."""
         self._streams: dict[str, ExecStream] = {}
@@ -96,9 +91,16 @@ class HelperPods:
     def is_running_on(self, node: str) -> bool:
         return node in self._streams
 
-    async def adopt_ended(self) -> None:
-        """Has `close` delete the helpers that a killed command has left, if their time is up."""
-        await self._pods.adopt_ended(f"{HELPER_LABEL}=helper")
+    async def prepare(self) -> None:
+        """Checks the user's rights once, since a pod that cannot be deleted must not be created. Raises ApiError.
+
+        It also has `close` delete the helpers that a killed command has left, if their time is up.
+        """
+        if not self._is_prepared:
+            advice = "get those rights, or give another with --helper-namespace"
+            await require_rights(self._api, self._settings.namespace, _RIGHTS, advice)
+            await self._pods.adopt_ended(f"{HELPER_LABEL}=helper")
+            self._is_prepared = True
 
     async def remove_surplus(self) -> None:
         """Deletes the oldest helpers, so that `--all` does not end with one on every node."""
@@ -169,8 +171,7 @@ class HelperPods:
 
     async def _await_start(self, node: str) -> StartFailure | None:
         deadline = asyncio.get_running_loop().time() + START_TIMEOUT
-        while body := await self._api.find(self._path_of(node)):
-            pod = msgspec.json.decode(body)
+        while pod := await object_at(self._api, self._path_of(node)):
             if dig(pod, "status", "phase") == "Running":
                 return None
             events = await self._pods.warnings_of(pod["metadata"]["uid"])

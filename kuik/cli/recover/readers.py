@@ -1,6 +1,6 @@
 """Says who will be able to read a recovered image, since no origin can say whether it is private."""
 
-from kuik.cli.context.privacy import privacy_check
+from kuik.cli.context.pushing import privacy_check
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.recover.decisions import NotRecoverable
 from kuik.copies.image import KnownImage

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.known_images import KnownImages
+from kuik.cli.context.pushing import MirrorReservation
 from kuik.cli.context.records import entry_for
-from kuik.cli.context.reserving import MirrorReservation
-from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.source_questions import SourceQuestions
 from kuik.cli.context.verdicts import Verdicts
 from kuik.cli.recover.decisions import (
@@ -23,7 +24,7 @@ from kuik.cli.recover.decisions import (
     platforms_of,
 )
 from kuik.cli.recover.gathering import gather_image
-from kuik.cli.recover.helper_pods import HelperPods, require_helper_rights
+from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.node_store import NodeStore
 from kuik.cli.recover.readers import readers_of_copy
 from kuik.cli.recover.survey import WantedImage, read_nodes
@@ -78,7 +79,6 @@ class RecoveryOptions(NamedTuple):
     digest: str
     platforms: tuple[Platform, ...]
     timeout: float
-    helper_namespace: str
 
 
 class _ImageJob(NamedTuple):
@@ -115,7 +115,6 @@ class Recovery:
         self._progress = progress
         self._nodes: dict[str, NodeFacts] = {}
         self._copiers: dict[str, Copier] = {}
-        self._has_rights = False
 
     async def run(self, wanted: dict[tuple[Reference, Mirror], WantedImage]) -> list[RecoveryReport]:
         jobs = [self._job(origin, mirror, image) for (origin, mirror), image in wanted.items()]
@@ -173,7 +172,7 @@ class Recovery:
 
     async def _note_if_dropped(self, job: _ImageJob) -> None:
         """Finds out from the image's verdict whether only nodes have what its newest pods run."""
-        stored = job.mirror.copy_name(job.origin, self._snapshot.identity.id).stored
+        stored = self._snapshot.stored_name(job.mirror, job.origin)
         judged = self._verdicts.recorded(job.mirror, stored, job.origin)
         digest = (await self._verdicts.with_origins_word(judged, job.mirror, job.origin)).dropped_digest
         if digest and any(each.digest == digest for each in job.wanted.sightings):
@@ -198,7 +197,7 @@ class Recovery:
 
     def _fails_in_cluster(self, job: _ImageJob) -> bool:
         """Whether the reconciler cannot copy it either. This machine may only lack a route or a login."""
-        record = self._snapshot.records.get(job.mirror.copy_name(job.origin, self._snapshot.identity.id).stored)
+        record = self._snapshot.records.get(self._snapshot.stored_name(job.mirror, job.origin))
         entry = entry_for(record, job.mirror.name, job.report.image)
         return entry is not None and entry.failure is not None and not entry.failure.at_destination
 
@@ -299,10 +298,7 @@ class Recovery:
         if found and not nodes:
             raise NotRecoverable(f"its copy is broken, and no node runs that content: {found.fault}")
         job.report.running_digest = digest
-        if not self._has_rights:
-            await require_helper_rights(self._api, self._options.helper_namespace)
-            await self._helpers.adopt_ended()
-            self._has_rights = True
+        await self._helpers.prepare()
         store = NodeStore(self._helpers, nodes)
         if found and found.fault:
             return store, found.manifest

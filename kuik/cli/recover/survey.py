@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import msgspec
 
 from kuik.cli.context.known_images import KnownImages
-from kuik.cli.context.own_pods import process_container
 from kuik.cli.context.pod_context import PodContext
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
-from kuik.cli.context.workloads import named_pod
+from kuik.cli.context.workloads import named_pod, process_container
 from kuik.cli.recover.decisions import NodeFacts, Sighting, believed_digest
 from kuik.cli.recover.helper_spec import HELPER_LABEL, HelperImage
 from kuik.cluster.api import Api

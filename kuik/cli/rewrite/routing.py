@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jsonpatch
 
+from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.inputs import bare_pod, locating_errors, name_of
 from kuik.cli.context.mentions import (
     image_fields,
@@ -16,7 +17,7 @@ from kuik.cli.context.mentions import (
 )
 from kuik.cli.context.pod_context import PodContext
 from kuik.cli.context.ranking import first_available
-from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.reports import JsonReport
 from kuik.credentials.attempts import each_of
 from kuik.documents.files import Document
@@ -194,7 +195,7 @@ class ObjectRouter:
         if image is None or image.digest:
             return text
         candidate = self._candidate_for(image, origin, context)
-        verdict, _ = await self._snapshot.probe(candidate, context.secrets)
+        verdict = await self._snapshot.probe(candidate, context.secrets)
         digest = verdict.digest
         problem = verdict.message
         if verdict.is_available and not digest:

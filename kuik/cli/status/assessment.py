@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from kuik.cli.context.backlog import Wait, wait_for
+from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.pulls import ImagePull
 from kuik.cli.context.sandboxes import pause_images
-from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.status import apart, gaps
 from kuik.cli.status.coverage import CoverageCheck
 from kuik.cli.status.gaps import COVERED, Assessment, CoverageState

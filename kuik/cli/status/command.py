@@ -4,10 +4,11 @@ from functools import partial
 
 import click
 
+from kuik.cli.context.connecting import kubectl_flags
 from kuik.cli.context.flags import input_flags, read_namespace, verify_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
-from kuik.cli.output import BadInput, finish, output_flag, print_json, progress, say_lines
+from kuik.cli.output import BadInput, finish, output_flag, print_report, progress
 from kuik.cli.status.assessment import assess
 from kuik.cli.status.page import IMAGES_IN_A_GROUP, PageOptions, page
 from kuik.cli.status.watch import watch
@@ -58,16 +59,12 @@ def command(
         report = run_on_snapshot(
             input_options, lambda snapshot: assess(snapshot, set(without), show, namespace), first=first
         )
-    if output == "json":
-        print_json(report)
-    else:
-        say_lines(page(report, PageOptions(shows_all, _same_cluster_flags(input_options.target))))
+    print_report(output, report, page(report, PageOptions(shows_all, _same_cluster_flags(input_options.target))))
     states = {each.state for each in report.exposed}
     finish(finding=bool(report.failing or states - {"unknown"}), unknown=bool(states or report.old_verdicts))
 
 
 def _same_cluster_flags(target: Target) -> dict[str, list[str]]:
-    given = {"--kubeconfig": target.kubeconfig, "--context": target.context}
-    kubectl = [f"{flag}={value}" for flag, value in given.items() if value]
+    kubectl = kubectl_flags(target)
     namespace = [] if target.finds_namespace else [f"--cluster-resource-namespace={target.namespace}"]
     return {"kubectl": kubectl, "kuik": kubectl + namespace}

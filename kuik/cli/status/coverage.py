@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-from kuik.cli.context.left_out import why_left_out
 from kuik.cli.context.pod_context import STATIC_POD
-from kuik.cli.context.pulls import ImagePull
+from kuik.cli.context.pulls import ImagePull, why_left_out
 from kuik.cli.context.records import entry_for
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.source_questions import SourceQuestions
@@ -60,7 +59,7 @@ class CoverageCheck:
     async def _of_copy(self, pull: ImagePull, candidate: Candidate) -> Assessment:
         mirror = self._snapshot.catalog.policies[candidate.by]
         assert isinstance(mirror, Mirror)
-        stored = mirror.copy_name(pull.origin, self._snapshot.identity.id).stored
+        stored = self._snapshot.stored_name(mirror, pull.origin)
         judged = await self._verdicts.of(mirror, stored, pull.origin, pull.secrets)
         if not self._snapshot.failures.may_read(candidate, pull.offer, pull.secrets.namespace) and judged.content:
             return gaps.not_a_reader(candidate, pull.secrets.namespace)

@@ -4,9 +4,9 @@ import json
 from enum import IntEnum
 from typing import NamedTuple
 
-from kuik.cli.context.left_out import LeftOut
 from kuik.cli.context.pod_context import STATIC_POD
 from kuik.cli.context.pull_errors import summary_of
+from kuik.cli.context.pulls import LeftOut
 from kuik.copies.privacy import WAYS_OUT
 from kuik.resources.copies import Cause, CopyVerdict, Unprotected
 from kuik.routing.candidates import Candidate

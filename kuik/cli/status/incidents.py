@@ -1,8 +1,10 @@
 """Asks the registries why pods are stuck or on a fallback."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
+from functools import partial
 
+from kuik.cli.context.concurrency import map_concurrently
 from kuik.cli.context.pull_errors import (
     NAME_NOT_RESOLVED,
     UNKNOWN,
@@ -13,7 +15,7 @@ from kuik.cli.context.pull_errors import (
 )
 from kuik.cli.context.pulls import ImagePull
 from kuik.cli.context.ranking import first_available, rank_and_probe
-from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.status import remedies
 from kuik.cli.status.apart import PAUSE_FIX
 from kuik.cli.status.remedies import Prospects, Remedy
@@ -27,16 +29,11 @@ from kuik.routing.candidates import Candidate
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.probing.race import best
 from kuik.runtime.redaction import without_secrets
-from kuik.runtime.tasks import for_each
 
 
 async def failing_images(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list[FailingImage]:
-    found = list(_failed_sandboxes(usage))
-
-    async def look_into(group: StuckGroup) -> None:
-        found.append(await _failing_image(snapshot, usage, group, usage.stuck[group]))
-
-    await for_each(usage.stuck, look_into, at_once=PROBES_AT_ONCE)
+    stuck = await map_concurrently(partial(_failing_image, snapshot, usage), usage.stuck)
+    found = [*_failed_sandboxes(usage), *stuck]
     return sorted(found, key=lambda each: (each.image, each.workloads, each.pods))
 
 
@@ -63,9 +60,8 @@ def _failed_sandboxes(usage: ClusterUsage) -> Iterator[FailingImage]:
         )
 
 
-async def _failing_image(
-    snapshot: ClusterSnapshot, usage: ClusterUsage, group: StuckGroup, states: Mapping[PodName, ContainerStateWaiting]
-) -> FailingImage:
+async def _failing_image(snapshot: ClusterSnapshot, usage: ClusterUsage, group: StuckGroup) -> FailingImage:
+    states = usage.stuck[group]
     pods = sorted(states)
     image = reference_or_none(group.image)
     origin = group.pull.offer.origin if group.pull else group.image
@@ -105,7 +101,7 @@ async def _ask_sources(
     winner = None if first is None else ranking.candidates[first].candidate
     cause = UNKNOWN
     unasked_host = ""
-    for candidate, _, verdict, _ in ranking.candidates:
+    for candidate, _, verdict in ranking.candidates:
         if verdict is None or verdict.reason is None:
             continue
         if candidate.reference != failing and snapshot.could_not_ask(candidate, pull.secrets, verdict):
@@ -141,12 +137,7 @@ async def _winner_of(snapshot: ClusterSnapshot, pull: ImagePull) -> Candidate | 
 
 
 async def fallback_images(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list[FallbackImage]:
-    found: list[FallbackImage] = []
-
-    async def look_into(group: FallbackGroup) -> None:
-        found.append(await _fallback_image(snapshot, group, usage.fallbacks[group]))
-
-    await for_each(usage.fallbacks, look_into, at_once=PROBES_AT_ONCE)
+    found = await map_concurrently(lambda each: _fallback_image(snapshot, *each), usage.fallbacks.items())
     return sorted(found, key=lambda each: (each.image, each.workloads, each.pods))
 
 
@@ -154,7 +145,7 @@ async def _fallback_image(snapshot: ClusterSnapshot, group: FallbackGroup, pods:
     pull = group.pull
     original = next(each for each in pull.offer.candidates if not each.by)
     # A pull check would spend the quota that new pods need, so that is left to `kuik failback`.
-    verdict, _ = await snapshot.probe(original, pull.secrets)
+    verdict = await snapshot.probe(original, pull.secrets)
     host = pull.origin.host
     cause = verdict.reason.value if verdict.reason else "OriginAnswers"
     remedy = Remedy("", ["kuik", "status", "--without", host, "--without", group.runs_from.partition("/")[0]])

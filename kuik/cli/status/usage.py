@@ -7,17 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kuik.cli.context.idle import idle_in_files, idle_workloads
-from kuik.cli.context.inputs import NamedPod
 from kuik.cli.context.known_images import KnownImages
-from kuik.cli.context.own_pods import process_container
 from kuik.cli.context.pull_errors import PULL_ERRORS, failed_slot
 from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.replacement import Irreplaceable, why_irreplaceable
 from kuik.cli.context.sandboxes import sandbox_failures
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.subjects import refuse_unknown_namespace
-from kuik.cli.context.workloads import running_workloads
+from kuik.cli.context.workloads import WorkloadPod, live_pods, process_container, workload_pods
 from kuik.cli.status.moves.needs import ImageNeeds
 from kuik.cluster.api import ApiError
 from kuik.images.reference import Reference
@@ -102,14 +99,12 @@ class ClusterUsage:
     async def read(cls, snapshot: ClusterSnapshot, namespace: str | None = None) -> "ClusterUsage":
         """Reads one namespace, or all."""
         usage = cls(snapshot, namespace)
-        idle = idle_in_files(snapshot)
         with_pods = set()
-        async for workload in running_workloads(snapshot, namespace):
-            with_pods.add(workload.name)
-            await usage._add(workload, is_idle=workload.name in idle)
-        async for workload in idle_workloads(snapshot, with_pods, namespace):
-            await usage._add(workload, is_idle=True)
-        active = _cron_jobs_of(with_pods - idle)
+        async for workload in workload_pods(snapshot, namespace, with_idle=True):
+            usage._add(workload)
+            if not workload.is_idle:
+                with_pods.add(workload.name)
+        active = _cron_jobs_of(with_pods)
         for users in usage.pulls.values():
             users.idle -= active
         if namespace and snapshot.api and not with_pods:
@@ -124,7 +119,7 @@ class ClusterUsage:
     async def _add_own_pods(self) -> None:
         """Every namespace depends on kuik's image, so that is shown for one too, if the user may see it."""
         with contextlib.suppress(ApiError):
-            async for workload in running_workloads(self._snapshot, self._snapshot.namespace):
+            async for workload in live_pods(self._snapshot, self._snapshot.namespace):
                 if container := process_container(workload.pod):
                     self.own_images[container.image or ""].add(workload.name)
 
@@ -134,13 +129,13 @@ class ClusterUsage:
         left = {group: pods - self.failed_sandboxes.keys() for group, pods in self.fallbacks.items()}
         self.fallbacks = {group: pods for group, pods in left.items() if pods}
 
-    async def _add(self, workload: NamedPod, *, is_idle: bool) -> None:
-        context = await self._snapshot.context_of(workload.namespace, workload.pod)
+    def _add(self, workload: WorkloadPod) -> None:
+        context = workload.context
         is_own = workload.namespace == self._snapshot.namespace and process_container(workload.pod) is not None
         images = {slot: (use, pull) for slot, use, pull in pulls_of(workload.pod, context, self._snapshot.config)}
         self.images.note(context, workload.pod, (use.origin for use, _ in images.values()))
         self._note_incidents(workload, images)
-        self.needs.note(workload, context)
+        self.needs.note(workload)
         is_for_network = duty_of(workload.pod, workload.namespace) is Duty.NETWORK
         for slot, (use, pull) in images.items():
             if pull and workload.pod.has_pulled(slot.key, slot.image):
@@ -148,11 +143,11 @@ class ClusterUsage:
             if is_own:
                 self.own_images[slot.image].add(workload.name)
             elif pull and slot.pull_policy != "Never":
-                self._note_pull(workload, use, pull, is_idle=is_idle)
+                self._note_pull(workload, use, pull)
                 if is_for_network and slot.key not in read_records(workload.pod.annotations).in_template:
                     self.network_images[pull.origin].add(workload.name)
 
-    def _note_incidents(self, workload: NamedPod, images: _PodImages) -> None:
+    def _note_incidents(self, workload: WorkloadPod, images: _PodImages) -> None:
         pod = workload.pod
         if pod.metadata is None or not pod.metadata.name or pod.is_terminating:
             return
@@ -170,12 +165,12 @@ class ClusterUsage:
                 irreplaceable = why_irreplaceable(pod, {slot.key: use.running})
                 self.fallbacks[FallbackGroup(pull, use.running, irreplaceable)].add(name)
 
-    def _note_pull(self, workload: NamedPod, use: ContainerUse, pull: ImagePull, *, is_idle: bool) -> None:
+    def _note_pull(self, workload: WorkloadPod, use: ContainerUse, pull: ImagePull) -> None:
         if pull not in self.pulls:
             self.pulls[pull] = PullUsers(_explain_command(workload, pull))
         self.pulls[pull].workloads.add(workload.name)
         self.pulls[pull].hosts.add((use.image or pull.origin).host)
-        if is_idle:
+        if workload.is_idle:
             self.pulls[pull].idle.add(workload.name)
         else:
             self.named_by_pods.update((mirror.key, pull.origin) for mirror in pull.scope.mirrors_of(pull.origin))
@@ -201,7 +196,7 @@ def _pulls_of(images: _PodImages) -> frozenset[ImagePull]:
     return frozenset(pull for slot, (_, pull) in images.items() if pull and slot.pull_policy != "Never")
 
 
-def _explain_command(workload: NamedPod, pull: ImagePull) -> list[str]:
+def _explain_command(workload: WorkloadPod, pull: ImagePull) -> list[str]:
     metadata = workload.pod.metadata
     if metadata and metadata.uid:
         return ["kuik", "explain", f"pod/{metadata.name}", "-n", workload.namespace]

@@ -190,7 +190,7 @@ def test_it_says_that_waiting_will_do_until_the_webhook_has_seen_the_origin_agai
 
     outage.deploy("web", replicas=2)
     outage.restore("web")
-    monkeypatch.setattr("kuik.cli.failback.assessment.dry_run", with_the_old_answer)
+    monkeypatch.setattr("kuik.cli.context.temporary_pods.dry_run", with_the_old_answer)
     (report,) = outage.failback("-o", "json").json["workloads"]
     assert report["reason"] == "StillRouted"
     assert "Wait up to 2 minutes" in report["message"]

@@ -83,7 +83,7 @@ def destination(shared_sandbox):
 @pytest.fixture
 def scene(lab, registries, destination, tmp_path, monkeypatch):
     monkeypatch.setattr("kuik.cli.recover.helper_pods.POLL_INTERVAL", 0.02)
-    monkeypatch.setattr("kuik.cli.context.reserving.POLL_INTERVAL", 0.05)
+    monkeypatch.setattr("kuik.cli.context.pushing.POLL_INTERVAL", 0.05)
     scene = Scene(lab, registries[0], destination, tmp_path)
     yield scene
     scene.kubelets.close()

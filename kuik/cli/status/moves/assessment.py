@@ -47,7 +47,7 @@ async def _move_of(snapshot: ClusterSnapshot, usage: ClusterUsage, mirror: Mirro
         earlier_mirrors=[each.path for each in mirror.earlier_mirrors],
         to_move=to_move,
         refused=len(status.refused_earlier_copies),
-        workloads=sorted({name for check in checks for name in check.running_workloads()}),
+        workloads=sorted({name for check in checks for name in check.live_pods()}),
         is_moved=to_move == 0 and not obstacles,
         obstacles=obstacles,
         unlisted=unlisted,

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.context.concurrency import PROBES_AT_ONCE
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.source_questions import SourceQuestions
 from kuik.cli.context.verdicts import Verdicts
 from kuik.cli.status.moves.contents import EarlierContents
@@ -43,7 +44,7 @@ class MoveCheck:
         for need in self._needs.workloads:
             self._needs_by_origin[need.origin].append(need)
 
-    def running_workloads(self) -> set[str]:
+    def live_pods(self) -> set[str]:
         """The workloads whose pods still name the earlier mirror."""
         return {name for need, pods in self._needs.pods.items() if self._names_it(need) for name in pods.values()}
 

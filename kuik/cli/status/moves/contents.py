@@ -8,8 +8,9 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.host_failures import FailuresPerHost
-from kuik.cli.context.snapshot import PROBES_AT_ONCE, ClusterSnapshot
+from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.status.moves.listing import EarlierAnswers, EarlierImage, is_out_of_reach
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
@@ -132,7 +133,7 @@ class EarlierContents:
 
     async def _ask(self, name: Reference, question: Callable[[Repository], Awaitable[T]]) -> T:
         route = Route(name, self._earlier.insecure, self._earlier.auth, (), self._selectors_met)
-        access = self._snapshot.cluster_access if self._snapshot.api else self._snapshot.user_access
+        access = self._snapshot.source_access
         return await self._hosts.ask(name.host, partial(access.ask_source, route, question))
 
 

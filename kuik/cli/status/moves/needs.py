@@ -3,12 +3,10 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from kuik.cli.context.inputs import NamedPod
-from kuik.cli.context.pod_context import PodContext
 from kuik.cli.context.pulls import pulls_of
+from kuik.cli.context.rights import unless_forbidden
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.template_reader import templates_of_kind
-from kuik.cluster.api import ApiError
+from kuik.cli.context.workloads import WorkloadPod, pod_in_context, templates_of_kind
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import State
 from kuik.resources.earlier_mirror import EarlierMirror, Ownership
@@ -48,15 +46,15 @@ class ImageNeeds:
         self._snapshot = snapshot
         self._is_moving = any(mirror.earlier_mirrors for mirror in snapshot.catalog.mirrors)
 
-    def note(self, workload: NamedPod, context: PodContext) -> None:
+    def note(self, workload: WorkloadPod) -> None:
         if not self._is_moving:
             return
         pod = workload.pod
         pod_name = pod.metadata.name if pod.metadata and (pod.metadata.uid or pod.status) else None
-        for slot, use, pull in pulls_of(pod, context, self._snapshot.config):
+        for slot, use, pull in pulls_of(pod, workload.context, self._snapshot.config):
             if pull is None or (image := reference_or_none(use.running)) is None:
                 continue
-            is_in_template = pod_name is None or context.template.get(slot.key) == slot.image
+            is_in_template = pod_name is None or workload.context.template.get(slot.key) == slot.image
             is_rewritten_by_enix = use.image != use.origin and use.state is not State.REWRITTEN
             need = ImageNeed(
                 image, pull.origin, pull.scope, not pull.why_unrouted, is_in_template, is_rewritten_by_enix
@@ -72,11 +70,7 @@ class ImageNeeds:
         if not self._is_moving or (api := self._snapshot.api) is None:
             return
         for kind in (*WORKLOAD_GROUPS, *REVISION_GROUPS, REPLICATION_CONTROLLER):
-            try:
+            with unless_forbidden(self.unlisted_kinds, kind):
                 async for template, item in templates_of_kind(api, kind):
                     if may_start_pods(item):
-                        self.note(template, await self._snapshot.context_of(template.namespace, template.pod))
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                self.unlisted_kinds.append(kind)
+                        self.note(await pod_in_context(self._snapshot, template))

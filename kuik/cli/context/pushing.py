@@ -6,18 +6,41 @@ Nothing is pushed until the origin is reserved and the copy has a record, or cle
 import asyncio
 import time
 from collections.abc import Collection
+from functools import partial
 
-from kuik.cli.context.snapshot import InvalidRequest
+from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cluster.api import MERGE_PATCH, Api, ApiError
+from kuik.copies.audience import grants_for
+from kuik.copying.destination_access import DestinationAccess
+from kuik.copying.privacy import PrivacyCheck
+from kuik.copying.reader import SourceReader
 from kuik.images.naming import copy_key, record_name
 from kuik.images.reference import Reference
+from kuik.inventory.users import ImageUser
 from kuik.resources.copies import RECORDS_PATH, CopyRecord, read_record
 from kuik.resources.kinds import MIRROR
-from kuik.resources.model import PREFLIGHT, Mirror, Resource, read_resource
+from kuik.resources.model import PREFLIGHT, Mirror, read_resource
 from kuik.resources.reservations import with_reservations
 
 POLL_INTERVAL = 0.25
 _CONFLICT_TRIES = 20
+
+
+def refuse_foreign_id(snapshot: ClusterSnapshot) -> None:
+    if snapshot.identity.is_foreign:
+        raise InvalidRequest("the cluster ID is another cluster's, so nothing may be written: see `kuik doctor`")
+
+
+def privacy_check(
+    snapshot: ClusterSnapshot, mirror: Mirror, users: tuple[ImageUser, ...], reader: SourceReader
+) -> PrivacyCheck:
+    """Builds the reconciler's own check of who can read an image at a mirror."""
+    open_as_manager = partial(snapshot.user_access.open_destination, mirror)
+    timeout = snapshot.config.host(mirror.host).check_timeout
+    destination = DestinationAccess(snapshot.cluster_access, mirror, snapshot.identity.id, open_as_manager, timeout)
+    return PrivacyCheck(
+        destination, grants_for(mirror, snapshot.catalog, snapshot.config), users, reader, snapshot.config
+    )
 
 
 class MirrorReservation:
@@ -29,13 +52,10 @@ class MirrorReservation:
         self._origins = origins
         self._path = f"{MIRROR.api_path}/{mirror.name}"
 
-    async def _read(self) -> Resource:
-        return read_resource(MIRROR, await self._api.request("GET", self._path))
-
     async def reserve(self, until: float) -> None:
         """Has the mirror want the images until then. Each change also has it look them up again."""
         for tries_left in reversed(range(_CONFLICT_TRIES)):
-            metadata = (await self._read()).metadata
+            metadata = read_resource(MIRROR, await self._api.request("GET", self._path)).metadata
             try:
                 reservations = with_reservations(
                     metadata.annotations.preflight, dict.fromkeys(self._origins, until), time.time()
