@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from kuik.copying.questions import lets_in
+from kuik.copying.questions import refusal_of
 from kuik.credentials.access import RegistryAccess
 from kuik.images.reference import Reference, parse_reference
 from kuik.registry.auth.credential import Credential
@@ -17,6 +17,7 @@ from kuik.registry.upload import put_small_blob
 from kuik.resources.model import Mirror
 
 TRIAL_REPOSITORY = "kuik-access-check"
+NOT_FOUND_TRIES = 4
 
 
 class DestinationAccess(NamedTuple):
@@ -32,7 +33,7 @@ class DestinationAccess(NamedTuple):
         """Whether a credential can read a copy, or will once that is pushed."""
         try:
             if await (await self.open_as_manager(stored)).has_manifest(stored.tag):
-                return await lets_in(self._open(stored, credential).head_manifest(stored.tag), self.timeout)
+                return await self._serves(credential, stored, stored.tag)
             return await self._lists_tags(credential, stored) or await self._opens_new_repository(credential, stored)
         except RegistryError as error:
             raise error.on(Side.DESTINATION) from None
@@ -55,7 +56,21 @@ class DestinationAccess(NamedTuple):
                 raise
             # Nothing creates repositories there, so the copy's own has been made by hand, or its push fails too.
             return not await self._asks_for_login(credential, stored)
-        return await lets_in(self._open(trial, credential).head_manifest(digest), self.timeout)
+        return await self._serves(credential, trial, digest)
+
+    async def _serves(self, credential: Credential, reference: Reference, identifier: str) -> bool:
+        """Whether a credential gets a manifest that is there.
+
+        A 404 may hide it from that credential, or come from an ingress that has lost its registry for a moment. So it
+        counts only when it is repeated, while kuik's own login finds the manifest.
+        """
+        for _ in range(NOT_FOUND_TRIES):
+            refusal = await refusal_of(self._open(reference, credential).head_manifest(identifier), self.timeout)
+            if refusal is not CheckReason.NOT_FOUND:
+                return refusal is None
+            if not await (await self.open_as_manager(reference)).has_manifest(identifier):
+                raise RegistryError(f"{reference.repository} has just lost {identifier}", transient=True)
+        return False
 
     async def _push_placeholder(self, trial: Reference) -> str:
         placeholder = placeholder_for(self.cluster_id)

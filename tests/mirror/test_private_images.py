@@ -144,6 +144,23 @@ async def test_a_destination_that_hides_from_strangers_is_not_taken_for_open(sim
     assert is_copied(destination)
 
 
+@pytest.mark.parametrize("hiccups", [1, 2])
+async def test_a_passing_404_does_not_make_an_open_destination_look_closed(sim, destination, hiccups):
+    """As from an ingress that has lost its registry for a moment."""
+    left = iter(range(hiccups))
+
+    def refusal(method, url, login):
+        is_trial = "kuik-access-check/manifests/" in url.path and not login
+        return (404, {}, b"") if is_trial and next(left, None) is not None else usual_refusal(method, url, login)
+
+    destination.allows = public_project
+    usual_refusal = destination.refusal
+    destination.refusal = refusal
+    await sim.run(mirror(destination=MANAGE, **ONLY_ONE), owner())
+    assert not destination.blobs[REPOSITORY]
+    assert reason(sim) == "Private"
+
+
 @pytest.mark.parametrize("is_opened", [True, False])
 async def test_a_login_of_another_resource_counts_if_it_opens_the_copy(sim, destination, is_opened):
     def allows(method, repository, login):
