@@ -341,17 +341,20 @@ class SharedRepository:
         return {run.tag for run in runs} | {anchor_tag(run.digest, self._cluster_id) for run in runs if run.digest}
 
     def _anchors_in_use(self, ignored_mirrors: Collection[str] = ()) -> set[str]:
-        """The anchors whose content a pod runs, from any source. One that has not been read yet may be such."""
-        digests = {digest for mirror, _, each in self._digests if mirror not in ignored_mirrors for digest in each}
-        digests |= {run.reported for run in self.runs}
-        digests.discard("")
+        """The anchors whose content a pod runs, from any source. One that has not been read yet may be such.
+
+        That of a pinned image counts only for content that no tag keeps.
+        """
+        untagged = {digest for mirror, _, each in self._digests if mirror not in ignored_mirrors for digest in each}
+        digests = untagged.union(run.reported for run in self.runs) - {""}
+
+        def is_in_use(anchor: CopyRecord) -> bool:
+            if anchor.is_wanted_for_an_origin and not anchor.anchor_of:
+                return anchor.content is not None and any(map(anchor.content.has, untagged))
+            return anchor.content is None or any(map(anchor.content.has, digests))
+
         anchors = self._records.anchors_in(self._name) if digests else ()
-        return {
-            _tag_of(each)
-            for each in anchors
-            if each.anchor_of or not each.is_wanted_for_an_origin
-            if each.content is None or any(map(each.content.has, digests))
-        }
+        return set(map(_tag_of, filter(is_in_use, anchors)))
 
     def _tags_in_use(self) -> set[str]:
         return self._tags_named_by(self.runs) | self._anchors_in_use()

@@ -150,6 +150,23 @@ async def test_what_a_tag_leaves_is_anchored_until_its_pods_have_gone(sim, publi
     assert destination.tags[PATH] == {TAG: new.digest}
 
 
+async def test_the_anchor_of_a_pin_stays_while_a_pod_runs_its_digest_by_the_tag(sim, publish, destination):
+    publish(APP)
+    await sim.run(mirror(driftPolicy="Ignore", cleanup={"retention": "100s"}), pod(APP))
+    new = publish(APP)
+    sim.apply(running(pod(APP), new.digest), pod(f"{APP}@{new.digest}", name="pinned"))
+    await sleep(60)
+    sim.delete_pod("pinned")
+    await sleep(600)
+    assert new.digest in destination.tags[PATH].values()
+    await sim.restart()
+    await sleep(600)
+    assert new.digest in destination.tags[PATH].values()
+    sim.delete_pod()
+    await sleep(600)
+    assert new.digest not in destination.tags[PATH].values()
+
+
 async def test_what_pods_pulled_from_a_tag_that_an_earlier_release_moved_gets_an_anchor(sim, publish, destination):
     old = destination.push(f"{PATH}:{TAG}", images.image())
     new = destination.push(f"{PATH}:{TAG}", publish(APP))
