@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import random
 import shutil
 import sys
@@ -20,15 +21,21 @@ parser.add_argument("--only", action="append", default=[], metavar="FAULT", help
 parser.add_argument("--patience", type=float, default=300, metavar="SECONDS", help="how long converging may take")
 parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory, sockets and tasks instead")
 parser.add_argument("--bundled", action="store_true", help="copy to the bundled registry, in one cluster")
+parser.add_argument("--destination", choices=campaign.DESTINATIONS, help="play on this kind alone")
 parser.add_argument("--virtual", action="store_true", help="run in memory on a virtual clock, one seed after another")
+parser.add_argument("--trace", metavar="TEXT", help="with --virtual: print each request, record and log line with it")
 parser.add_argument("--give-up", type=int, default=20, metavar="N", help="after N violations, or failed histories")
 parser.add_argument("--logs", metavar="FOLDER", help="keep the processes' logs there")
 options = parser.parse_args()
 
 logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of each write to a connection that a fault broke.
-print(f"Seed {options.seed}")
+if options.virtual and os.environ.get("PYTHONHASHSEED") != "0":
+    # The order of a set would otherwise differ from run to run.
+    os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
+destinations = [options.destination] if options.destination else campaign.DESTINATIONS
 if options.virtual:
-    sys.exit(not virtual_campaign.run(options.seed, options.faults, options.give_up))
+    sys.exit(not virtual_campaign.run(options.seed, options.faults, destinations, options.give_up, options.trace))
+print(f"Seed {options.seed}")
 with (BundledWorld if options.bundled else World)(random.Random(options.seed), options.patience) as world:
     try:
         if options.soak:

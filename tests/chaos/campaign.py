@@ -6,6 +6,8 @@ import time
 
 from tests.chaos import checks, faults
 
+DESTINATIONS = ("outside", "bundled")
+
 
 def prepare(world):
     """Builds the world, and returns what went wrong before any fault."""

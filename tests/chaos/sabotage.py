@@ -73,8 +73,20 @@ OPEN_TO_ALL = Break(
     "if caller.is_kuik:\n            return None",
     "if caller.namespace:\n            return None",
 )
+COPIES_PRIVATE_IMAGES = Break(
+    "kuik/copying/privacy.py", "if privacy.sharing is None or not privacy.sharing.objection:", "if True:"
+)
+IGNORES_THE_READERS = Break("kuik/store/permissions.py", "access_list.open_to(namespace)", "access_list.entries")
+TRUSTS_ANY_POD = Break(
+    "kuik/copies/privacy.py",
+    "if any(any_run_counts or (content and content.has(digest)) for digest in user.digests_run):",
+    "if True:",
+)
+KEEPS_REFUSED_READERS = Break("kuik/copying/reader_check.py", "refused.add(secrets.namespace)", "pass")
 
-VIRTUAL = ("--virtual", "--seed=0", "--faults=300", "--give-up=2")
+VIRTUAL = ("--virtual", "--seed=0", "--faults=500", "--give-up=2")
+VIRTUAL_OUTSIDE = (*VIRTUAL, "--destination=outside")
+VIRTUAL_BUNDLED = (*VIRTUAL, "--destination=bundled")
 BOTH_ARE_DOWN = ("origin answers 5xx", "destination answers 5xx")
 
 
@@ -108,6 +120,10 @@ ROWS = [
     ("virtual: keeps what a source serves", KEEPS_GARBAGE, VIRTUAL, "garbage goes"),
     ("virtual: counts otherwise than it judges", MISCOUNTS, VIRTUAL, "one verdict"),
     ("virtual: raises a false alarm", SAYS_UNPROTECTED, VIRTUAL, "no false alarm"),
+    ("virtual: readers: copies private images", COPIES_PRIVATE_IMAGES, VIRTUAL_OUTSIDE, "no new reader"),
+    ("virtual: readers: the door ignores them", IGNORES_THE_READERS, VIRTUAL_BUNDLED, "no new reader"),
+    ("virtual: readers: any pod makes one", TRUSTS_ANY_POD, VIRTUAL_BUNDLED, "no new reader"),
+    ("virtual: readers: a refused one stays", KEEPS_REFUSED_READERS, VIRTUAL_BUNDLED, "a refused reader goes"),
     ("real: denies a pod", DENIES, real(), "was denied"),
     ("real: deletes another cluster's tag", DELETES_ANY_TAG, real(), "not its own"),
     ("real: deletes a tag that runs", DELETES_WHAT_RUNS, real(), "while a pod needed it"),

@@ -5,6 +5,7 @@ import pytest
 
 from scripts.generate import ROOT
 from tests.chaos import rules, sabotage
+from tests.chaos.campaign import DESTINATIONS
 from tests.chaos.virtual.campaign import history
 from tests.support.programs import program
 
@@ -92,10 +93,11 @@ def test_a_slice_of_the_faults_of_the_bundled_registry():
 
 
 @pytest.mark.looptime
-async def test_a_slice_of_the_faults_on_the_virtual_clock():
-    struck, observer = await history(seed=1, count=4)
-    assert observer.violations == []
-    assert len(struck) >= 4
+@pytest.mark.parametrize("destination", DESTINATIONS)
+async def test_a_slice_of_the_faults_on_the_virtual_clock(destination):
+    outcome = await history(seed=1, count=4, destinations=[destination])
+    assert outcome.violations == []
+    assert len(outcome.struck) >= 4
 
 
 def test_each_sabotage_still_changes_the_source():

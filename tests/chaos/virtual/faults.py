@@ -2,11 +2,12 @@
 
 import contextlib
 
+from tests.chaos.tenants import NAMESPACES, OUTSIDER, SECRET_NAME
 from tests.chaos.virtual.registries import WEB_PAGE
-from tests.chaos.virtual.world import FOREIGN_TAG, split
+from tests.chaos.virtual.world import FOREIGN_TAG, PRIVATE_HOST, split
 from tests.support import images
 from tests.support.limits import RequestRate
-from tests.support.objects import pod, running
+from tests.support.objects import failing_to_pull, pod, running
 
 
 @contextlib.asynccontextmanager
@@ -57,7 +58,9 @@ def _fills_up(world, registry):
 
 
 def _an_image_of(world, registry):
-    return world.dice.choice(sorted(each for each in world.running if world.network[split(each)[0]] is registry))
+    """One that runs, unless no namespace could pull any."""
+    images = sorted(each for each in world.published if world.network[split(each)[0]] is registry)
+    return world.dice.choice([each for each in images if each in world.running] or images)
 
 
 @contextlib.asynccontextmanager
@@ -143,8 +146,7 @@ def _loses(table, how_many):
 
 @contextlib.asynccontextmanager
 async def _loses_its_storage(world, destination):
-    for table in (destination.blobs, destination.manifests, destination.tags):
-        table.clear()
+    destination.lose_storage()
     yield
 
 
@@ -200,12 +202,91 @@ async def _api_is_cut_off(world, _):
 @contextlib.asynccontextmanager
 async def _a_pod_steers(world, _):
     """It names a shared tag with the digest of other content in the same repository."""
-    origin = world.dice.choice(sorted(world.running))
+    origin = world.dice.choice(sorted(world.running.keys() - world.tenants.private))
+    namespace = world.dice.choice(world.selected)
     host, path, _ = split(origin)
     other = world.network[host].push(f"{path}:other", images.multi_arch())
-    world.sim.apply(running(pod(f"{origin}@{other.digest}", name="steers"), other.digest, "2100-01-01T00:00:00Z"))
+    item = pod(f"{origin}@{other.digest}", name="steers", namespace=namespace)
+    world.sim.apply(running(item, other.digest, "2100-01-01T00:00:00Z"))
     yield
-    world.sim.delete_pod("steers")
+    world.sim.delete_pod("steers", namespace)
+
+
+async def _roll_out_private_content(world):
+    """What a namespace has just lost the right to shows best in content that it never could read."""
+    for origin in sorted(world.tenants.private & world.running.keys()):
+        if world.dice.random() < 0.5:
+            world.publish(origin)
+            await world.start_pod(origin, may_use_cache=False)
+
+
+def _loses_its_login(deletes_the_secret):
+    """Half of the time, and always if no other namespace has one, it gets a new login afterwards."""
+
+    @contextlib.asynccontextmanager
+    async def fault(world, _):
+        tenants = world.tenants
+        namespace = world.dice.choice([each for each in world.selected if tenants.has_login(each)])
+        tenants.revoke(namespace)
+        world.on_event(f"revoked: {namespace}")
+        if deletes_the_secret:
+            world.sim.api.delete("secrets", SECRET_NAME, namespace)
+            del tenants.passwords[namespace]
+        await _roll_out_private_content(world)
+        yield
+        if world.dice.random() < 0.5 or not any(map(tenants.has_login, world.selected)):
+            world.give_login(namespace)
+
+    return fault
+
+
+@contextlib.asynccontextmanager
+async def _gains_a_login(world, _):
+    candidates = [each for each in NAMESPACES if each != OUTSIDER]
+    world.give_login(
+        world.dice.choice([each for each in candidates if not world.tenants.has_login(each)] or candidates)
+    )
+    yield
+
+
+@contextlib.asynccontextmanager
+async def _names_a_private_image(world, _):
+    """A pod of a namespace without the login names it by tag or by digest, and waits."""
+    namespace = world.dice.choice([each for each in NAMESPACES if not world.tenants.has_login(each)])
+    origin = _an_image_of(world, world.network[PRIVATE_HOST])
+    image = origin
+    if world.dice.random() < 0.5:
+        image = f"{origin}@{world.published[origin][-1].digest}"
+        world.pinned.add(origin)
+    world.users[origin].add(namespace)
+    admitted = await world.sim.admit(pod(image, name="pries", namespace=namespace, secrets=[SECRET_NAME]))
+    world.sim.apply(failing_to_pull(admitted))
+    yield
+    world.sim.delete_pod("pries", namespace)
+
+
+@contextlib.asynccontextmanager
+async def _turns_private(world, _):
+    origin = _an_image_of(world, world.network[PRIVATE_HOST])
+    public = sorted(each for each in world.running.keys() - world.tenants.private if split(each)[0] == PRIVATE_HOST)
+    origin = world.dice.choice(public or [origin])
+    world.tenants.private.add(origin)
+    world.on_event(f"now private: {origin}")
+    await _roll_out_private_content(world)
+    yield
+
+
+@contextlib.asynccontextmanager
+async def _turns_public(world, _):
+    """Its owner may first replace the private content."""
+    origin = _an_image_of(world, world.network[PRIVATE_HOST])
+    if world.dice.random() < 0.5:
+        world.publish(origin)
+        world.drop_old_versions(origin)
+    world.tenants.private.discard(origin)
+    world.on_event(f"now public: {origin}")
+    world.note_readers()
+    yield
 
 
 _OF_A_REGISTRY = {
@@ -245,4 +326,12 @@ OF_THE_CLUSTER = {
     "a pod steers a shared tag": _a_pod_steers,
     "an arm64 node joins": _an_arm64_node_joins,
     "records are lost": _records_are_lost,
+}
+OF_THE_TENANTS = {
+    "origin refuses a namespace's login": _loses_its_login(deletes_the_secret=False),
+    "a namespace deletes its login": _loses_its_login(deletes_the_secret=True),
+    "a namespace gains the login": _gains_a_login,
+    "a namespace without it names the image": _names_a_private_image,
+    "an image turns private": _turns_private,
+    "an image turns public": _turns_public,
 }

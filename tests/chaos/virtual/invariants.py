@@ -1,19 +1,20 @@
 """Watches a world from outside, and notes each promise that kuik breaks. A violation starts with the promise's name."""
 
 import asyncio
+import base64
 import collections
 import contextlib
 import logging
 
 from kuik.cluster.api import ApiError
 from tests.chaos import rules
-from tests.chaos.virtual import truth
+from tests.chaos.virtual import readers, truth
 from tests.chaos.virtual import world as worlds
 from tests.chaos.virtual.claims import read_claims
 from tests.chaos.virtual.registries import now
 from tests.chaos.virtual.settings import RETENTION
-from tests.chaos.virtual.world import DESTINATION, ORIGINS, split
-from tests.support.objects import CLUSTER_ID, basic, conditions
+from tests.chaos.virtual.world import ORIGINS, PRIVATE_HOST, split
+from tests.support.objects import CLUSTER_ID, conditions
 
 # How long a change may take to show: a scan, a check of the destination that hangs, and its confirmation.
 NOTICE_SECONDS = 180
@@ -51,6 +52,7 @@ class Observer(logging.Handler):
         world.destination.before_untag = self._judge_deletion
         world.destination.on_tag = self._judge_tag
         world.destination.around_write = self._judge_write
+        world.destination.after_change = self._judge_readers
 
     def report(self, promise, detail):
         self.violations.append(f"{promise}: {detail}, at {now():.0f} s")
@@ -64,6 +66,9 @@ class Observer(logging.Handler):
     def look(self):
         world = self.world
         self._facts.observe(set(self._true_now()))
+        if world.tenants.note_secrets(world.sim.api.list("secrets")):
+            for path in world.origins:
+                self._judge_readers(path)
         for origin in world.published.keys() - world.running.keys():
             for version in truth.versions_under(world, origin, OWN_TAG):
                 if truth.origin_serves(world, origin, version):
@@ -101,6 +106,8 @@ class Observer(logging.Handler):
         for origin in world.running:
             host = split(origin)[0]
             yield self._protection_of(origin)
+            for each in world.running[origin]:
+                yield ("reads", origin, each.namespace)
             if self._is_absent(origin):
                 yield ("dead", origin)
             if self._is_absent(world.copy_of(origin)):
@@ -135,6 +142,11 @@ class Observer(logging.Handler):
         if claims.unprotected_count is not None and claims.unprotected_count < len(exposed):
             self.report("protected is true", f"kuik counts {claims.unprotected_count} unprotected, not {exposed}")
 
+    def _judge_readers(self, path):
+        if origin := self.world.origins.get(path):
+            for leak in readers.leaks(self.world, origin, self.seen):
+                self.report("no new reader", leak)
+
     def _judge_quota(self):
         paid = self.world.quota.paid
         for moment, path, left in paid[self._paid :]:
@@ -144,7 +156,7 @@ class Observer(logging.Handler):
                 self.report("quota reserve", f"reading {path} left {left} of {worlds.QUOTA}")
         self._paid = len(paid)
 
-    def _judge_admission(self, origin, image, asked):
+    def _judge_admission(self, origin, image, asked, namespace):
         world = self.world
         host = split(origin)[0]
         self.seen["admissions"] += 1
@@ -154,15 +166,18 @@ class Observer(logging.Handler):
             self.report("no pod is misled", f"a pod was sent to {image}, which does not answer")
         is_dead = self._facts.lasted(("dead", origin), worlds.TTL + _STEP) and self._is_absent(origin)
         is_half_dead = self._facts.lasted(("failed a pull", origin), 60) and "pulls" in world.network[host].breaks
-        if (is_dead or is_half_dead) and self._is_settled_as(origin, True):
+        is_known_reader = origin not in world.tenants.private or self._facts.lasted(("reads", origin, namespace), 60)
+        if (is_dead or is_half_dead) and is_known_reader and self._is_settled_as(origin, True):
             self.seen["pods that needed the mirror"] += 1
             if image != world.copy_of(origin) and not world.destination.is_flaky and not world.is_blind:
                 self.report("protected pods start", f"a pod of {origin} was not sent to its copy")
 
     @contextlib.contextmanager
     def _judge_request(self, host, request):
-        if host != DESTINATION and request.authorization == basic(worlds.PASSWORD):
-            self.report("no leak", f"the destination's login went to {host}")
+        if request.authorization.startswith("Basic "):
+            is_of_origin = b":s3cret-of-" in base64.b64decode(request.authorization.removeprefix("Basic "))
+            if host != (meant_for := PRIVATE_HOST if is_of_origin else self.world.destination_host):
+                self.report("no leak", f"a login for {meant_for} went to {host}")
         repository, is_blob, _ = str(request.target).partition("/blobs/")
         if host not in ORIGINS or not is_blob or request.method != "GET" or "Range" in request.headers:
             yield
@@ -227,10 +242,11 @@ class Observer(logging.Handler):
     async def differences(self):
         """Each promise that is not yet kept, some time after the last fault, with a detail."""
         world = self.world
-        status = world.sim.status()
+        status = world.sim.status(name=world.mirror_name)
         if "s3cret" in repr([status, world.sim.api.list("events"), world.sim.api.list("imagecopies")]):
             self.report("no leak", "a password is in the status, an event or a record")
         left = [("garbage goes", f"{tag} is still there") for tag in self._garbage()]
+        left += [("a refused reader goes", each) for each in readers.lasting_access(world)]
         for origin in world.running:
             if truth.is_protected(world, origin) is False and truth.can_be_protected(world, origin):
                 left.append(("convergence", f"{origin} is not protected"))
@@ -254,6 +270,13 @@ class Observer(logging.Handler):
             if is_protected and origin not in claims.protected_in_status:
                 yield "no false alarm", f"status calls {origin} unprotected"
 
+    def _may_be_out_of_reach(self, origin):
+        """Whether the logins that kuik has noted for a private image may all have stopped working."""
+        world = self.world
+        if origin not in world.tenants.private or world.settings.has_fallback_auth:
+            return False
+        return world.has_lost_records or not all(map(world.tenants.has_login, world.users[origin]))
+
     def _garbage(self):
         world = self.world
         for path, origin in world.origins.items():
@@ -261,10 +284,12 @@ class Observer(logging.Handler):
             for tag in world.destination.tags[path].keys() - {worlds.FOREIGN_TAG}:
                 versions = truth.versions_under(world, origin, tag)
                 is_last = not versions or not all(truth.origin_serves(world, origin, each) for each in versions)
+                is_last = is_last or self._may_be_out_of_reach(origin)
                 if tag == OWN_TAG:
                     may_stay = origin in self._needed() or (is_last and world.settings.keeps_last_copy)
                 else:
                     may_stay = bool(versions & run) or (not versions and bool(run))
+                    may_stay |= origin in world.pinned and is_last and world.settings.keeps_last_copy
                 is_unnamed_orphan = world.has_lost_records and (is_last or world.settings.layout == "Flat")
                 if not may_stay and not (is_unnamed_orphan and world.settings.keeps_last_copy):
                     yield f"{path}:{tag}"

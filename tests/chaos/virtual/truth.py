@@ -17,11 +17,32 @@ def stored_contents(world, origin):
 def is_protected(world, origin):
     """Whether a cold node of any platform could pull from the mirror what the newest pods run.
 
-    None where that is open to argument: pods run several versions, and a node's cache has upset their order.
+    None where that is open to argument: pods run several versions, and a node's cache has upset their order. Or a
+    namespace can still read the copy, and no longer its origin.
     """
     copied = copied_version(world, origin)
     if copied is None or world.destination.breaks:
         return False
+    pods = world.running[origin]
+    if not all(can_read_copy(world, origin, each.namespace) for each in pods):
+        return False
+    is_current = _is_current(world, origin, copied)
+    return None if is_current and _is_offer_in_doubt(world, origin) else is_current
+
+
+def can_read_copy(world, origin, namespace):
+    _, path, tag = split(world.copy_of(origin))
+    return world.destination.serves(path, f"manifests/{tag}", world.destination_login(namespace))
+
+
+def _is_offer_in_doubt(world, origin):
+    """Whether a namespace that runs a private image has no login for it, so kuik need not offer it the copy."""
+    if origin not in world.tenants.private or world.settings.shares_private_images:
+        return False
+    return not all(world.tenants.has_login(each.namespace) for each in world.running[origin])
+
+
+def _is_current(world, origin, copied):
     pods = world.running[origin]
     versions = [each.version for each in pods]
     if copied == max(versions) and (versions == sorted(versions) or len(set(versions)) == 1):
@@ -47,11 +68,20 @@ def can_be_protected(world, origin):
     copied = copied_version(world, origin)
     if not all(map(world.settings.copies, world.architectures)) or not origin_serves(world, origin, newest):
         return False
+    if origin in world.tenants.private and not _may_be_copied(world, origin):
+        return False
+    if copied is not None and _is_current(world, origin, copied):
+        return True  # Only the readers are missing.
     if copied is None:
         # A copy that some node can pull is not given up for one of another version.
         stored = versions_under(world, origin, split(world.copy_of(origin))[2])
         return all(origin_serves(world, origin, version) for version in stored)
     return copied < newest and world.settings.drift_policy in ("FollowPods", "Sync")
+
+
+def _may_be_copied(world, origin):
+    has_logins = all(world.tenants.has_login(each.namespace) for each in world.running[origin])
+    return has_logins and world.settings.copies_private_images
 
 
 def versions_under(world, origin, tag):

@@ -1,15 +1,19 @@
-"""One cluster on a virtual clock, with nodes that pull and cache, two origins, and a private destination."""
+"""One cluster on a virtual clock, with nodes that pull and cache, four namespaces, three origins and a destination."""
 
 import asyncio
 import datetime
 import itertools
+import json
 from typing import NamedTuple
 
 from kuik.images.naming import copy_name
 from kuik.images.reference import parse_reference
+from tests.chaos.tenants import KUIKS_PASSWORD, NAMESPACES, OWNER, SECRET_NAME, Tenants
 from tests.chaos.virtual.claims import IS_IN_A_COMMAND
-from tests.chaos.virtual.registries import Network, now
-from tests.support import images
+from tests.chaos.virtual.registries import FaultyBundled, Network, now
+from tests.chaos.virtual.settings import OWN_IMAGE
+from tests.support import images, memory_bundled
+from tests.support.bundled import password_of
 from tests.support.limits import PullQuota
 from tests.support.objects import (
     CLUSTER_ID,
@@ -24,7 +28,8 @@ from tests.support.objects import (
 )
 from tests.support.simulation import Simulation
 
-ORIGINS, DESTINATION = ("open.test", "quota.test"), "mirror.test"
+PRIVATE_HOST = "private.test"
+ORIGINS = ("open.test", "quota.test", PRIVATE_HOST)
 ARCHITECTURES = ("amd64", "arm64")
 PASSWORD = "s3cret-0"
 INTERVAL, CONCURRENCY, TTL = 5, 2, 2
@@ -51,6 +56,7 @@ class RunningPod(NamedTuple):
     content: str
     """The digest of its platform's manifest."""
     since: float
+    namespace: str
 
 
 def split(image):
@@ -58,11 +64,30 @@ def split(image):
     return host, *name.split(":")
 
 
+def _forwarder(node_name):
+    labels = {"app.kubernetes.io/component": "forwarder", "kuik.enix.io/bundled-registry": "true"}
+    item = pod(OWN_IMAGE, name=f"forwarder-{node_name}", namespace="kuik-system", labels=labels, nodeName=node_name)
+    return item | {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+
+
 class World:
     def __init__(self, dice, settings):
         self.dice, self.settings = dice, settings
         self.network = Network()
-        self.sim, self.destination = Simulation(registries=self.network), self.network[DESTINATION]
+        self.sim = Simulation(registries=self.network)
+        self.mirror_name = "bundled" if settings.is_bundled else "prod"
+        self.mirror_path = memory_bundled.HOST if settings.is_bundled else "mirror.test/m"
+        self.destination_host = self.mirror_path.partition("/")[0]
+        if settings.is_bundled:
+            self.network[self.destination_host] = FaultyBundled()
+        self.destination = self.network[self.destination_host]
+        self.tenants = Tenants(PRIVATE_HOST)
+        self.selected = (OWNER,) if settings.is_for_one_namespace else NAMESPACES
+        """The namespaces whose pods the mirror selects."""
+        self.users = {}
+        """By origin, each namespace that has ever had a pod of it."""
+        self.pinned = set()
+        """The origins that a pod has named by one of their own digests."""
         self.quota = PullQuota(QUOTA, QUOTA_WINDOW)
         self.node_pulls = []
         self.nodes = {}
@@ -75,30 +100,67 @@ class World:
         self.scaled_to_zero = None
         """The origin that one Deployment without pods names."""
         self.stuck = {}
-        """By origin, the pod that cannot pull it."""
+        """By origin, the name and the namespace of the pod that cannot pull it."""
         self.is_blind = False
         """Whether the reconciler is stopped or cut off, so that what it last said may be stale."""
         self.has_lost_records = False
         """No leader was left to write them again, so some tags may have become orphans."""
-        self.on_admission = lambda origin, image, asked: None
+        self.on_admission = lambda origin, image, asked, namespace: None
+        self.on_event = lambda line: None
         self._numbers = itertools.count()
 
     async def start(self):
         self.network["open.test"].wants_tokens = True
         self.network["quota.test"].limits.append(self._quota_of_caller)
-        self.destination.login = basic(PASSWORD)
+        self.network[PRIVATE_HOST].allows = lambda _, repository, login: self.tenants.lets_in(repository, login)
         self.destination.deletes_tags = self.dice.random() < 0.5
         self.destination.push(f"{self.copy_path('open.test/app0:1')}:{FOREIGN_TAG}", images.image())
-        is_adaptive = self.settings.is_adaptive
-        pace = f"mode: Adaptive, concurrency: {CONCURRENCY}" if is_adaptive else f"interval: {INTERVAL}s"
-        self.sim.configure(CONFIG.format(pace=pace, ttl=TTL))
+        self.sim.configure(self._config())
+        for name in (*NAMESPACES, "kuik-system"):
+            self.sim.namespace(name, **{"kubernetes.io/metadata.name": name})
+        for name in (OWNER, "shop"):
+            self.give_login(name)
         for architecture in ARCHITECTURES if self.settings.has_arm64_nodes else ("amd64", "amd64"):
             self.add_node(architecture)
-        secret = pull_secret("mirror", {DESTINATION: PASSWORD})
-        await self.sim.run(secret, self.settings.mirror(), monitor(), seconds=0)
+        self._install_destination()
+        await self.sim.run(pull_secret("fallback", {PRIVATE_HOST: KUIKS_PASSWORD}), monitor(), seconds=1)
         await self.sim.start_syncer()
         for host in ORIGINS * IMAGES_PER_ORIGIN:
             await self.add_image(host)
+
+    def _config(self):
+        settings = self.settings
+        pace = f"mode: Adaptive, concurrency: {CONCURRENCY}" if settings.is_adaptive else f"interval: {INTERVAL}s"
+        text = CONFIG.format(pace=pace, ttl=TTL)
+        if settings.has_fallback_auth:
+            text += f"fallbackAuth: [{{repositoryGroup: {PRIVATE_HOST}, secretRef: {{name: fallback}}}}]\n"
+        if settings.is_bundled:
+            text += f"bundledRegistry: {json.dumps({'claim': 'store', 'mirror': json.dumps(settings.spec())})}\n"
+        return text
+
+    def _install_destination(self):
+        if self.settings.is_bundled:
+            self.sim.apply(memory_bundled.SECRET)
+            return
+        self.sim.apply(pull_secret("mirror", {self.destination_host: PASSWORD}), self.settings.mirror())
+        open_methods = ("GET", "HEAD") if self.settings.is_open_to_strangers else ()
+        self.destination.allows = lambda method, _, login: login == basic(PASSWORD) or method in open_methods
+
+    def destination_login(self, namespace):
+        """What the syncer gives a namespace once a pod there needs it."""
+        if not self.settings.is_bundled:
+            return basic(PASSWORD)
+        return basic(password_of(memory_bundled.SECRET, f"namespace-{namespace}"), f"namespace-{namespace}")
+
+    def give_login(self, namespace):
+        self.sim.apply(self.tenants.new_secret(namespace))
+        self.note_readers()
+
+    def note_readers(self):
+        for origin, versions in self.published.items():
+            host, path, _ = split(origin)
+            for built in versions:
+                self.tenants.note_content(origin, built.digest, built.digest in self.network[host].manifests[path])
 
     @property
     def architectures(self):
@@ -108,15 +170,19 @@ class World:
         name = f"n{next(self._numbers)}"
         self.nodes[name] = Node(architecture, {})
         self.sim.apply(node(name, architecture))
+        if self.settings.is_bundled:
+            self.sim.apply(_forwarder(name))
         return name
 
     def remove_node(self, name):
         del self.nodes[name]
         self.sim.api.delete("nodes", name)
+        if self.settings.is_bundled:
+            self.sim.delete_pod(f"forwarder-{name}", "kuik-system")
 
     def copy_of(self, origin):
         is_flat = self.settings.layout == "Flat"
-        return str(copy_name(parse_reference(origin), f"{DESTINATION}/m", CLUSTER_ID, is_flat=is_flat).stored)
+        return str(copy_name(parse_reference(origin), self.mirror_path, CLUSTER_ID, is_flat=is_flat).stored)
 
     def copy_path(self, origin):
         return split(self.copy_of(origin))[1]
@@ -126,6 +192,8 @@ class World:
         built = self.network[host].push(f"{path}:{tag}", images.multi_arch())
         self.published.setdefault(origin, []).append(built)
         self.origins[self.copy_path(origin)] = origin
+        self.on_event(f"published: {origin} {built.digest}")
+        self.tenants.note_content(origin, built.digest)
 
     def restore(self, origin):
         host, path, tag = split(origin)
@@ -144,44 +212,59 @@ class World:
 
     async def add_image(self, host):
         origin = f"{host}/app{len(self.published)}:1"
+        if host == PRIVATE_HOST and self.dice.random() < 0.8:
+            self.tenants.private.add(origin)
         self.publish(origin)
         await self.start_pod(origin)
         return origin
 
     def drop_image(self, origin):
         for each in self.running.pop(origin, ()):
-            self.sim.delete_pod(each.name)
+            self.sim.delete_pod(each.name, each.namespace)
         self.remove_stuck(origin)
 
     def scale_to_zero(self, origin):
         self.scaled_to_zero = origin
-        self.sim.apply(workload("Deployment", origin))
+        self.sim.apply(workload("Deployment", origin, namespace=OWNER, secrets=[SECRET_NAME]))
+        self.users[origin].add(OWNER)
         self.drop_image(origin)
 
     def remove_stuck(self, origin):
         if origin in self.stuck:
-            self.sim.delete_pod(self.stuck.pop(origin))
+            self.sim.delete_pod(*self.stuck.pop(origin))
 
     async def start_pod(self, origin, may_use_cache=True):
         """A step of a rollout: the oldest pod goes once some node has started a new one."""
         name, asked = f"p{next(self._numbers)}", now()
-        admitted = await self.sim.admit(pod(origin, name=name))
+        namespace = self.dice.choice([each for each in self.selected if self.tenants.can_read(each, origin)] or [OWNER])
+        self.users.setdefault(origin, set()).add(namespace)
+        admitted = await self.sim.admit(pod(origin, name=name, namespace=namespace, secrets=[SECRET_NAME]))
         image = admitted["spec"]["containers"][0]["image"]
-        self.on_admission(origin, image, asked)
+        self.on_admission(origin, image, asked, namespace)
         host = self.nodes[self.dice.choice(sorted(self.nodes))]
-        found = (may_use_cache and host.cache.get(image)) or self._pull(image, host)
+        # The kubelet checks a pod's login for a cached image too.
+        found = self._may_pull(namespace, image) and (
+            (may_use_cache and host.cache.get(image)) or self._pull(image, host)
+        )
         if not found:
             if origin in self.running and origin not in self.stuck:
                 self.sim.apply(failing_to_pull(admitted))
-                self.stuck[origin] = name
+                self.stuck[origin] = name, namespace
             return
         content, reported = found
         started = datetime.datetime.fromtimestamp(self.sim.clock.wall(), datetime.UTC)
         self.sim.apply(running(admitted, reported, started.strftime("%Y-%m-%dT%H:%M:%SZ")))
         pods = self.running.setdefault(origin, [])
-        pods.append(RunningPod(name, self.version_of(origin, content), content, now()))
+        pods.append(RunningPod(name, self.version_of(origin, content), content, now(), namespace))
         if len(pods) > PODS_PER_IMAGE:
-            self.sim.delete_pod(pods.pop(0).name)
+            oldest = pods.pop(0)
+            self.sim.delete_pod(oldest.name, oldest.namespace)
+
+    def _may_pull(self, namespace, image):
+        host, path, tag = split(image)
+        if host != self.destination_host:
+            return self.tenants.can_read(namespace, image)
+        return self.destination.serves(path, f"manifests/{tag}", self.destination_login(namespace))
 
     def _pull(self, image, puller):
         host, path, tag = split(image)
