@@ -2,15 +2,17 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
+from typing import Any
 
 from kuik.images.reference import Reference
+from kuik.inventory.index import K, Table
 from kuik.resources.model import Resource
 from kuik.runtime.tasks import TaskOwner, listening
-from mirror.dependencies import Services
 from mirror.extra_images import ExtraImages
 from mirror.reporting.reporter import Reporter
 from mirror.reporting.routing import ROUTING_TABLES
 from mirror.reporting.writer import Report, StatusWriter
+from mirror.services import Services
 
 
 class Controller:
@@ -31,13 +33,20 @@ class Controller:
         services = self.services
         return StatusWriter(services.api, services.clock, self.reporter, services.image_labels, self.resource, report)
 
+    def listen(self, listeners: list[Any], listener: Callable[..., None]) -> None:
+        self.on_halt.enter_context(listening((listeners, listener)))
+
+    def subscribe(self, table: Table[K, Any], listener: Callable[[K, bool], None]) -> None:
+        """Follows this resource's rows of a table of the usage index."""
+        self.on_halt.enter_context(self.services.usage.subscription(self.resource.key, table, listener))
+
     def start(self) -> None:
         self.on_halt.callback(self._extra_images.withdraw)
         self._extra_images.update(self.resource)
         for table in ROUTING_TABLES:
-            subscription = self.services.usage.subscription(self.resource.key, table, self.reporter.status_changed)
-            self.on_halt.enter_context(subscription)
-        self.on_halt.enter_context(listening((self.services.image_labels.listeners, self.reporter.status_changed)))
+            self.subscribe(table, self.reporter.status_changed)
+        for source in (self.services.image_labels, self.services.rights, self.services.record_writer):
+            self.listen(source.listeners, self.reporter.status_changed)
         self.on_halt.enter_context(self.services.failed_pulls.subscription(self.resource, self))
         self.tasks.keep_running("resources", self._extra_images.expire_reservations)
         self.tasks.keep_running("status", self.publish)
@@ -79,9 +88,6 @@ class Controller:
 
     def reservations_renewed(self, origins: list[Reference]) -> None:
         pass
-
-    def nodes_changed(self) -> None:
-        """Called when the platforms of the cluster's nodes have changed."""
 
     def pull_checked(self, image: Reference, fails: bool) -> None:
         """Called when a candidate that a pod could not pull has begun or ceased to fail its checks."""

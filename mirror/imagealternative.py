@@ -5,14 +5,13 @@ from kuik.documents.text import some_of
 from kuik.inventory.secret_users import SECRET_USERS
 from kuik.resources.conditions import Problem
 from kuik.resources.model import Resource
-from kuik.resources.status import RoutingStatus
 from kuik.runtime.tasks import Signal
 from mirror.controller import Controller
-from mirror.dependencies import Services
 from mirror.finalizers import POSTPONED_FOR, has_finalizer, set_finalizer
 from mirror.reporting.readiness import secret_problems
 from mirror.reporting.routing import RoutingReport
 from mirror.reporting.writer import Report
+from mirror.services import Services
 
 
 class AlternativeController(Controller):
@@ -23,16 +22,13 @@ class AlternativeController(Controller):
 
     def __init__(self, services: Services, resource: Resource) -> None:
         super().__init__(services, resource)
-        assert isinstance(resource.status, RoutingStatus)
-        self._routing = RoutingReport(services.usage, services.failed_pulls, resource.key, resource.status)
+        self._routing = RoutingReport(services.usage, services.failed_pulls, services.clock, resource)
         self.writer = self.writer_for(self._report)
         self._changed = Signal()
 
     def start(self) -> None:
         super().start()
-        self.on_halt.enter_context(
-            self.services.usage.subscription(self.resource.key, SECRET_USERS, self._users_changed)
-        )
+        self.subscribe(SECRET_USERS, self._users_changed)
         self.tasks.keep_running("finalizer", self._keep_finalizer)
 
     def update(self, resource: Resource) -> None:
@@ -68,7 +64,7 @@ class AlternativeController(Controller):
         assert resource.policy is not None
         not_ready = await secret_problems(self.services.access.order, resource.policy)
         not_ready += await self.services.rights.problems_of(resource.policy)
-        status, problems = self._routing.build(self.services.clock.now().stamp)
+        status, problems = self._routing.build()
         if resource.metadata.deletion_timestamp and (users := self._secret_users):
             message = f"Pods of {some_of(users, 10)} pull with its Secret. Restart them once their origin answers. "
             message += "It routes no new pod: to route again, create it under another name"

@@ -4,9 +4,9 @@ from kuik.resources.conditions import READY, Problem
 from kuik.resources.model import Resource
 from kuik.resources.status import MirrorStatus, MonitorStatus, Status
 from mirror.controller import Controller
-from mirror.dependencies import Services
 from mirror.finalizers import FINALIZERS, set_finalizer
 from mirror.reporting.writer import Report
+from mirror.services import Services
 
 
 class InvalidController(Controller):

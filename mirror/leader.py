@@ -12,7 +12,6 @@ from kuik.inventory.facts import CLUSTER, RUNS
 from kuik.resources.kinds import MIRROR, MONITOR
 from kuik.resources.model import Resource
 from kuik.resources.status import MirrorStatus
-from kuik.routing.catalog import Catalog
 from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import LOOP_ERRORS, TaskOwner, listening
@@ -24,14 +23,11 @@ from mirror.imagealternative import AlternativeController
 from mirror.imagemirror.controller import MirrorController
 from mirror.imagemonitor.controller import MonitorController
 from mirror.invalid import InvalidController
-from mirror.lease import LeaderApi
 from mirror.old_defaults import DefaultsMigration
-from mirror.records.store import RecordStore
-from mirror.records.writer import RecordWriter
 from mirror.reporting.other_content import OtherContentWarnings
 from mirror.reporting.stuck_pods import StuckPods
 from mirror.rescue.rescuer import Rescuer
-from mirror.services import build_services
+from mirror.services import Services
 
 LOOPS = ("status", "scan", "lookup", "copy", "check", "monitor", "pacing", "finalizer", "resources", "records")
 MAX_RESTART_DELAY = 60.0
@@ -58,12 +54,7 @@ class Leader:
         self._tasks = TaskOwner()
         self._resources.set_fallback_selectors(dependencies.config.current.fallback_selectors)
         self._mirror_names: set[str] | None = None
-        records = RecordStore()
-        api = LeaderApi(dependencies.api, has_lease)
-        writer = RecordWriter(records, dependencies.records, api, self._statuses_changed, self._start_afresh)
-        self._services = build_services(
-            dependencies, has_lease, records, writer, self._statuses_changed, self._nodes_changed
-        )
+        self._services = Services(dependencies, has_lease)
 
     async def run(self) -> None:
         """Leads until it is cancelled. Nothing writes once it has returned."""
@@ -87,7 +78,7 @@ class Leader:
         self._tasks.keep_running("resources", applier.run)
         stuck_pods = StuckPods(dependencies.api, dependencies.pods.items, services.image_labels)
         self._tasks.keep_running("status", stuck_pods.run)
-        self._tasks.keep_running("records", services.record_writer.run)
+        self._tasks.keep_running("records", self._keep_records)
         self._tasks.keep_running("resources", services.rights.run)
         self._tasks.keep_running("events", services.events.run)
         self._tasks.keep_running("rescue", rescuer.run)
@@ -133,33 +124,34 @@ class Leader:
         """Counts the pods, and then starts the controllers, so that none of them takes its pods for gone."""
         services = self._services
         await self._stop_halted()
-        if self._catalog().mirrors or services.nodes.is_needed:
+        if services.catalog().mirrors or services.nodes.is_needed:
             # Every verdict depends on them.
             await services.nodes.listed()
         else:
             await services.nodes.stop()
-        if any(mirror.is_bundled for mirror in self._catalog().mirrors):
+        if any(mirror.is_bundled for mirror in services.catalog().mirrors):
             await services.reach.listed()
-        await services.inventory.recount(self._catalog())
+        await services.inventory.recount(services.catalog())
         await services.templates.recount(services.inventory.catalog)
-        if self._halted or services.inventory.catalog is not self._catalog():
+        if self._halted or services.inventory.catalog is not services.catalog():
             return
-        for key, controller in list(self._controllers.items()):
-            with self._restart_on_fault(key):
-                controller.catalog_changed()
+        self._tell_each(lambda controller: controller.catalog_changed())
         for resource in self._resources:
             if resource.key not in self._controllers:
                 self._start(resource)
         if (names := set(self._resources.kinds[MIRROR].items)) != self._mirror_names:
             self._mirror_names = names
             services.records.keep_only(names, services.inventory.catalog.mirrors)
-            for key, controller in list(self._controllers.items()):
-                with self._restart_on_fault(key):
-                    controller.mirrors_changed()
+            self._tell_each(lambda controller: controller.mirrors_changed())
         for resource in self._resources:
             warn_of_sweepers(services.events, services.repositories, resource)
         services.pacer.show_destinations({mirror.host for mirror in services.inventory.catalog.mirrors})
         services.cache_health.are_resources_applied = True
+
+    def _tell_each(self, tell: Callable[[Controller], None]) -> None:
+        for key, controller in list(self._controllers.items()):
+            with self._restart_on_fault(key):
+                tell(controller)
 
     def _start(self, resource: Resource) -> None:
         restart = self._restarts.get(resource.key)
@@ -233,20 +225,14 @@ class Leader:
             self._ask_to_catch_up()
         self._settings_changed()
 
-    def _start_afresh(self) -> None:
-        """Has every controller built again, from the records that could not be read before."""
-        self._mirror_names = None
-        for key in list(self._controllers):
-            self._halt(key)
-        self._ask_to_catch_up()
-
-    def _statuses_changed(self) -> None:
-        for controller in self._controllers.values():
-            controller.reporter.status_changed()
-
-    def _nodes_changed(self) -> None:
-        for controller in self._controllers.values():
-            controller.nodes_changed()
+    async def _keep_records(self) -> None:
+        if await self._services.record_writer.load_late():
+            # The controllers have started without the records, so each is built again.
+            self._mirror_names = None
+            for key in list(self._controllers):
+                self._halt(key)
+            self._ask_to_catch_up()
+        await self._services.record_writer.run()
 
     def _settings_changed(self, *_: object) -> None:
         for controller in self._controllers.values():
@@ -262,9 +248,6 @@ class Leader:
         while self._halted:
             await self._halted[0].stop()
             del self._halted[0]
-
-    def _catalog(self) -> Catalog:
-        return self._resources.catalog(self._dependencies.identity.id)
 
 
 def _identity(resource: Resource) -> tuple[str, bool]:

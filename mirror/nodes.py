@@ -12,7 +12,7 @@ from kuik.cluster.informer import Informer
 from kuik.cluster.nodes import NODES, read_platform
 from kuik.images.platforms import Platform
 from kuik.resources.known_nodes import KnownNodes, NodePlatform
-from kuik.runtime.tasks import TaskOwner
+from kuik.runtime.tasks import TaskOwner, notify
 
 _POLL_WHILE_LISTING = 0.02
 _PATIENCE = 2.0
@@ -21,14 +21,14 @@ _PATIENCE = 2.0
 class NodePlatforms:
     """Knows which platforms the nodes have, and tells when that changes."""
 
-    def __init__(self, api: Api, on_change: Callable[[], None]) -> None:
+    def __init__(self, api: Api) -> None:
+        self.listeners: list[Callable[[], None]] = []
         self.platforms: tuple[Platform, ...] | None = None
         """None until the nodes are listed, and while the API server refuses that."""
         self.is_needed = False
         """Something other than a mirror depends on them."""
         self._is_refused = False
         self._api = api
-        self._on_change = on_change
         self._informer: Informer[NodePlatform] | None = None
         self._known = KnownNodes()
         self._tasks = TaskOwner()
@@ -88,4 +88,4 @@ class NodePlatforms:
         if (platforms, is_refused) != (self.platforms, self._is_refused):
             self.platforms = platforms
             self._is_refused = is_refused
-            self._on_change()
+            notify(self.listeners)

@@ -16,7 +16,7 @@ from kuik.resources.model import Mirror, Monitor, Policy
 from kuik.resources.templates import REVISION_GROUPS, WORKLOAD_GROUPS
 from kuik.routing.catalog import Catalog
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import LOOP_ERRORS
+from kuik.runtime.tasks import LOOP_ERRORS, notify
 
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 INTERVAL = 60.0
@@ -100,14 +100,12 @@ def _in_words(rights: Iterable[Right]) -> str:
 class Rights:
     """Keeps asking the API server which rights the reconciler has."""
 
-    def __init__(
-        self, api: Api, config: LiveConfig, catalog: Callable[[], Catalog], on_change: Callable[[], None]
-    ) -> None:
-        """`on_change` is called when other rights are missing than before."""
+    def __init__(self, api: Api, config: LiveConfig, catalog: Callable[[], Catalog]) -> None:
+        self.listeners: list[Callable[[], None]] = []
+        """Called when other rights are missing than before."""
         self._api = api
         self._config = config
         self._catalog = catalog
-        self._on_change = on_change
         self._denied: set[Right] | None = None
         """None until the API server has answered."""
         self._has_asked = asyncio.Event()
@@ -131,7 +129,7 @@ class Rights:
             self._has_asked.set()
             if (missing := describe(self._unmet(self._catalog().policies.values()))) != reported:
                 reported = missing
-                self._on_change()
+                notify(self.listeners)
                 if missing:
                     log.warning("rights are missing, so no copy is deleted", error=missing)
             await asyncio.sleep(INTERVAL if self.are_complete else INTERVAL_WHILE_MISSING)

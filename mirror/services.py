@@ -1,4 +1,4 @@
-"""Builds the services that a leader's controllers share."""
+"""The services that a leader's controllers share."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +20,7 @@ from mirror.bundled.reach import RegistryReach
 from mirror.cache_health import CacheHealth
 from mirror.cleanup.dependents import Dependents
 from mirror.cleanup.repositories import Repositories
-from mirror.dependencies import Dependencies, Services
+from mirror.dependencies import Dependencies
 from mirror.failed_pulls import FailedPulls
 from mirror.lease import LeaderApi
 from mirror.nodes import NodePlatforms
@@ -38,76 +38,61 @@ from mirror.rights import Rights
 from mirror.templates import Templates
 
 
-def build_services(
-    dependencies: Dependencies,
-    has_lease: Callable[[], bool],
-    records: RecordStore,
-    record_writer: RecordWriter,
-    on_rights_changed: Callable[[], None],
-    on_nodes_changed: Callable[[], None],
-) -> Services:
-    resources = dependencies.resources
-    events = EventRecorder(dependencies.api, "kuik.enix.io/reconciler", has_lease)
-    pacer = Pacer(dependencies.config)
-    quotas = Quotas(dependencies.config)
-    sources = PacedSources(dependencies.access, RequestSpacing(dependencies.config), quotas, ManifestMemory())
-    owners = ImageOwners()
-    manifests = ManifestCache()
-    start_times = StartTimes()
-    nodes = NodePlatforms(dependencies.api, on_nodes_changed)
-    failed_pulls = FailedPulls(
-        sources, manifests, nodes.ask, dependencies.pods, dependencies.config, dependencies.clock
-    )
+class Services:
+    """Builds what lives as long as one leader. A controller hands each of its loops only the parts that it uses."""
 
-    def note_pod(scope: Scope, pod: LivePod) -> None:
-        owners.note(scope, pod)
-        start_times.note(scope, pod)
-        failed_pulls.note(scope, pod)
+    def __init__(self, dependencies: Dependencies, has_lease: Callable[[], bool]) -> None:
+        api = dependencies.api
+        pods = dependencies.pods
+        resources = dependencies.resources
+        config = self.config = dependencies.config
+        clock = self.clock = dependencies.clock
+        self.identity = dependencies.identity
+        self.access = dependencies.access
+        self.has_lease = has_lease
+        self.catalog = partial(resources.catalog, self.identity.id)
+        self.api = LeaderApi(api, has_lease)
+        self.events = EventRecorder(api, "kuik.enix.io/reconciler", has_lease)
+        self.rights = Rights(api, config, self.catalog)
+        self.nodes = NodePlatforms(api)
+        self.reach = RegistryReach(api, dependencies.namespace, pods, config)
 
-    usage = UsageIndex()
-    inventory = Inventory(
-        dependencies.pods,
-        resources.namespaces,
-        resources.catalog(dependencies.identity.id),
-        lambda scope, pod: facts_of(scope, pod.workload) + secret_user_facts(scope, pod),
-        usage,
-        Signal(),
-        partial(announce, events),
-        note_pod,
-    )
-    templates = Templates(dependencies.api, inventory, resources.namespaces, owners)
-    catalog = partial(resources.catalog, dependencies.identity.id)
-    rights = Rights(dependencies.api, dependencies.config, catalog, on_rights_changed)
-    return Services(
-        api=LeaderApi(dependencies.api, has_lease),
-        config=dependencies.config,
-        clock=dependencies.clock,
-        identity=dependencies.identity,
-        has_lease=has_lease,
-        access=dependencies.access,
-        events=events,
-        usage=usage,
-        inventory=inventory,
-        templates=templates,
-        rights=rights,
-        cache_health=CacheHealth(
-            dependencies.pods, [resources.namespaces, resources.kinds[MIRROR]], inventory, templates, rights
-        ),
-        records=records,
-        record_writer=record_writer,
-        repositories=Repositories(dependencies.identity.id, usage, records, dependencies.clock),
-        dependents=Dependents(dependencies.pods, templates),
-        nodes=nodes,
-        reach=RegistryReach(dependencies.api, dependencies.namespace, dependencies.pods, dependencies.config),
-        owners=owners,
-        pacer=pacer,
-        quotas=quotas,
-        sources=sources,
-        checker=Checker(sources, dependencies.config, manifests, nodes.ask),
-        start_times=start_times,
-        namesakes=Namesakes(),
-        failed_pulls=failed_pulls,
-        image_labels=ImageLabels(
-            dependencies.config, resources, inventory, dependencies.pods, dependencies.records, records
-        ),
-    )
+        # Reading the sources.
+        manifests = ManifestCache()
+        self.pacer = Pacer(config)
+        self.quotas = Quotas(config)
+        self.sources = PacedSources(self.access, RequestSpacing(config), self.quotas, ManifestMemory())
+        self.checker = Checker(self.sources, config, manifests, self.nodes.ask)
+        self.failed_pulls = FailedPulls(self.sources, manifests, self.nodes.ask, pods, config, clock)
+
+        # Which pods and templates use which image.
+        self.usage = UsageIndex()
+        self.owners = ImageOwners()
+        self.start_times = StartTimes()
+        self.inventory = Inventory(
+            pods,
+            resources.namespaces,
+            self.catalog(),
+            lambda scope, pod: facts_of(scope, pod.workload) + secret_user_facts(scope, pod),
+            self.usage,
+            Signal(),
+            partial(announce, self.events),
+            self._note_pod,
+        )
+        self.templates = Templates(api, self.inventory, resources.namespaces, self.owners)
+        self.dependents = Dependents(pods, self.templates)
+        self.cache_health = CacheHealth(
+            pods, [resources.namespaces, resources.kinds[MIRROR]], self.inventory, self.templates, self.rights
+        )
+
+        # What is known of the copies.
+        self.records = RecordStore()
+        self.record_writer = RecordWriter(self.records, dependencies.records, self.api)
+        self.repositories = Repositories(self.identity, self.usage, self.records, clock)
+        self.namesakes = Namesakes()
+        self.image_labels = ImageLabels(config, resources, self.inventory, pods, dependencies.records, self.records)
+
+    def _note_pod(self, scope: Scope, pod: LivePod) -> None:
+        self.owners.note(scope, pod)
+        self.start_times.note(scope, pod)
+        self.failed_pulls.note(scope, pod)

@@ -29,3 +29,16 @@ def test_no_two_classes_share_a_name():
         paths_by_name[node.name.lstrip("_")].append(path)
     shared = {name: paths for name, paths in paths_by_name.items() if len(paths) > 1}
     assert shared == {}
+
+
+def test_no_constructor_takes_more_than_twelve_arguments():
+    """A record with many fields is no such constructor, so only classes with an `__init__` and loops are counted."""
+    too_long = []
+    for path, node in classes():
+        is_loop = "dataclass(eq=False)" in map(ast.unparse, node.decorator_list)
+        counts = [sum(isinstance(each, ast.AnnAssign) for each in node.body)] if is_loop else []
+        for method in node.body:
+            if isinstance(method, ast.FunctionDef) and method.name == "__init__":
+                counts.append(len(method.args.args) - 1 + len(method.args.kwonlyargs))
+        too_long += [f"{path}: {node.name}" for count in counts if count > 12]
+    assert too_long == []

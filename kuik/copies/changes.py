@@ -16,7 +16,7 @@ from kuik.resources.status import Failure, RefusedCopy
 def with_found(image: ImageT, content: CopyContent, fault: str, nodes: Sequence[Platform], now: str) -> ImageT:
     """The image once a look-up has found its tag. A copy that some node can pull counts as stored."""
     if content.digest != image.last_digest:
-        image = replace(image, drift=None, can_be_completed=False)
+        image = with_completion(replace(image, drift=None), can_be_completed=False)
     state = image.state if image.is_stored else CopyState.STORED
     if not fault:
         return replace(image, copy=content, state=state, problem=None)
@@ -43,15 +43,15 @@ def with_problem(image: ImageT, reason: CheckReason, message: str, now: str) -> 
 
 def with_copy(image: ImageT, content: CopyContent) -> ImageT:
     """The image once its tag points at what a source has."""
-    return replace(
-        image,
-        state=CopyState.LACKS_REFERRERS,
-        copy=content,
-        problem=None,
-        suspect_blobs=frozenset(),
-        drift=None,
-        can_be_completed=False,
-    )
+    state = CopyState.LACKS_REFERRERS
+    return replace(image, state=state, copy=content, problem=None, suspect_blobs=frozenset(), drift=None)
+
+
+def with_completion(image: ImageT, *, can_be_completed: bool) -> ImageT:
+    """The image once it is known whether a source serves what its copy was made without."""
+    if can_be_completed and image.is_stored:
+        return replace(image, state=CopyState.CAN_BE_COMPLETED)
+    return replace(image, state=CopyState.STORED) if image.state is CopyState.CAN_BE_COMPLETED else image
 
 
 def with_earlier_copy(image: ImageT, copy: EarlierCopy) -> ImageT:

@@ -34,7 +34,8 @@ def follows_tag(image: KnownImage, mirror: Mirror) -> bool:
 
     One that only adds a missing child does not, as its source may be behind the origin.
     """
-    return mirror.drift_policy == "Sync" and (image.drift is not None or not image.can_be_completed)
+    only_completes = image.state is CopyState.CAN_BE_COMPLETED and image.drift is None
+    return mirror.drift_policy == "Sync" and not only_completes
 
 
 def wanted_content(image: KnownImage, mirror: Mirror) -> WantedContent:

@@ -30,6 +30,8 @@ class CopyState(Enum):
     """There was a copy, and no node can pull it any more."""
     LACKS_REFERRERS = auto()
     """The copy is there, and its signatures are still to be copied."""
+    CAN_BE_COMPLETED = auto()
+    """The copy is there, and a source now serves a platform or a child that it was made without."""
     STORED = auto()
     """Some node can pull the copy. Its content says whether a child is damaged."""
 
@@ -122,8 +124,6 @@ class KnownImage(msgspec.Struct, frozen=True):
     """What pods have got from alternatives, as NAME@DIGEST, for as long as the copy or a pod has that digest."""
     lack: Lack | None = None
     drift: Drift | None = None
-    can_be_completed: bool = False
-    """A source now serves a platform or a child that the copy was made without."""
     earlier: tuple[EarlierCopy, ...] | None = None
     """What the earlier mirrors had when it last lacked a copy. None until they are asked."""
     refusals: tuple[RefusedCopy, ...] = ()
@@ -137,7 +137,7 @@ class KnownImage(msgspec.Struct, frozen=True):
 
     @property
     def is_stored(self) -> bool:
-        return self.state in (CopyState.STORED, CopyState.LACKS_REFERRERS)
+        return self.state in (CopyState.STORED, CopyState.LACKS_REFERRERS, CopyState.CAN_BE_COMPLETED)
 
     @property
     def stored_copy(self) -> CopyContent | None:

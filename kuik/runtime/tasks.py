@@ -154,6 +154,11 @@ class Signal:
         return woken
 
 
+def notify(listeners: Iterable[Callable[[], None]]) -> None:
+    for listener in tuple(listeners):
+        listener()
+
+
 @contextlib.contextmanager
 def listening(*subscriptions: tuple[list[Any], Callable[..., None]]) -> Iterator[None]:
     """Keeps each listener in its list while the block runs."""

@@ -60,8 +60,7 @@ class RegistryContents:
             self._on_change()
 
     def _retry_if_roomier(self, free: int) -> None:
-        failures = (each.failure for each in self._images.to_report.values() if each.failure)
-        if not any(each.push_problem == FULL for each in failures):
+        if not any(each.push_problem == FULL for each in self._images.failures().values()):
             self._most_free = free
         elif free > self._most_free + NOTABLE_GROWTH:
             self._most_free = free

@@ -12,7 +12,7 @@ from kuik.copies.bundled_needs import StartupNeeds, startup_needs, storage_names
 from kuik.copies.bundled_nodes import NodeProblem, node_problem
 from kuik.inventory.live_pods import LivePod
 from kuik.resources.bundled_pods import STORE_PODS, read_node_runtime, read_store_pod
-from kuik.runtime.tasks import Signal, TaskOwner, listening
+from kuik.runtime.tasks import Signal, TaskOwner, listening, notify
 
 PATIENCE = 5.0
 GATHER_SECONDS = 0.5
@@ -82,5 +82,4 @@ class RegistryReach:
         if (problem, needs) != (self.problem, self.needs):
             self.problem = problem
             self.needs = needs
-            for listener in tuple(self.listeners):
-                listener()
+            notify(self.listeners)

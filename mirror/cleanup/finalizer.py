@@ -6,20 +6,20 @@ from typing import Any
 
 from kuik.copies.deletion import CleanupMode
 from kuik.credentials.order import CredentialOrder
-from kuik.images.cluster_id import ClusterIdentity
 from kuik.images.naming import is_cluster_tag, repository_key
 from kuik.images.reference import Reference
 from kuik.resources.conditions import Problem
 from kuik.resources.model import Mirror, Resource
 from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import Signal, TaskOwner
+from kuik.runtime.tasks import TaskOwner
 from mirror.cache_health import CacheHealth
 from mirror.cleanup.dependents import Dependents, RunningCopy, way_out
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.sweeper import Sweeper, SweepResult
 from mirror.finalizers import POSTPONED_FOR, has_finalizer, set_finalizer
+from mirror.imagemirror.wakeups import Wakeups
 from mirror.lease import LeaderApi
 from mirror.reporting.reporter import Reporter
 
@@ -46,7 +46,7 @@ class Finalizer:
         problems: CleanupProblems,
         health: CacheHealth,
         order: CredentialOrder,
-        identity: ClusterIdentity,
+        wakeups: Wakeups,
         tasks: TaskOwner,
         reporter: Reporter,
     ) -> None:
@@ -59,35 +59,31 @@ class Finalizer:
         self._problems = problems
         self._health = health
         self._order = order
-        self._identity = identity
+        self._wakeups = wakeups
         self._tasks = tasks
         self._reporter = reporter
         self._announced = {condition.reason for condition in resource.status.conditions}
-        self._retry = Signal()
         self._purge: asyncio.Task[SweepResult] | None = None
 
     def update(self, resource: Resource) -> None:
         old = self._resource
         self._resource = resource
         if (old.spec_version, old.metadata.finalizers) != (resource.spec_version, resource.metadata.finalizers):
-            self.retry()
+            self._wakeups.finalizer.wake()
         # Going back to `Keep` must not wait for a destination that hangs.
         if self._purge and self._recorded.settings.mode is not CleanupMode.PURGE:
             self._purge.cancel()
 
-    def retry(self) -> None:
-        self._retry.wake()
-
     def runs_changed(self) -> None:
         blocked = self._problems.deletion_blocked
         if blocked and blocked.reason == _PODS_RUNNING:
-            self.retry()
+            self._wakeups.finalizer.wake()
 
     async def run(self) -> None:
         while not self._resource.metadata.deletion_timestamp:
             if not has_finalizer(self._resource):
                 await set_finalizer(self._api, self._resource, present=True)
-            await self._retry.wait()
+            await self._wakeups.finalizer.wait()
         if has_finalizer(self._resource):
             await self._wait_until_free()
             await set_finalizer(self._api, self._resource, present=False)
@@ -102,9 +98,9 @@ class Finalizer:
             if isinstance(obstacle, Problem):
                 attempts += 1
                 self._report(obstacle)
-                await self._retry.wait(doubling(10, attempts, _LONGEST_WAITS.get(obstacle.reason, 1800)))
+                await self._wakeups.finalizer.wait(doubling(10, attempts, _LONGEST_WAITS.get(obstacle.reason, 1800)))
             else:
-                await self._retry.wait(POSTPONED_FOR)
+                await self._wakeups.finalizer.wait(POSTPONED_FOR)
         self._problems.deletion_blocked = None
 
     async def _try_to_finish(self) -> Problem | SweepResult:
@@ -118,7 +114,7 @@ class Finalizer:
             return _blocked(_OTHER_MIRROR, message)
         if (
             self._recorded.settings.mode is not CleanupMode.PURGE
-            or self._identity.is_foreign
+            or self._recorded.all.identity.is_foreign
             or not self._recorded.names
         ):
             return SweepResult.DONE
@@ -167,7 +163,7 @@ class Finalizer:
             repository = self._recorded.use(reference)
             is_alone = repository.mirrors.isdisjoint(staying)
             for run in repository.pod_runs:
-                is_copy = not run.tag or is_cluster_tag(run.tag, self._identity.id)
+                is_copy = not run.tag or is_cluster_tag(run.tag, self._recorded.all.identity.id)
                 if is_copy and (is_alone or run.by == self._resource.key):
                     found.add((repository_key(reference), run))
         return found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from kuik.copies.deletion import CleanupMode, CleanupSettings, Deletion
+from kuik.images.cluster_id import ClusterIdentity
 from kuik.images.naming import repository_key
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.facts import CLUSTER, RUNS
@@ -28,10 +29,10 @@ class MirrorListener(NamedTuple):
 class Repositories:
     """Gives every mirror that writes to a repository the same SharedRepository."""
 
-    def __init__(self, cluster_id: str, usage: UsageIndex, records: RecordStore, clock: Clock) -> None:
+    def __init__(self, identity: ClusterIdentity, usage: UsageIndex, records: RecordStore, clock: Clock) -> None:
         self.records = records
         self.settings: dict[str, CleanupSettings] = {}
-        self._cluster_id = cluster_id
+        self.identity = identity
         self._usage = usage
         self._clock = clock
         self._by_key: dict[str, SharedRepository] = {}
@@ -75,7 +76,7 @@ class Repositories:
         key = repository_key(stored)
         if key not in self._by_key:
             runs = self._usage.details(CLUSTER, RUNS, key)
-            self._by_key[key] = SharedRepository(key, self._cluster_id, self.settings, self.records, runs, self._notify)
+            self._by_key[key] = SharedRepository(key, self.identity.id, self.settings, self.records, runs, self._notify)
         repository = self._by_key[key]
         if mirror not in repository.mirrors:
             repository.mirrors.add(mirror)

@@ -9,7 +9,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from kuik.copies.deletion import Observation, RepositorySnapshot, deletion_of, needing_a_source
-from kuik.images.cluster_id import ClusterIdentity
 from kuik.images.naming import copy_key, is_cluster_tag, repository_key
 from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.errors import NotSent, RegistryError
@@ -21,7 +20,8 @@ from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
 from mirror.cache_health import CacheHealth
 from mirror.cleanup.deleter import TagDeleter
-from mirror.cleanup.last_copies import DueCopy, LastCopies
+from mirror.cleanup.inquiry import DueCopy
+from mirror.cleanup.last_copies import LastCopies
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.repository import TagListing
@@ -64,7 +64,6 @@ class Sweeper:
         problems: CleanupProblems,
         health: CacheHealth,
         has_lease: Callable[[], bool],
-        identity: ClusterIdentity,
         clock: Clock,
         reporter: Reporter,
     ) -> None:
@@ -78,7 +77,6 @@ class Sweeper:
         self._problems = problems
         self._health = health
         self._has_lease = has_lease
-        self._identity = identity
         self._clock = clock
         self._reporter = reporter
         self._results: dict[str, SweepResult] = {}
@@ -264,7 +262,7 @@ class Sweeper:
         return TagListing(listing.tags, contents)
 
     def _own_tags(self, listing: TagListing) -> set[str]:
-        return {tag for tag in listing.tags if is_cluster_tag(tag, self._identity.id)}
+        return {tag for tag in listing.tags if is_cluster_tag(tag, self._recorded.all.identity.id)}
 
     def _due(self, repository: Reference, snapshot: RepositorySnapshot) -> list[Reference]:
         due = (replace(repository, tag=tag) for tag in snapshot.listed if deletion_of(snapshot, tag))
@@ -276,7 +274,7 @@ class Sweeper:
         observation = Observation(
             caches_are_current=self._health.allows_deletion,
             has_lease=self._has_lease(),
-            owns_cluster_id=not self._identity.is_foreign,
+            owns_cluster_id=not self._recorded.all.identity.is_foreign,
             has_all_records=self._record_writer.has_all_records,
             observed_for=now - max(self._health.gapless_since, self._recorded.all.watched_since(shared)),
         )

@@ -18,7 +18,7 @@ from kuik.images.platforms import Platform
 from kuik.inventory.routes import copy_routes
 from kuik.resources.model import Mirror
 from kuik.runtime.backoff import doubling
-from mirror.imagemirror.image import Attempts, MirroredImage, QuotaWait
+from mirror.imagemirror.image import Attempts, MirroredImage, QuotaWait, Stage
 from mirror.pacing.schedule import Lane
 
 FIRST_RETURN_WAIT = 30.0
@@ -85,7 +85,7 @@ def copy_to_start(image: MirroredImage, spec: EffectiveSpec, now: float) -> Acti
 
 
 def _is_idle_and_wanted(image: MirroredImage, spec: EffectiveSpec, now: float) -> bool:
-    return not image.is_being_copied and image.usage.is_wanted(spec.mirror.retention, now)
+    return image.stage is not Stage.COPYING and image.usage.is_wanted(spec.mirror.retention, now)
 
 
 def needed_copy(image: KnownImage, mirror: Mirror) -> Action:
@@ -93,7 +93,7 @@ def needed_copy(image: KnownImage, mirror: Mirror) -> Action:
     if image.state is CopyState.UNKNOWN:
         return Action.NOTHING
     copy = image.stored_copy
-    if copy is None or copy.damaged or image.can_be_completed or _lacks_platforms(image, mirror):
+    if copy is None or copy.damaged or image.state is CopyState.CAN_BE_COMPLETED or _lacks_platforms(image, mirror):
         return Action.COPY
     if image.drift and mirror.drift_policy == "Sync":
         return Action.COPY

@@ -7,19 +7,19 @@ from functools import partial
 
 from kuik.copies.audience import Grant, grants_for
 from kuik.copies.bundled_needs import StartupNeeds
-from kuik.copies.deletion import settings_of, sources_to_ask
-from kuik.copies.records import recorded_uses
+from kuik.copies.deletion import settings_of
 from kuik.copying.earlier_mirrors import EarlierSources
-from kuik.credentials.route import Route
+from kuik.credentials.order import CredentialOrder
 from kuik.images.reference import Reference, parse_reference
 from kuik.inventory.facts import CLUSTER, IMAGES, OF_REVISIONS, RUNS, use_without_pod
-from kuik.inventory.routes import copy_routes
+from kuik.inventory.index import UsageIndex
 from kuik.inventory.users import USERS, ImageUser
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.status import MirrorStatus
-from kuik.runtime.tasks import listening
-from kuik.runtime.work_queue import WorkQueue
 from mirror.bundled.contents import RegistryContents
+from mirror.checks.drift import DriftCheck
+from mirror.checks.questions import ImageQuestions
+from mirror.checks.queue import CheckQueue
 from mirror.cleanup.finalizer import Finalizer
 from mirror.cleanup.last_copies import LastCopies, LastCopyQuestions
 from mirror.cleanup.problems import CleanupProblems
@@ -28,31 +28,28 @@ from mirror.cleanup.repositories import MirrorListener
 from mirror.cleanup.requests import PruneRequests
 from mirror.cleanup.sweeper import Sweeper
 from mirror.controller import Controller
-from mirror.dependencies import Services
 from mirror.imagemirror.actions import EffectiveSpec
 from mirror.imagemirror.backlog import Backlog
 from mirror.imagemirror.copy_job import CopyJobs
 from mirror.imagemirror.copy_queue import CopyQueue
 from mirror.imagemirror.destination import MirrorDestination
-from mirror.imagemirror.digest_checks import DigestChecks
-from mirror.imagemirror.drift import DriftWatch
 from mirror.imagemirror.health import DestinationHealth
 from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.old_revisions import OldRevisions
 from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason
-from mirror.imagemirror.partial import PartialCopies
-from mirror.imagemirror.privacy import PrivacyWatch
 from mirror.imagemirror.reconcile import ImageReconciler
-from mirror.imagemirror.referrers import ReferrerWatch
 from mirror.imagemirror.scanner import Scanner
-from mirror.imagemirror.status import MirrorReport
+from mirror.imagemirror.status import MirrorReadiness, MirrorReport
 from mirror.imagemirror.verifier import LOOKUPS_AT_ONCE, Verifier
+from mirror.imagemirror.wakeups import Wakeups
 from mirror.lease import LeaseCheck
+from mirror.pacing.cycles import CheckCycles
 from mirror.records.of_mirror import MirrorRecords
 from mirror.records.restoring import restore_images
 from mirror.records.survey import TagSurvey
 from mirror.reporting import metrics
 from mirror.reporting.routing import RoutingReport
+from mirror.services import Services
 
 FIRST_SCAN_PATIENCE = 10.0
 
@@ -63,119 +60,76 @@ class MirrorController(Controller):
     def __init__(self, services: Services, resource: Resource) -> None:
         super().__init__(services, resource)
         assert isinstance(resource.status, MirrorStatus)
-        self._saved = resource.status
+        saved = self._saved = resource.status
         clock = services.clock
-        identity = services.identity
+        config = services.config
+        sources = services.sources
         pacer = services.pacer
+        order = services.access.order
+        writer = services.record_writer
+        cluster_id = services.identity.id
         reporter = self.reporter
+        wakeups = self._wakeups = Wakeups(reporter.changes)
 
-        # The images and their records, and the status that is read off them.
-        self._changes: WorkQueue[Reference] = WorkQueue("changes")
+        # The images, their records and their destination.
         recorded = self._recorded = RecordedRepositories(self._mirror, services.repositories)
         spec = self._effective_spec("")
         records = MirrorRecords(services.records, recorded, spec.surroundings, clock)
+        users = partial(_users_of, services.usage, order)
         images = self._images = MirroredImages(
-            spec,
-            identity.id,
-            recorded,
-            records,
-            services.start_times,
-            services.namesakes,
-            self._users_of,
-            clock,
-            self._changes.add,
+            spec, cluster_id, recorded, records, services.start_times, services.namesakes, users, clock
         )
-        lease_check = LeaseCheck(services.has_lease)
         destination = self._destination = MirrorDestination(
-            services.access, lease_check, identity.id, images, recorded, services.record_writer
+            services.access, LeaseCheck(services.has_lease), images, recorded, writer
         )
-        problems = self._problems = CleanupProblems(self._saved.conditions)
-        self._drift = DriftWatch(images, self._saved.checks, services.checker, pacer, clock, self.tasks, reporter)
-        self._health = DestinationHealth(
+        problems = self._problems = CleanupProblems(saved.conditions)
+        health = self._health = DestinationHealth(
             images,
             recorded,
             services.access,
-            services.config,
-            self._saved.conditions,
-            identity.id,
-            lambda: services.reach.problem if self._mirror.is_bundled else None,
-            self._health_changed,
-            clock,
-        )
-        self._last_copies = LastCopies(
-            LastCopyQuestions(destination.open_repository, services.sources, services.config),
-            self._routes_without_pod,
-            services.records,
-            pacer,
-            self._last_copy_checked,
-            clock,
-            self.tasks,
-        )
-        self._contents = RegistryContents(images, destination, recorded, self._saved.storage, reporter.status_changed)
-        earlier = EarlierSources(services.config, identity.id, services.namesakes)
-        self._revisions = OldRevisions(
-            images, services.usage, earlier, services.sources, identity.id, reporter.status_changed
-        )
-        report = MirrorReport(
-            images,
-            self._revisions,
-            recorded,
-            RoutingReport(services.usage, services.failed_pulls, resource.key, self._saved),
-            self._drift.cycles,
-            services.record_writer,
+            services.reach,
+            services.failed_pulls,
             problems,
-            self._last_copies,
-            self._health,
-            self._contents,
-            lambda: self._backlog.entries(),
-            self._saved.self_checked,
-            services.config,
-            services.access.order,
-            services.rights,
-            identity,
+            wakeups,
             clock,
-            reporter,
+            saved.conditions,
         )
-        self.writer = self.writer_for(report.build)
+        self._contents = RegistryContents(images, destination, recorded, saved.storage, reporter.status_changed)
 
-        # Look-ups and copies.
-        outcomes = CopyOutcomes(images, services.config, self._health.request_failed, clock, reporter)
-        jobs = CopyJobs(images, destination, services.sources, earlier, outcomes, services.config, clock)
-        self._verifier = Verifier(images, destination, earlier, outcomes, services.sources, self._copy_lost, clock)
-        self._copies = CopyQueue(
-            images, jobs, pacer, services.quotas, services.owners, services.config, clock, self.tasks
+        # Look-ups, copies and checks.
+        earlier = EarlierSources(config, cluster_id, services.namesakes)
+        self._revisions = OldRevisions(images, services.usage, earlier, sources, reporter.status_changed)
+        outcomes = CopyOutcomes(images, config, health, clock, reporter)
+        jobs = CopyJobs(images, destination, sources, earlier, outcomes, config, clock)
+        verifier = self._verifier = Verifier(images, destination, earlier, outcomes, sources, wakeups, clock)
+        copies = self._copies = CopyQueue(
+            images, jobs, pacer, services.quotas, services.owners, config, clock, self.tasks
         )
-        self._backlog = Backlog(self._copies, services.quotas, pacer, services.config)
-        self._referrers = ReferrerWatch(images, destination, services.sources, pacer, self.tasks)
-        self._digests = DigestChecks(images, services.sources, pacer, services.config, clock, self.tasks)
-        self._partial = PartialCopies(images, services.sources, pacer, services.config, clock, self.tasks)
-        self._privacy = PrivacyWatch(images, destination, services.sources, pacer, clock, self.tasks)
-        watches = [each.follow for each in (self._drift, self._referrers, self._digests, self._partial, self._privacy)]
-        self._reconciler = ImageReconciler(
-            images, self._changes, self._verifier, self._copies, watches, clock, reporter
-        )
+        drift = DriftCheck(images, clock, reporter)
+        cycles = CheckCycles(drift, saved.checks, services.checker, clock, self.tasks, reporter.status_changed)
+        checks = self._checks = CheckQueue(images, cycles, pacer, clock, self.tasks)
+        questions = ImageQuestions(images, destination, sources, config)
+        self._reconciler = ImageReconciler(images, verifier, copies, checks, questions, clock, reporter)
 
         # Scans and cleanup.
-        health = services.cache_health
-        requests = self._requests = PruneRequests(
-            resource, services.api, services.records, services.record_writer, clock
-        )
+        last_copy_questions = LastCopyQuestions(images, destination, services.inventory, sources, config)
+        self._last_copies = LastCopies(last_copy_questions, checks, services.records, wakeups, clock)
+        self._requests = PruneRequests(resource, services.api, services.records, writer, clock)
         sweeper = Sweeper(
             recorded,
             destination.open_repository,
-            TagSurvey(records, self._mirror, identity.id, clock),
-            services.record_writer,
+            TagSurvey(records, self._mirror, cluster_id, clock),
+            writer,
             self._last_copies,
-            requests,
+            self._requests,
             problems,
-            health,
+            services.cache_health,
             services.has_lease,
-            identity,
             clock,
             reporter,
         )
         self._scanner = Scanner(
-            images, self._reconciler, self._verifier, sweeper, requests, report, services.config, clock
+            images, self._reconciler, verifier, sweeper, self._requests, wakeups, saved.self_checked, config, clock
         )
         self._finalizer = Finalizer(
             resource,
@@ -183,14 +137,28 @@ class MirrorController(Controller):
             recorded,
             sweeper,
             services.dependents,
-            self._copies.running,
+            copies.running,
             problems,
-            health,
-            services.access.order,
-            identity,
+            services.cache_health,
+            order,
+            wakeups,
             self.tasks,
             reporter,
         )
+
+        report = MirrorReport(
+            images,
+            recorded,
+            MirrorReadiness(order, health, services.rights, writer, problems),
+            RoutingReport(services.usage, services.failed_pulls, clock, resource),
+            self._scanner,
+            Backlog(copies, services.quotas, pacer, config),
+            cycles,
+            self._last_copies,
+            self._revisions,
+            self._contents,
+        )
+        self.writer = self.writer_for(report.build)
 
     @property
     def _mirror(self) -> Mirror:
@@ -216,55 +184,33 @@ class MirrorController(Controller):
     def _grants(self) -> tuple[Grant, ...]:
         return grants_for(self._mirror, self.services.inventory.catalog, self.services.config.current)
 
-    def _users_of(self, origin: Reference) -> tuple[ImageUser, ...]:
-        """The namespaces that use an image. Without a pod, that is the mirror's one namespace, if it has one."""
-        users = self.services.usage.details(self.resource.key, USERS, origin)
-        if users or not (namespace := self._mirror.only_namespace):
-            return users
-        return (ImageUser(namespace, self.services.access.order.selectors_met_by(self._mirror)),)
-
     def start(self) -> None:
         super().start()
         services = self.services
         key = self.resource.key
-        for undo in (
-            self._changes.close,
-            self._images.close,
-            self._revisions.withdraw,
-            self._copies.clear,
-            self._drift.cycles.clear,
-            self._referrers.clear,
-            self._digests.clear,
-            self._partial.queue.clear,
-            self._privacy.queue.clear,
-            self._last_copies.clear,
-        ):
-            self.on_halt.callback(undo)
+        self.on_halt.callback(self._images.close)
+        self.on_halt.callback(self._revisions.withdraw)
+        self.on_halt.callback(services.pacer.leave, self._copies)
+        self.on_halt.callback(services.pacer.leave, self._checks)
         listener = MirrorListener(
             self.reporter.status_changed, self._images.record_deletion, self._images.record_withdrawal
         )
         services.repositories.join(key, settings_of(self._mirror), listener)
-        self.on_halt.enter_context(services.usage.subscription(key, IMAGES, self._uses_changed))
-        self.on_halt.enter_context(services.usage.subscription(key, OF_REVISIONS, self._revisions.uses_changed))
-        self.on_halt.enter_context(services.usage.subscription(key, USERS, self._users_changed))
+        self.subscribe(IMAGES, self._uses_changed)
+        self.subscribe(OF_REVISIONS, self._revisions.uses_changed)
+        self.subscribe(USERS, self._users_changed)
         self.on_halt.enter_context(services.usage.subscription(CLUSTER, RUNS, self._runs_changed))
-        restore_images(
-            self._images,
-            self._recorded,
-            services.records,
-            services.usage.table(key, IMAGES),
-            self._saved,
-            services.identity.id,
-            services.clock.now(),
-            partial(use_without_pod, services.inventory.catalog, self._mirror),
-        )
+        live = services.usage.table(key, IMAGES)
+        use_of = partial(use_without_pod, services.inventory.catalog, self._mirror)
+        restore_images(self._images, self._recorded, live, self._saved, services.clock.now(), use_of)
         self.mirrors_changed()
         self._judge_again()
         self._revisions.ask_again()
         self._announce_pushes(self._extra_images.reserved)
-        self.on_halt.enter_context(listening((services.records.listeners, self._images.record_changed)))
-        self.on_halt.enter_context(listening((services.owners.listeners, self._owner_added)))
-        self.on_halt.enter_context(listening((services.reach.listeners, self._reach_changed)))
+        self.listen(services.records.listeners, self._images.record_changed)
+        self.listen(services.owners.listeners, self._owner_added)
+        self.listen(services.reach.listeners, self._reach_changed)
+        self.listen(services.nodes.listeners, self._judge_again)
         for failure in services.failed_pulls.of(key):
             if not failure.pull_secret:
                 self.pull_checked(parse_reference(failure.ref), True)
@@ -315,16 +261,12 @@ class MirrorController(Controller):
         if spec.config is not self.services.config.current or spec.grants != self._grants():
             self._judge_again()
 
-    def nodes_changed(self) -> None:
-        self._judge_again()
-
     def settings_changed(self) -> None:
         super().settings_changed()
         self._follow_readers()
         self._images.forget_waits()
-        self._scanner.reschedule()
         self._health.settings_changed()
-        self._finalizer.retry()
+        self._wakeups.cleanup_may_go_on()
 
     async def publish(self) -> None:
         # Before the first look at the destination, every copy would count as unavailable.
@@ -349,43 +291,14 @@ class MirrorController(Controller):
         self._images.set_spec(self._effective_spec(self._health.problem_for_nodes))
         self.reporter.status_changed()
 
-    def _health_changed(self, has_recovered: bool) -> None:
-        if self._health.problem_for_nodes != self._images.spec.destination_problem:
-            self._judge_again()
-        self.reporter.status_changed()
-        if has_recovered:
-            self._recovered()
-
     def _reach_changed(self) -> None:
         if not self._mirror.is_bundled:
             return
-        if self.services.reach.needs != self._images.spec.needs:
+        spec = self._images.spec
+        if (self.services.reach.needs, self._health.problem_for_nodes) != (spec.needs, spec.destination_problem):
             self._judge_again()
         self._health.check_soon()
-        self._health_changed(has_recovered=False)
-
-    def _copy_lost(self) -> None:
-        self._scanner.scan_after_loss()
-
-    def _recovered(self) -> None:
-        """Clears the failures that the destination has caused, and has it scanned, as it may have come back empty."""
-        self._images.forget_destination_failures()
-        self._problems.clear_failures()
-        self.services.failed_pulls.check_again(self.resource.key)
-        self._scanner.scan_soon()
-        self._finalizer.retry()
-
-    def _last_copy_checked(self) -> None:
         self.reporter.status_changed()
-        self._scanner.reschedule()
-        self._finalizer.retry()
-
-    def _routes_without_pod(self, stored: Reference, origin: Reference) -> list[Route]:
-        """The sources to ask before a copy is deleted, with the logins that its pods had."""
-        catalog = self.services.inventory.catalog
-        use = use_without_pod(catalog, self._mirror, origin)
-        record = self._images.records.get(stored)
-        return sources_to_ask(copy_routes(recorded_uses(use, record) if record else [use]), stored, catalog)
 
     def _announce_pushes(self, reserved: Iterable[Reference]) -> None:
         """Records where a command will push, which it waits for."""
@@ -395,7 +308,7 @@ class MirrorController(Controller):
 
     def _owner_added(self, origin: Reference) -> None:
         if (image := self._images.get(origin)) and not image.is_stored:
-            self._changes.add(origin)
+            self._images.changes.add(origin)
 
     def _uses_changed(self, origin: Reference, came_or_went: bool) -> None:
         if came_or_went:
@@ -427,3 +340,11 @@ class MirrorController(Controller):
         for deletion_reason in ("Unused", "Orphan"):
             series.count(metrics.TAGS_DELETED, deletion_reason, amount=0)
         series.count(metrics.REFERRERS_COPIED, amount=0)
+
+
+def _users_of(usage: UsageIndex, order: CredentialOrder, mirror: Mirror, origin: Reference) -> tuple[ImageUser, ...]:
+    """The namespaces that use an image. Without a pod, that is the mirror's one namespace, if it has one."""
+    users = usage.details(mirror.key, USERS, origin)
+    if users or not (namespace := mirror.only_namespace):
+        return users
+    return (ImageUser(namespace, order.selectors_met_by(mirror)),)

@@ -22,12 +22,12 @@ from kuik.registry.retries import with_retries
 from kuik.resources.copies import CopyContent
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
+from mirror.checks.schedule import may_be_private
 from mirror.imagemirror.actions import Action, needed_copy, untried_routes
 from mirror.imagemirror.destination import MirrorDestination
 from mirror.imagemirror.image import MirroredImage, QuotaWait, SourceError
 from mirror.imagemirror.images import MirroredImages
-from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason, log_fields
-from mirror.imagemirror.privacy import is_to_watch
+from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason
 from mirror.pacing.paced_repository import SourceActivity
 from mirror.pacing.schedule import Outcome
 from mirror.pacing.sources import PacedReader, PacedSources
@@ -64,7 +64,7 @@ class CopyJobs:
                 with self._sources.reader(f"namespace {namespace}", activity) as reader:
                     await self._copy_in_time(image, route, reader)
         except Postponed as error:
-            log.debug("a copy waits", source=str(route.reference), cause=str(error), **self._log_fields(origin))
+            log.debug("a copy waits", source=str(route.reference), cause=str(error), **self._images.log_fields(origin))
             self._images.record_wait(origin, QuotaWait(route, error.account, activity.has_read))
             return Outcome.DONE if activity.has_sent else Outcome.UNSENT
         except RegistryError as error:
@@ -72,7 +72,7 @@ class CopyJobs:
             if error.is_overload:
                 return Outcome.DESTINATION_OVERLOADED if error.side is Side.DESTINATION else Outcome.SOURCE_OVERLOADED
         except ApiError as error:
-            log.warning("could not record a repository", error=str(error), **self._log_fields(origin))
+            log.warning("could not record a repository", error=str(error), **self._images.log_fields(origin))
             self._end_round(origin, route, was_overload=True)
         except Exception:
             self._end_round(origin, route)
@@ -131,7 +131,7 @@ class CopyJobs:
 
     async def _find_out_if_private(self, image: MirroredImage, reader: PacedReader) -> None:
         """Checks a copy that this mirror did not make, since its signatures and SBOMs are as private as it is."""
-        if image.copy and image.privacy.needs_login is None and is_to_watch(image, self._images.spec):
+        if image.copy and image.privacy.needs_login is None and may_be_private(image, self._images.spec):
             privacy, _ = await self._destination.privacy_check(image, reader).of_copy(image, image.copy)
             self._images.update(image.origin, partial(with_privacy, privacy=privacy))
 
@@ -174,12 +174,14 @@ class CopyJobs:
         """Gives an anchor tag to each digest that pods are pinned to, and that the tag loses when it moves."""
         contents = (old.digest, *(child.digest for child in old.children)) if old else ()
         pins = self._destination.shared(image).pins_on(target.tag, contents)
-        await target.anchor(pins - {new}, self._destination.cluster_id)
+        await target.anchor(pins - {new}, self._images.cluster_id)
 
     def _record_failure(self, origin: Reference, route: Route, error: RegistryError) -> None:
         """Moves on to the next source, or ends the round when the destination or the last source has failed."""
         if error.side is not Side.DESTINATION:
-            log.debug("a source failed", source=str(route.reference), error=str(error), **self._log_fields(origin))
+            log.debug(
+                "a source failed", source=str(route.reference), error=str(error), **self._images.log_fields(origin)
+            )
             self._images.record_source_error(origin, SourceError(route, error))
         if (image := self._images.get(origin)) is None:
             return
@@ -191,7 +193,7 @@ class CopyJobs:
             error = most_informative(hosts)
             host = hosts[error]
         if copy_reason(error) == "SourceNotFound" and not image.usage.is_live and not image.last_digest:
-            log.info("dropped an image that has no pod and no source", **self._log_fields(origin))
+            log.info("dropped an image that has no pod and no source", **self._images.log_fields(origin))
             self._images.drop_uncopied(image)
             return
         self._outcomes.failed(image, error, host)
@@ -202,9 +204,6 @@ class CopyJobs:
         first = image.attempts.errors[0].route if image and image.attempts.errors else last
         settings = self._config.current.host(first.reference.host)
         self._images.end_round(origin, self._clock.monotonic(), settings, was_overload=was_overload)
-
-    def _log_fields(self, origin: Reference) -> dict[str, str]:
-        return log_fields(origin, self._images.mirror.key)
 
 
 def _reason_for(image: MirroredImage, new: CopyContent) -> CopyReason:

@@ -22,9 +22,9 @@ from mirror.pacing.concurrency import AdaptiveLimit
 from mirror.pacing.fair_queue import FairQueue
 from mirror.pacing.paced_repository import SourceActivity
 from mirror.pacing.quotas import Quotas
-from mirror.pacing.schedule import Lane, Outcome
+from mirror.pacing.schedule import Lane, Operation, Outcome
 from mirror.pacing.series import Work
-from mirror.pacing.windows import Operation, Pacer
+from mirror.pacing.windows import Pacer
 
 
 class Place(NamedTuple):
@@ -96,13 +96,11 @@ class CopyQueue:
             del queues[place]
         if not queues:
             del self._by_host[place.host]
-            self._pacer.leave(place.host, Operation.COPY, self)
 
-    def clear(self) -> None:
-        for origin in list(self._places):
-            self.remove(origin)
+    def is_waiting(self, host: str) -> bool:
+        return host in self._by_host
 
-    def take(self, host: str, lane: Lane) -> Work | None:
+    def take(self, host: str, operation: Operation, lane: Lane) -> Work | None:
         now = self._clock.monotonic()
         settings = self._config.current.host(host)
         running = sum(place.host == host for place in self.running.values())

@@ -34,12 +34,10 @@ class MirrorDestination:
         self,
         access: RegistryAccess,
         lease_check: LeaseCheck,
-        cluster_id: str,
         images: MirroredImages,
         recorded: RecordedRepositories,
         writer: RecordWriter,
     ) -> None:
-        self.cluster_id = cluster_id
         self._access = access
         self._lease_check = lease_check
         self._images = images
@@ -57,7 +55,7 @@ class MirrorDestination:
     def privacy_check(self, image: MirroredImage, reader: SourceReader) -> PrivacyCheck:
         spec = self._images.spec
         timeout = spec.config.host(spec.mirror.host).check_timeout
-        access = DestinationAccess(self._access, spec.mirror, self.cluster_id, self.open_repository, timeout)
+        access = DestinationAccess(self._access, spec.mirror, self._images.cluster_id, self.open_repository, timeout)
         siblings = self._images.records.in_repository(image.name.stored) if spec.mirror.is_bundled else ()
         secrets = {name for record in siblings for name in record.reader_secrets}
         return PrivacyCheck(access, spec.grants, self._images.users_of(image.origin), reader, spec.config, secrets)
@@ -72,7 +70,7 @@ class MirrorDestination:
         self, image: MirroredImage, target: CopyTarget, checked: CheckedBlobs | None = None
     ) -> tuple[FoundCopy, CopyContent] | None:
         """Checks what an image's tag points at, and describes it. Raises RegistryError."""
-        found = await target.find_copy(image.origin, self.cluster_id, checked, image.suspect_blobs)
+        found = await target.find_copy(image.origin, self._images.cluster_id, checked, image.suspect_blobs)
         return found and (found, await self.describe(image, target, found))
 
     async def describe(self, image: MirroredImage, target: CopyTarget, found: FoundCopy) -> CopyContent:
@@ -81,7 +79,7 @@ class MirrorDestination:
 
     def tag_writer(self, image: MirroredImage, target: CopyTarget) -> TagWriter:
         on_anchor = partial(self._images.records.anchor_written, image)
-        return TagWriter(target, image, self._images.mirror, self.cluster_id, on_anchor)
+        return TagWriter(target, image, self._images.mirror, self._images.cluster_id, on_anchor)
 
     async def settle_access(self, origin: Reference) -> None:
         """Takes in whom the bundled registry lets read a copy, and tells it what it lacks. Raises RegistryError."""

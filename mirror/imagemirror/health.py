@@ -1,15 +1,14 @@
 """Checks a mirror's destination every 30 seconds."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import InitVar, dataclass
 
-from kuik.config.live import LiveConfig
 from kuik.copies.bundled_nodes import NodeProblem
 from kuik.credentials.access import RegistryAccess
 from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import ManifestCache
 from kuik.resources.conditions import NODES_CANNOT_PULL, READY, Problem
-from kuik.resources.copies import CopyFailure
 from kuik.resources.status import Condition
 from kuik.routing.probing.destination import (
     FULL,
@@ -22,8 +21,12 @@ from kuik.routing.probing.destination import (
 )
 from kuik.runtime.clock import Clock
 from kuik.runtime.tasks import Signal
+from mirror.bundled.reach import RegistryReach
+from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
+from mirror.failed_pulls import FailedPulls
 from mirror.imagemirror.images import MirroredImages
+from mirror.imagemirror.wakeups import Wakeups
 
 INTERVAL = 30.0
 INTERVAL_WHILE_FAULTY = 10.0
@@ -31,33 +34,24 @@ SECOND_OPINION_AFTER = 5.0
 SHORTEST_INTERVAL = 1.0
 
 
+@dataclass(eq=False)
 class DestinationHealth:
-    """Knows what is wrong with a mirror's destination, and tells when that is over."""
+    """Knows what is wrong with a mirror's destination, and clears the failures that it caused when that is over."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        recorded: RecordedRepositories,
-        access: RegistryAccess,
-        config: LiveConfig,
-        saved: Iterable[Condition],
-        cluster_id: str,
-        node_problem: Callable[[], NodeProblem | None],
-        on_change: Callable[[bool], None],
-        clock: Clock,
-    ) -> None:
-        """`on_change` gets whether the destination has just recovered."""
+    _images: MirroredImages
+    _recorded: RecordedRepositories
+    _access: RegistryAccess
+    _reach: RegistryReach
+    _failed_pulls: FailedPulls
+    _cleanup: CleanupProblems
+    _wakeups: Wakeups
+    _clock: Clock
+    conditions: InitVar[Iterable[Condition]]
+
+    def __post_init__(self, conditions: Iterable[Condition]) -> None:
         self.has_checked = asyncio.Event()
-        self._images = images
-        self._recorded = recorded
-        self._access = access
-        self._config = config
-        self._cluster_id = cluster_id
-        self._node_problem = node_problem
-        self._on_change = on_change
-        self._clock = clock
         self._state = DestinationState()
-        self._saved = [Problem(READY, each.reason, each.message) for each in saved if each.reason in REASONS]
+        self._saved = [Problem(READY, each.reason, each.message) for each in conditions if each.reason in REASONS]
         self._manifests = ManifestCache()
         self._due = Signal()
         self._has_new_settings = False
@@ -69,7 +63,7 @@ class DestinationHealth:
         if self._saved:
             return self._saved
         # A registry with room for the trial push may still have none for an image.
-        full = (each.message for each in self._failures() if each.push_problem == FULL)
+        full = (each.message for each in self._images.failures().values() if each.push_problem == FULL)
         fault = self._state.manage or next((push_fault(FULL, cause, self._images.mirror) for cause in full), None)
         faults = [each for each in (fault, self._state.pull) if each]
         # Forwarders are not ready while the registry is down, which is then the one thing to say.
@@ -86,8 +80,8 @@ class DestinationHealth:
         reasons += [NODES_CANNOT_PULL] if self._node_problem() else []
         return next((reason for reason in reasons if reason not in ONLY_FOR_PUSHES), "")
 
-    def _failures(self) -> list[CopyFailure]:
-        return [image.failure for image in self._images.to_report.values() if image.failure]
+    def _node_problem(self) -> NodeProblem | None:
+        return self._reach.problem if self._images.mirror.is_bundled else None
 
     def settings_changed(self) -> None:
         self._has_new_settings = True
@@ -124,12 +118,20 @@ class DestinationHealth:
         self._saved = []
         self.has_checked.set()
         if has_changed:
-            self._on_change(has_recovered)
+            self._images.set_destination_problem(self.problem_for_nodes)
+            self._wakeups.status.wake()
+        if has_recovered:
+            self._images.forget_destination_failures()
+            self._cleanup.clear_failures()
+            self._failed_pulls.check_again(self._images.mirror.key)
+            self._wakeups.destination_recovered()
 
     async def _check(self) -> DestinationState:
         """Reads one copy if there is any. A push is only tried while copies are refused, as it may leave traces."""
         images = self._images
-        is_refused = any(each.at_destination and each.reason == CheckReason.UNAUTHORIZED for each in self._failures())
+        is_refused = any(
+            each.at_destination and each.reason == CheckReason.UNAUTHORIZED for each in self._images.failures().values()
+        )
         stored = [image for image in images if image.is_stored]
         copies = [image for image in stored if not image.problem] or stored
         sample = copies[self._sample % len(copies)] if copies else None
@@ -141,7 +143,7 @@ class DestinationHealth:
 
         check = DestinationCheck(
             self._access,
-            self._config.current,
+            images.spec.config,
             images.mirror,
             sample.name.stored.repository if sample else next(iter(self._recorded.names), ""),
             sample.name.stored.tag if sample else "",
@@ -156,5 +158,5 @@ class DestinationHealth:
         )
         if unpushed and not state.manage and images.spec.may_write:
             trial = check._replace(repository=unpushed.name.stored.repository)
-            return state._replace(manage=await trial.of_pushes(self._cluster_id))
+            return state._replace(manage=await trial.of_pushes(images.cluster_id))
         return state

@@ -1,5 +1,6 @@
 """One image of one mirror: what is known of it, and how far the work on it has got."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from kuik.copies.image import KnownImage
@@ -43,16 +44,23 @@ class Lookups(NamedTuple):
     """In a row."""
 
 
+class Stage(Enum):
+    """Where the work on an image stands. Its `state` says what the destination has."""
+
+    INHERITED = auto()
+    """An earlier leader may have copied it, and this one has yet to hear that from the destination."""
+    IDLE = auto()
+    COPYING = auto()
+
+
 class MirroredImage(KnownImage, frozen=True):
     """An image as the reconciler works on it. It is frozen: only MirroredImages makes a changed one."""
 
+    stage: Stage = Stage.IDLE
     attempts: Attempts = Attempts()
     lookups: Lookups = Lookups()
     last_failed_at: str = ""
     returns: int = 0
     """How often in a row its tag has gone back to content that it had left."""
-    is_being_copied: bool = False
-    is_inherited: bool = False
-    """An earlier leader may have copied it, and this one has yet to hear that from the destination."""
     revision: int = 0
     """Changes when its tag is written or deleted, so that an answer from before that can be ignored."""

@@ -4,6 +4,7 @@ Every change goes through `_store`, which keeps the counts and the record and an
 image and forget to tell. The methods take an origin, and do nothing when its image has been dropped meanwhile.
 """
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -37,10 +38,11 @@ from kuik.resources.status import Drift
 from kuik.runtime.backoff import doubling
 from kuik.runtime.clock import Clock
 from kuik.runtime.timestamp import Timestamp
+from kuik.runtime.work_queue import WorkQueue
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.imagemirror.actions import EffectiveSpec, after_wait, is_return
 from mirror.imagemirror.counts import counts_of
-from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError
+from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError, Stage
 from mirror.imagemirror.transitions import (
     tidied,
     to_be_judged_again,
@@ -65,22 +67,22 @@ class MirroredImages:
         records: MirrorRecords,
         start_times: StartTimes,
         namesakes: Namesakes,
-        users_of: Callable[[Reference], tuple[ImageUser, ...]],
+        users_of: Callable[[Mirror, Reference], tuple[ImageUser, ...]],
         clock: Clock,
-        on_change: Callable[[Reference], None],
     ) -> None:
         self.spec = spec
         self.counts = ImageCounts()
         self.to_report: dict[Reference, MirroredImage] = {}
         """Those that a list of the status names: failed, drifted, broken, partial, outdated or refused."""
-        self._cluster_id = cluster_id
+        self.cluster_id = cluster_id
         self.records = records
         self._recorded = recorded
         self._start_times = start_times
         self._namesakes = namesakes
-        self.users_of = users_of
+        self._users_of = users_of
         self._clock = clock
-        self._on_change = on_change
+        self.changes: WorkQueue[Reference] = WorkQueue("changes")
+        """The origins that have changed since they were last reconciled."""
         self._images: dict[Reference, MirroredImage] = {}
         self._by_repository: dict[str, list[Reference]] = {}
         self._revisions = itertools.count(1)
@@ -94,6 +96,7 @@ class MirroredImages:
 
     def close(self) -> None:
         """Takes its images out of what all mirrors share."""
+        self.changes.close()
         for origin in self._images:
             self._namesakes.forget(origin, self.mirror)
 
@@ -102,6 +105,15 @@ class MirroredImages:
 
     def in_repository(self, key: str) -> list[MirroredImage]:
         return [self._images[origin] for origin in self._by_repository.get(key, ())]
+
+    def failures(self) -> dict[Reference, CopyFailure]:
+        return {origin: image.failure for origin, image in self.to_report.items() if image.failure}
+
+    def users_of(self, origin: Reference) -> tuple[ImageUser, ...]:
+        return self._users_of(self.mirror, origin)
+
+    def log_fields(self, origin: Reference) -> dict[str, str]:
+        return {"image": str(origin), "registry": origin.host, "resource": self.mirror.key}
 
     def verdict_of(self, image: MirroredImage) -> CopyVerdict:
         return judge(image, self.spec.surroundings)
@@ -120,6 +132,10 @@ class MirroredImages:
             changed = to_be_tried_again(image) if has_other_readers else image
             self._store_or_drop(without_earlier(changed, spec.mirror) if has_other_earlier_mirrors else changed)
 
+    def set_destination_problem(self, problem: str) -> None:
+        if problem != self.spec.destination_problem:
+            self.set_spec(dataclasses.replace(self.spec, destination_problem=problem))
+
     def users_changed(self, origin: Reference) -> None:
         if (image := self._images.get(origin)) and image.privacy.needs_login:
             self._store(image)
@@ -136,22 +152,20 @@ class MirroredImages:
                 self._recorded.use(stored).release(self.mirror.key, stored.tag, origin, now)
             self._store_or_drop(self._with_usage(image, image.usage.updated(live_uses, now)))
 
-    def add(self, origin: Reference, usage: Usage, *, is_inherited: bool = False) -> None:
+    def add(self, origin: Reference, usage: Usage, stage: Stage = Stage.IDLE) -> None:
         """Starts to track an origin, or wants a retained one again. Either way it is looked up."""
-        name = self.mirror.copy_name(origin, self._cluster_id)
+        name = self.mirror.copy_name(origin, self.cluster_id)
         if usage.is_live:
             self._recorded.use(name.stored).want(self.mirror.key, name.stored.tag, origin)
         if origin not in self._images:
             self._by_repository.setdefault(repository_key(name.stored), []).append(origin)
-        image = self._images.get(origin) or self._recorded_image(origin, usage, is_inherited)
+        image = self._images.get(origin) or self._recorded_image(origin, usage, stage)
         self._store(replace(self._with_usage(image, usage), lookups=image.lookups._replace(due_at=0.0)))
 
-    def _recorded_image(self, origin: Reference, usage: Usage, is_inherited: bool) -> MirroredImage:
-        name = self.mirror.copy_name(origin, self._cluster_id)
+    def _recorded_image(self, origin: Reference, usage: Usage, stage: Stage) -> MirroredImage:
+        name = self.mirror.copy_name(origin, self.cluster_id)
         anchors = self.records.anchors_of(name.stored)
-        image = MirroredImage(
-            origin, name, usage, anchors=anchors, is_inherited=is_inherited, revision=next(self._revisions)
-        )
+        image = MirroredImage(origin, name, usage, anchors=anchors, stage=stage, revision=next(self._revisions))
         record = self.records.get(name.stored)
         return with_record(image, record, self.mirror, self._clock.now()) if record else image
 
@@ -179,10 +193,11 @@ class MirroredImages:
         if image := self._images.get(origin):
             failures = 0 if is_done else image.lookups.failures + 1
             due_at = image.lookups.due_at
-            if failures and (retry or image.is_inherited or image.state is CopyState.UNKNOWN):
+            if failures and (retry or image.stage is Stage.INHERITED or image.state is CopyState.UNKNOWN):
                 due_at = min(due_at, now + doubling(5, failures, 120))
             lookups = image.lookups._replace(due_at=due_at, failures=failures)
-            self._change(origin, lookups=lookups, is_inherited=image.is_inherited and not is_done)
+            is_confirmed = is_done and image.stage is Stage.INHERITED
+            self._change(origin, lookups=lookups, stage=Stage.IDLE if is_confirmed else image.stage)
 
     def update(self, origin: Reference, change: Change) -> MirroredImage | None:
         """Applies one of the functions of `kuik.copies`, and returns the image as it is then."""
@@ -259,9 +274,6 @@ class MirroredImages:
             attempts = image.attempts._replace(not_before=0.0) if is_news else image.attempts
             self._store(replace(changes.with_earlier_copies(image, copies), attempts=attempts))
 
-    def set_can_be_completed(self, origin: Reference, *, can: bool) -> None:
-        self._change(origin, can_be_completed=can)
-
     def named(self, reference: Reference) -> list[MirroredImage]:
         """The images whose copy a pod gets under a reference."""
         return [each for each in self.in_repository(repository_key(reference)) if each.name.in_pod == reference]
@@ -282,9 +294,9 @@ class MirroredImages:
 
     def forget_destination_failures(self) -> None:
         """Clears the failures and the backoff of the copies that the destination has made fail."""
-        for image in list(self.to_report.values()):
-            if image.failure and image.failure.at_destination:
-                self.reset_attempts(image.origin)
+        for origin, failure in self.failures().items():
+            if failure.at_destination:
+                self.reset_attempts(origin)
 
     def record_deletion(self, stored: Reference, deletion: Deletion) -> None:
         """Has the images looked up again that a deletion may have hit."""
@@ -313,10 +325,10 @@ class MirroredImages:
         self._change(origin, failure=failure, last_failed_at=self._clock.now().stamp)
 
     def start_copy(self, origin: Reference) -> None:
-        self._change(origin, is_being_copied=True)
+        self._change(origin, stage=Stage.COPYING)
 
     def end_copy(self, origin: Reference) -> None:
-        self._change(origin, is_being_copied=False)
+        self._change(origin, stage=Stage.IDLE)
 
     def record_source_error(self, origin: Reference, error: SourceError) -> None:
         if image := self._images.get(origin):
@@ -381,7 +393,7 @@ class MirroredImages:
             self.to_report[image.origin] = image
         else:
             self.to_report.pop(image.origin, None)
-        self._on_change(image.origin)
+        self.changes.add(image.origin)
         if _runs_elsewhere(old) != (digests := _runs_elsewhere(image)):
             self._recorded.use(image.name.stored).set_digests(self.mirror.key, image.origin, digests, self._clock.now())
         self.records.image_changed(old, image, verdict)
@@ -395,7 +407,7 @@ class MirroredImages:
         self.to_report.pop(image.origin, None)
         self.counts.remove(image.origin)
         self._namesakes.forget(image.origin, self.mirror)
-        self._on_change(image.origin)
+        self.changes.add(image.origin)
         self.records.image_dropped(image)
 
 

@@ -23,7 +23,6 @@ class OldRevisions:
         usage: UsageIndex,
         earlier: EarlierSources,
         sources: PacedSources,
-        cluster_id: str,
         on_answers: Callable[[], None],
     ) -> None:
         self.unasked: set[Reference] = set()
@@ -32,7 +31,6 @@ class OldRevisions:
         self._usage = usage
         self._earlier = earlier
         self._sources = sources
-        self._cluster_id = cluster_id
         self._on_answers = on_answers
         self._wanted: dict[Reference, list[Fact]] = {}
         self._changed = Signal()
@@ -80,7 +78,10 @@ class OldRevisions:
         image = self._images.get(origin)
         if not self._uses_of(origin) or (image and image.usage.is_live):
             return False
-        return self._images.records.content_at(self._images.mirror.copy_name(origin, self._cluster_id).stored) is None
+        return (
+            self._images.records.content_at(self._images.mirror.copy_name(origin, self._images.cluster_id).stored)
+            is None
+        )
 
     def _want(self, origin: Reference, uses: tuple[ImageUse, ...]) -> None:
         before = self._wanted.pop(origin, [])

@@ -1,6 +1,5 @@
 """Records how copies ended, and tells of it in events, metrics and the log."""
 
-from collections.abc import Callable
 from enum import StrEnum
 
 from kuik.config.live import LiveConfig
@@ -11,6 +10,7 @@ from kuik.resources.copies import CopyFailure
 from kuik.routing.probing.destination import push_problem_in
 from kuik.runtime.clock import Clock
 from kuik.runtime.logs import Logger
+from mirror.imagemirror.health import DestinationHealth
 from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
 from mirror.reporting import metrics
@@ -30,10 +30,6 @@ class CopyReason(StrEnum):
 _EVENTS = {CopyReason.INITIAL: "ImageCopied", CopyReason.RECOPY: "ImageRecopied", CopyReason.RESYNC: "ImageResynced"}
 
 
-def log_fields(origin: Reference, resource: str) -> dict[str, str]:
-    return {"image": str(origin), "registry": origin.host, "resource": resource}
-
-
 class CopyOutcomes:
     """Announces each copy of a mirror, and each failure once."""
 
@@ -41,11 +37,11 @@ class CopyOutcomes:
         self,
         images: MirroredImages,
         config: LiveConfig,
-        on_destination_failure: Callable[[], None],
+        health: DestinationHealth,
         clock: Clock,
         reporter: Reporter,
     ) -> None:
-        self._on_destination_failure = on_destination_failure
+        self._health = health
         self._images = images
         self._config = config
         self._clock = clock
@@ -56,7 +52,7 @@ class CopyOutcomes:
         note = f"Copied {source} to {image.name.stored}" + (", which had gone missing" if was_lost else "")
         self._reporter.series.count(metrics.COPIES, reason.value)
         self._reporter.emit(_EVENTS[reason], note, warning=was_lost)
-        fields = log_fields(image.origin, self._reporter.key)
+        fields = self._images.log_fields(image.origin)
         log.info("copied an image", reason=reason.value, source=source, digest=digest, **fields)
 
     def took(self, seconds: float) -> None:
@@ -66,7 +62,7 @@ class CopyOutcomes:
     def copied_referrers(self, origin: Reference, count: int) -> None:
         if count:
             self._reporter.series.count(metrics.REFERRERS_COPIED, amount=count)
-            log.info("copied referrers", count=count, **log_fields(origin, self._reporter.key))
+            log.info("copied referrers", count=count, **self._images.log_fields(origin))
 
     def failed(self, image: MirroredImage, error: RegistryError, host: str) -> None:
         """Puts a failure in the image's record, and announces it if its reason is new."""
@@ -84,12 +80,10 @@ class CopyOutcomes:
         )
         self._images.set_failure(origin, failure)
         if at_destination:
-            self._on_destination_failure()
+            self._health.request_failed()
         if known and known.reason == reason:
             return
-        log.warning(
-            "could not copy an image", reason=reason, error=str(error), **log_fields(origin, self._reporter.key)
-        )
+        log.warning("could not copy an image", reason=reason, error=str(error), **self._images.log_fields(origin))
         self._reporter.emit("ImageCopyFailed", f"{origin}: {reason}: {error}", warning=True)
         if reason == "SourceNotFound" and not image.is_stored:
             note = (

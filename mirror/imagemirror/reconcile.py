@@ -1,12 +1,15 @@
 """Turns what an image needs into work. It is level-triggered: a missed wake-up costs time until the next scan."""
 
 import math
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from kuik.images.reference import Reference
 from kuik.runtime.clock import Clock
 from kuik.runtime.turnstile import Slices
-from kuik.runtime.work_queue import WorkQueue
+from mirror.checks.questions import ImageQuestions
+from mirror.checks.queue import CheckQueue
+from mirror.checks.schedule import CheckKind
 from mirror.imagemirror.actions import Action, earliest_copy, next_action
 from mirror.imagemirror.copy_queue import CopyQueue
 from mirror.imagemirror.images import MirroredImages
@@ -17,32 +20,26 @@ from mirror.reporting.reporter import Reporter
 _TIMER_SLACK = 0.01
 
 
+@dataclass(eq=False)
 class ImageReconciler:
-    """Asks `next_action` about each image that has changed, and hands the image to the loop that can provide it."""
+    """Asks `next_action` and `next_check` about each image that has changed, and hands it to the right queues."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        changes: WorkQueue[Reference],
-        verifier: Verifier,
-        copies: CopyQueue,
-        watches: Sequence[Callable[[Reference], None]],
-        clock: Clock,
-        reporter: Reporter,
-    ) -> None:
-        self._images = images
-        self._changes = changes
-        self._verifier = verifier
-        self._copies = copies
-        self._watches = watches
-        """They start or stop the checks of an image at its source."""
-        self._clock = clock
-        self._reporter = reporter
+    _images: MirroredImages
+    _verifier: Verifier
+    _copies: CopyQueue
+    _checks: CheckQueue
+    _questions: ImageQuestions
+    _clock: Clock
+    _reporter: Reporter
+
+    def __post_init__(self) -> None:
+        kinds = (kind for kind in CheckKind if kind is not CheckKind.LAST_COPY)
+        self._asks = {kind: partial(self._questions.ask, kind) for kind in kinds}
 
     async def run(self) -> None:
         slices = Slices()
         while True:
-            self.reconcile(await self._changes.get())
+            self.reconcile(await self._images.changes.get())
             await slices.pause_if_due()
 
     def reconcile(self, origin: Reference) -> None:
@@ -57,7 +54,7 @@ class ImageReconciler:
         else:
             self._copies.remove(origin)
         if image and (ahead := [moment for moment in (image.lookups.due_at, copy_at) if now < moment < math.inf]):
-            self._changes.add_after(origin, min(ahead) - now + _TIMER_SLACK)
-        for follow in self._watches:
-            follow(origin)
+            self._images.changes.add_after(origin, min(ahead) - now + _TIMER_SLACK)
+        for kind, ask in self._asks.items():
+            self._checks.plan(kind, origin, image, ask)
         self._reporter.status_changed()

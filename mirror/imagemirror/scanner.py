@@ -6,14 +6,14 @@ import math
 from kuik.config.live import LiveConfig
 from kuik.runtime.backoff import doubling
 from kuik.runtime.clock import Clock
-from kuik.runtime.tasks import Signal, for_each
+from kuik.runtime.tasks import for_each
 from mirror.cleanup.requests import PruneRequests
 from mirror.cleanup.sweeper import Sweeper
 from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.reconcile import ImageReconciler
-from mirror.imagemirror.status import MirrorReport
 from mirror.imagemirror.verifier import LOOKUPS_AT_ONCE, Verifier
+from mirror.imagemirror.wakeups import Wakeups
 
 SWEEP_RETRY = 5.0
 # After a scan, a loss starts no other for this long.
@@ -30,38 +30,24 @@ class Scanner:
         verifier: Verifier,
         sweeper: Sweeper,
         requests: PruneRequests,
-        report: MirrorReport,
+        wakeups: Wakeups,
+        last_scan: str,
         config: LiveConfig,
         clock: Clock,
     ) -> None:
         self.has_looked = asyncio.Event()
         """Set once every image has been looked up."""
+        self.last_scan = last_scan
+        """When the last one ended in which the destination answered."""
         self._images = images
         self._reconciler = reconciler
         self._verifier = verifier
         self._sweeper = sweeper
         self._requests = requests
-        self._report = report
+        self._wakeups = wakeups
         self._config = config
         self._clock = clock
-        self._changed = Signal()
-        self._due_at = math.inf
-        self._rested_at = math.inf
-        """From when on a loss may start a scan. During a scan it starts none."""
         self._created = clock.monotonic()
-
-    def reschedule(self) -> None:
-        """Has it work out again when to scan and to sweep."""
-        self._changed.wake()
-
-    def scan_soon(self) -> None:
-        self._due_at = 0.0
-        self._changed.wake()
-
-    def scan_after_loss(self) -> None:
-        """Has the other copies looked up too, since a destination that has lost one may have lost all."""
-        self._due_at = min(self._due_at, self._rested_at)
-        self._changed.wake()
 
     async def run(self) -> None:
         started = self._clock.monotonic() if self.has_looked.is_set() else self._created
@@ -83,7 +69,7 @@ class Scanner:
 
     async def _scan(self, started: float) -> None:
         answers: list[bool] = []
-        self._due_at = self._rested_at = math.inf
+        self._wakeups.scan_at = self._wakeups.scan_after_loss_at = math.inf
 
         async def look_up(image: MirroredImage) -> None:
             self._images.request_lookup(image.origin, unless_since=started)
@@ -98,10 +84,11 @@ class Scanner:
         with self._verifier.one_scan():
             await for_each(self._images, look_up, at_once=LOOKUPS_AT_ONCE)
         self.has_looked.set()
-        self._rested_at = self._clock.monotonic() + _REST
+        self._wakeups.scan_after_loss_at = self._clock.monotonic() + _REST
         await (self._sweeper.sweep() if self._prepare_sweep() else self._sweeper.survey())
         if any(answers) or not answers:
-            self._report.scanned(self._clock.now().stamp)
+            self.last_scan = self._clock.now().stamp
+            self._wakeups.status.wake()
 
     async def _wait_for_next_scan(self) -> None:
         """Waits out the interval. A sweep that was refused or postponed is tried again meanwhile."""
@@ -109,12 +96,12 @@ class Scanner:
         while (rest := self._next_scan_at(ended) - self._clock.monotonic()) > 0.01:
             retry = self._sweeper.seconds_until_retry(SWEEP_RETRY) if self._images.spec.sweeps else None
             if retry is None or retry >= rest:
-                await self._changed.wait(rest)
-            elif not await self._changed.wait(retry) and self._prepare_sweep():
+                await self._wakeups.scanner.wait(rest)
+            elif not await self._wakeups.scanner.wait(retry) and self._prepare_sweep():
                 await self._sweeper.sweep_unfinished()
 
     def _next_scan_at(self, ended: float) -> float:
-        return min(self._due_at, ended + self._config.current.mirror.destination_scan.interval)
+        return min(self._wakeups.scan_at, ended + self._config.current.mirror.destination_scan.interval)
 
     def _prepare_sweep(self) -> bool:
         """Drops the images whose retention is over, and returns whether this mirror deletes tags."""

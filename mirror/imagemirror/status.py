@@ -1,23 +1,22 @@
 """A mirror's status."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 from msgspec.structs import asdict
 
-from kuik.config.live import LiveConfig
 from kuik.copies.choice import refused_copies
 from kuik.copies.content import children_in
 from kuik.copies.image import CopyState
 from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.order import CredentialOrder
-from kuik.images.cluster_id import CONFIG_MAP, ClusterIdentity
+from kuik.images.cluster_id import CONFIG_MAP
 from kuik.registry.errors import CheckReason
 from kuik.registry.trimming import describe_unserved
 from kuik.resources.conditions import Problem
 from kuik.resources.copies import Cause, Unprotected
+from kuik.resources.model import Mirror
 from kuik.resources.status import (
     LACKS_PLATFORM,
-    CopyBacklog,
     CopyCounts,
     FailedCopy,
     Failure,
@@ -27,95 +26,79 @@ from kuik.resources.status import (
     PendingDeletion,
     RoutingStatus,
 )
-from kuik.runtime.clock import Clock
 from mirror.bundled.contents import RegistryContents
 from mirror.cleanup.last_copies import LastCopies
 from mirror.cleanup.problems import CleanupProblems
 from mirror.cleanup.recorded import RecordedRepositories
+from mirror.imagemirror.backlog import Backlog
 from mirror.imagemirror.health import DestinationHealth
 from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.old_revisions import OldRevisions
+from mirror.imagemirror.scanner import Scanner
 from mirror.pacing.cycles import CheckCycles
 from mirror.records.writer import RecordWriter
 from mirror.reporting import metrics
 from mirror.reporting.counts import Counted
 from mirror.reporting.readiness import listed_image_problems, secret_problems
-from mirror.reporting.reporter import Reporter
 from mirror.reporting.routing import RoutingReport
 from mirror.reporting.writer import Report
 from mirror.rights import Rights
 
 
-class MirrorReport:
-    """Reads a mirror's status, problems and figures off its images. The lists are views, for people."""
+@dataclass(eq=False)
+class MirrorReadiness:
+    """Gathers what keeps a mirror from being ready, the most basic first."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        revisions: OldRevisions,
-        recorded: RecordedRepositories,
-        routing: RoutingReport,
-        drift_checks: CheckCycles,
-        record_writer: RecordWriter,
-        cleanup: CleanupProblems,
-        last_copies: LastCopies,
-        health: DestinationHealth,
-        contents: RegistryContents,
-        backlog: Callable[[], tuple[CopyBacklog, ...]],
-        self_checked: str,
-        config: LiveConfig,
-        order: CredentialOrder,
-        rights: Rights,
-        identity: ClusterIdentity,
-        clock: Clock,
-        reporter: Reporter,
-    ) -> None:
-        self._images = images
-        self._revisions = revisions
-        self._recorded = recorded
-        self._routing = routing
-        self._drift_checks = drift_checks
-        self._record_writer = record_writer
-        self._cleanup = cleanup
-        self._last_copies = last_copies
-        self._health = health
-        self._contents = contents
-        self._backlog = backlog
-        self._self_checked = self_checked
-        self._config = config
-        self._order = order
-        self._rights = rights
-        self._identity = identity
-        self._clock = clock
-        self._reporter = reporter
+    _order: CredentialOrder
+    _health: DestinationHealth
+    _rights: Rights
+    _record_writer: RecordWriter
+    _cleanup: CleanupProblems
 
-    def scanned(self, stamp: str) -> None:
-        self._self_checked = stamp
-        self._reporter.status_changed()
+    @property
+    def is_destination_up(self) -> bool:
+        return not self._health.problems
 
-    async def build(self) -> Report:
-        mirror = self._images.mirror
+    async def problems_of(self, mirror: Mirror) -> list[Problem]:
         problems = await secret_problems(self._order, mirror)
         problems += self._health.problems
         problems += await self._rights.problems_of(mirror)
         problems += self._record_writer.problems
         problems += listed_image_problems(mirror)
-        problems += self._cleanup.for_status()
+        return problems + self._cleanup.for_status()
+
+
+@dataclass(eq=False)
+class MirrorReport:
+    """Reads a mirror's status, problems and figures off its images and its loops. The lists are views, for people."""
+
+    _images: MirroredImages
+    _recorded: RecordedRepositories
+    _readiness: MirrorReadiness
+    _routing: RoutingReport
+    _scanner: Scanner
+    _backlog: Backlog
+    _drift_checks: CheckCycles
+    _last_copies: LastCopies
+    _revisions: OldRevisions
+    _contents: RegistryContents
+
+    async def build(self) -> Report:
+        mirror = self._images.mirror
+        problems = await self._readiness.problems_of(mirror)
         routing = RoutingStatus()
         if mirror.spec.rewrite_policy != "None":
-            routing, routing_problems = self._routing.build(self._clock.now().stamp)
+            routing, routing_problems = self._routing.build()
             problems += routing_problems
         problems += self._destination_problems()
         counts = self._images.counts
         figures = {
             metrics.TRIMMED: counts[Counted.TRIMMED],
             metrics.WITHOUT_POD: counts[Counted.WITHOUT_POD],
-            metrics.DESTINATION_UP: int(not self._health.problems),
+            metrics.DESTINATION_UP: int(self._readiness.is_destination_up),
         }
-        failed_hosts = {
-            str(origin): each.failure.host for origin, each in self._images.to_report.items() if each.failure
-        }
+        failed_hosts = {str(origin): failure.host for origin, failure in self._images.failures().items()}
         return Report(
             self._status(routing),
             problems,
@@ -178,9 +161,9 @@ class MirrorReport:
             repositories=tuple(self._recorded.names),
             own_tags=tuple(sorted(self._recorded.own_tags())),
             storage=self._contents.storage,
-            self_checked=self._self_checked,
+            self_checked=self._scanner.last_scan,
             checks=self._drift_checks.status() if self._images.mirror.watches_drift else None,
-            copy_backlog=self._backlog(),
+            copy_backlog=self._backlog.entries(),
             node_platforms=tuple(map(str, self._images.mirror.node_platforms or ())),
             **asdict(routing),
         )
@@ -231,10 +214,10 @@ class MirrorReport:
             message = f"Copies of private images that more can read than their origins: {len(exposed)}, such as "
             message += f"{exposed[0][0]}, as {exposed[0][1]}. {DECISION}"
             problems.append(Problem(PRIVATE_IMAGES_EXPOSED, "DecisionNeeded", message))
-        if self._identity.is_foreign:
+        if (identity := self._recorded.all.identity).is_foreign:
             message = (
                 f"The ConfigMap {CONFIG_MAP} was made in another cluster, so no tag is written or deleted. If that "
-                f"cluster is gone for good, adopt its ID: set the key clusterUID to {self._identity.cluster_uid}. "
+                f"cluster is gone for good, adopt its ID: set the key clusterUID to {identity.cluster_uid}. "
                 "Otherwise delete the ConfigMap to get a new ID. Then restart the reconciler and the webhook"
             )
             problems.append(Problem("ReadOnly", "ClusterIDFromAnotherCluster", message))

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from kuik.copies.bundled_access import with_reader_secrets
+from kuik.copies.changes import with_completion
 from kuik.copies.image import CopyState
 from kuik.copies.left_behind import digests_to_look_for, with_left_behind
 from kuik.copies.privacy import sharing_under, with_users
@@ -59,10 +60,10 @@ def to_be_judged_again(image: MirroredImage) -> MirroredImage:
 
 def tidied(image: MirroredImage, mirror: Mirror) -> MirroredImage:
     """The image without what the spec or a complete copy has made irrelevant."""
-    if image.can_be_completed and not (image.copy and (image.copy.unserved or image.copy.may_lack_platforms)):
-        image = replace(image, can_be_completed=False)
-    if not image.is_stored:
+    if (copy := image.stored_copy) is None:
         return image
+    if not copy.unserved and not copy.may_lack_platforms:
+        image = with_completion(image, can_be_completed=False)
     if image.drift and not mirror.watches_drift:
         image = replace(image, drift=None)
     if needed_copy(image, mirror) is Action.NOTHING:

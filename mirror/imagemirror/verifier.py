@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from kuik.cluster.api import ApiError
@@ -22,9 +22,10 @@ from kuik.runtime.work_queue import WorkQueue
 from mirror.cleanup.locks import RepositoryBusy
 from mirror.imagemirror.actions import Action, next_action
 from mirror.imagemirror.destination import MirrorDestination
-from mirror.imagemirror.image import MirroredImage
+from mirror.imagemirror.image import MirroredImage, Stage
 from mirror.imagemirror.images import MirroredImages
-from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason, log_fields
+from mirror.imagemirror.outcomes import CopyOutcomes, CopyReason
+from mirror.imagemirror.wakeups import Wakeups
 from mirror.pacing.sources import PacedReader, PacedSources
 
 LOOKUPS_AT_ONCE = 8
@@ -45,11 +46,11 @@ class Verifier:
         earlier: EarlierSources,
         outcomes: CopyOutcomes,
         sources: PacedSources,
-        on_loss: Callable[[], None],
+        wakeups: Wakeups,
         clock: Clock,
     ) -> None:
         self._sources = sources
-        self._on_loss = on_loss
+        self._wakeups = wakeups
         self._images = images
         self._destination = destination
         self._earlier = earlier
@@ -102,7 +103,7 @@ class Verifier:
         except RepositoryBusy:
             retry = True
         except (RegistryError, ApiError) as error:
-            log.debug("could not look an image up", error=str(error), **self._log_fields(image))
+            log.debug("could not look an image up", error=str(error), **self._images.log_fields(image.origin))
             current = self._images.get(origin)
             if current and isinstance(error, RegistryError) and _is_failure_of_its_copy(current):
                 self._outcomes.failed(current, error, image.name.stored.host)
@@ -118,7 +119,11 @@ class Verifier:
         try:
             await self._destination.settle_access(image.origin)
         except RegistryError as error:
-            log.warning("could not tell the registry who may read a copy", error=str(error), **self._log_fields(image))
+            log.warning(
+                "could not tell the registry who may read a copy",
+                error=str(error),
+                **self._images.log_fields(image.origin),
+            )
             return False
         return True
 
@@ -142,8 +147,8 @@ class Verifier:
         if not self._images.is_unchanged(image):
             return
         if fault and image.is_stored and not image.problem:
-            log.warning("a copy has gone missing", error=fault, **self._log_fields(image))
-            self._on_loss()
+            log.warning("a copy has gone missing", error=fault, **self._images.log_fields(image.origin))
+            self._wakeups.copy_lost()
         if looked_up:
             self._images.record_found(image, *looked_up)
             await self._anchor_pins(image, target, looked_up[0].manifest)
@@ -177,7 +182,7 @@ class Verifier:
         adrift = repository.pins_on(target.tag) - {manifest.digest, *(child.digest for child in manifest.children)}
         if adrift and self._images.spec.owns_cluster_id:
             async with repository.locks.hold(target.tag, LOCK_PATIENCE):
-                await target.anchor(adrift, self._destination.cluster_id)
+                await target.anchor(adrift, self._images.cluster_id)
 
     async def _anchor_what_pods_run(self, image: MirroredImage, target: CopyTarget) -> None:
         """Anchors what pods have pulled from the copy's tag, if that has since moved without an anchor."""
@@ -193,7 +198,7 @@ class Verifier:
     async def _put_tag_back(self, image: MirroredImage, target: CopyTarget) -> None:
         """Writes the tag if the destination still has the manifest that it should point at."""
         digest = image.origin.digest or image.last_digest or self._destination.digest_before_deletion(image)
-        is_known = digest not in ("", placeholder_for(self._destination.cluster_id).digest)
+        is_known = digest not in ("", placeholder_for(self._images.cluster_id).digest)
         if not is_known or not self._images.spec.may_write or not await target.repository.has_manifest(digest):
             return
         if not self._images.is_unchanged(image):
@@ -212,16 +217,17 @@ class Verifier:
             if not self._images.is_unchanged(image) or not self._images.spec.may_write:
                 return
             await target.repository.set_tag(target.tag, found.manifest)
-        log.info("wrote a tag for a manifest that the destination had", digest=digest, **self._log_fields(image))
+        log.info(
+            "wrote a tag for a manifest that the destination had",
+            digest=digest,
+            **self._images.log_fields(image.origin),
+        )
         self._images.record_found(image, found, content)
         if not image.last_digest:
             self._images.set_referrers(image.origin, are_copied=False)
             self._outcomes.copied(image, CopyReason.INITIAL, f"{target.repository.name}@{digest}", digest)
 
-    def _log_fields(self, image: MirroredImage) -> dict[str, str]:
-        return log_fields(image.origin, self._images.mirror.key)
-
 
 def _is_failure_of_its_copy(image: MirroredImage) -> bool:
     """Whether a look-up that failed is worth reporting. It is not if the copy may well be there, or is queued."""
-    return image.state is CopyState.UNKNOWN and (image.failure is not None or not image.is_inherited)
+    return image.state is CopyState.UNKNOWN and (image.failure is not None or image.stage is not Stage.INHERITED)

@@ -17,6 +17,7 @@ from kuik.runtime.tasks import Signal, TaskOwner
 from mirror.imagemonitor.tracking import Origin, Watchlist
 from mirror.pacing.checks import Checker, ImageCheck
 from mirror.pacing.cycles import CheckCycles
+from mirror.pacing.schedule import Operation
 from mirror.pacing.windows import Pacer
 from mirror.reporting.privacy import ImageLabels
 from mirror.reporting.reporter import Reporter
@@ -43,7 +44,8 @@ class MonitoredImages:
         self.alternatives = Watchlist(of_alternatives=True)
         self.retained: dict[Reference, Origin] = {}
         """Oldest first."""
-        self.cycles = CheckCycles(self, saved, checker, pacer, clock, tasks, reporter.status_changed)
+        self.cycles = CheckCycles(self, saved, checker, clock, tasks, reporter.status_changed)
+        self._pacer = pacer
         self._clock = clock
         self._reporter = reporter
         self._labels = labels
@@ -137,6 +139,7 @@ class MonitoredImages:
             image = str(reference)
             if image in self.origins.entries or image in self.alternatives.entries:
                 self.cycles.add(image, reference.host)
+                self._pacer.join(reference.host, Operation.CHECK, self.cycles)
             else:
                 self.cycles.discard(image)
 

@@ -17,13 +17,13 @@ from kuik.resources.status import (
     UnavailableImage,
 )
 from mirror.controller import Controller
-from mirror.dependencies import Services
 from mirror.imagemonitor.checks import MonitoredImages
 from mirror.imagemonitor.tracking import Watchlist
 from mirror.reporting import metrics
 from mirror.reporting.counts import Counted
 from mirror.reporting.readiness import listed_image_problems
 from mirror.reporting.writer import Report
+from mirror.services import Services
 
 
 class MonitorController(Controller):
@@ -53,8 +53,8 @@ class MonitorController(Controller):
     def start(self) -> None:
         super().start()
         usage = self.services.usage
-        self.on_halt.callback(self._images.cycles.clear)
-        self.on_halt.enter_context(usage.subscription(self.resource.key, IMAGES, self._uses_changed))
+        self.on_halt.callback(self.services.pacer.leave, self._images.cycles)
+        self.subscribe(IMAGES, self._uses_changed)
         for origin, uses in usage.table(self.resource.key, IMAGES).items():
             self._images.set_uses(origin, tuple(uses))
         self._images.restore(self._saved, partial(use_without_pod, self.services.inventory.catalog, self._monitor))

@@ -10,9 +10,8 @@ from kuik.runtime.clock import Clock
 from kuik.runtime.tasks import TaskOwner
 from mirror.pacing.checks import Checker, ImageCheck
 from mirror.pacing.cycle import CheckCycle
-from mirror.pacing.schedule import Lane
+from mirror.pacing.schedule import Lane, Operation
 from mirror.pacing.series import Work
-from mirror.pacing.windows import Operation, Pacer
 
 _NEVER = float("-inf")
 
@@ -20,7 +19,8 @@ _NEVER = float("-inf")
 class CycleOwner(Protocol):
     """Says how each image of a cycle is checked, and takes the verdicts."""
 
-    def check_for(self, image: str) -> ImageCheck: ...
+    def check_for(self, image: str) -> ImageCheck | None:
+        """Returns None for an image that is about to leave the cycle."""
 
     def checked(self, image: str, verdicts: dict[Route, Verdict]) -> None: ...
 
@@ -33,14 +33,12 @@ class CheckCycles:
         owner: CycleOwner,
         saved: Checks | None,
         checker: Checker,
-        pacer: Pacer,
         clock: Clock,
         tasks: TaskOwner,
         on_progress: Callable[[], None],
     ) -> None:
         self._owner = owner
         self._checker = checker
-        self._pacer = pacer
         self._clock = clock
         self._tasks = tasks
         self._on_progress = on_progress
@@ -55,7 +53,6 @@ class CheckCycles:
         self.discard(image)
         if host not in self._cycles:
             self._cycles[host] = CheckCycle(self._saved.pop(host, CycleStatus(registry=host)))
-            self._pacer.join(host, Operation.CHECK, self)
         self._hosts[image] = host
         self._cycles[host].add(image)
 
@@ -66,11 +63,9 @@ class CheckCycles:
         self._cycles[host].discard(image)
         if not self._cycles[host]:
             del self._cycles[host]
-            self._pacer.leave(host, Operation.CHECK, self)
 
-    def clear(self) -> None:
-        for image in list(self._hosts):
-            self.discard(image)
+    def is_waiting(self, host: str) -> bool:
+        return host in self._cycles
 
     def mark_read(self, image: str) -> None:
         """Records that an image was just read, so that no earlier verdict is reused for it."""
@@ -80,12 +75,13 @@ class CheckCycles:
     def status(self) -> Checks:
         return Checks(registries=tuple(self._cycles[host].status() for host in sorted(self._cycles)))
 
-    def take(self, host: str, lane: Lane) -> Work | None:
+    def take(self, host: str, operation: Operation, lane: Lane) -> Work | None:
         """Starts the next check on a host. Images with a fresh verdict from another resource need no request."""
         cycle = self._cycles.get(host) if lane is Lane.FIRST else None
         while cycle:
             image = cycle.upcoming(self._clock.monotonic())
-            check = self._owner.check_for(image)
+            if (check := self._owner.check_for(image)) is None:
+                break
             verdicts = self._checker.shared(check, self._last_read.get(image, _NEVER))
             if verdicts is None:
                 return Work(self._tasks.spawn("check", self._read(cycle, image, check)))

@@ -1,9 +1,9 @@
 """Computes when windows open, which work gets them, and how long a failed copy waits."""
 
 import math
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 
-from kuik.config.schema import HostSettings
+from kuik.config.schema import Config, HostSettings
 from kuik.runtime.backoff import doubling
 
 MAX_COPY_BACKOFF = 1800.0
@@ -11,6 +11,20 @@ RETRY_SHARE = 4
 ADAPTIVE_START = 10.0
 # A margin for the imprecision of timers and floats. Without it, a window could open twice.
 _SLACK = 0.005
+
+
+class Operation(StrEnum):
+    """What a window is for."""
+
+    CHECK = "Check"
+    COPY = "Copy"
+
+    def interval(self, config: Config, host: str) -> float:
+        """The time between two windows, or 0 where there are none."""
+        settings = config.host(host)
+        if self is Operation.CHECK:
+            return settings.check_interval
+        return 0 if settings.is_adaptive else settings.copy_interval
 
 
 class Lane(Enum):

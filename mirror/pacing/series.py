@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from kuik.runtime.tasks import Signal
-from mirror.pacing.schedule import Lane, Outcome, lane_order
+from mirror.pacing.schedule import Lane, Operation, Outcome, lane_order
 
 
 class Work(NamedTuple):
@@ -21,33 +21,40 @@ class Work(NamedTuple):
         return (self.task.result() if has_result else None) or Outcome.DONE
 
 
-class Claimant(Protocol):
+class PacedQueue(Protocol):
     """A queue of checks or copies that waits for its turn at one or more hosts."""
 
-    def take(self, host: str, lane: Lane) -> Work | None:
+    def is_waiting(self, host: str) -> bool: ...
+
+    def take(self, host: str, operation: Operation, lane: Lane) -> Work | None:
         """Starts work on one image, if it has any in that lane."""
 
 
 class Series:
-    """Offers each chance to start work on a host to its claimants, in turn."""
+    """Offers each chance to start work on a host to its queues, in turn."""
 
-    def __init__(self, host: str) -> None:
-        self.claimants: dict[Claimant, None] = {}
+    def __init__(self, host: str, operation: Operation) -> None:
+        self.queues: dict[PacedQueue, None] = {}
         self.running: set[Work] = set()
         self.changed = Signal()
         self._host = host
+        self._operation = operation
         self._served_since_retry = 0
 
+    def has_work(self) -> bool:
+        """Drops the queues that no longer wait, and returns whether anything waits or runs."""
+        self.queues = {queue: None for queue in self.queues if queue.is_waiting(self._host)}
+        return bool(self.queues or self.running)
+
     def serve(self, at_once: Callable[[Lane], int]) -> Work | None:
-        """Starts one piece of work, if its lane allows one more. The claimant that has it goes to the back."""
+        """Starts one piece of work, if its lane allows one more. The queue that has it goes to the back."""
         active = sum(not work.is_idle() for work in self.running)
         for lane in lane_order(self._served_since_retry):
             if active >= at_once(lane):
                 continue
-            for claimant in list(self.claimants):
-                if work := claimant.take(self._host, lane):
-                    if claimant in self.claimants:
-                        self.claimants[claimant] = self.claimants.pop(claimant)
+            for queue in list(self.queues):
+                if work := queue.take(self._host, self._operation, lane):
+                    self.queues[queue] = self.queues.pop(queue)
                     self._served_since_retry = 0 if lane is Lane.RETRY else self._served_since_retry + 1
                     self._track(work)
                     return work

@@ -5,37 +5,22 @@ is not saved up, so no restart, reload or backlog causes a burst. With `copy.mod
 """
 
 import asyncio
-from enum import StrEnum
 from functools import partial
 
 from cachetools import LRUCache
 
 from kuik.config.live import LiveConfig
-from kuik.config.schema import DEFAULT_REGISTRY, Config
+from kuik.config.schema import DEFAULT_REGISTRY
 from kuik.runtime.metrics import BoundedLabel, OwnedSeries
 from kuik.runtime.tasks import TaskOwner
 from mirror.pacing.concurrency import AdaptiveLimit, CopySlots
-from mirror.pacing.schedule import ADAPTIVE_START, Lane, Outcome, is_still_open, next_window
-from mirror.pacing.series import Claimant, Series, Work
+from mirror.pacing.schedule import ADAPTIVE_START, Lane, Operation, Outcome, is_still_open, next_window
+from mirror.pacing.series import PacedQueue, Series, Work
 from mirror.reporting import metrics
 
 # Pauses and quotas end, and slots come free, without a wake-up.
 _ADAPTIVE_POLL = 1.0
 _CROWDED_POLL = 0.2
-
-
-class Operation(StrEnum):
-    """What a window is for."""
-
-    CHECK = "Check"
-    COPY = "Copy"
-
-    def interval(self, config: Config, host: str) -> float:
-        """The time between two windows, or 0 where there are none."""
-        settings = config.host(host)
-        if self is Operation.CHECK:
-            return settings.check_interval
-        return 0 if settings.is_adaptive else settings.copy_interval
 
 
 class Pacer:
@@ -63,20 +48,21 @@ class Pacer:
         await self._tasks.stop()
         self._exported.clear()
 
-    def join(self, host: str, operation: Operation, claimant: Claimant) -> None:
+    def join(self, host: str, operation: Operation, queue: PacedQueue) -> None:
+        """Offers a queue its share of a host's windows, for as long as it waits there."""
         if (series := self._series.get((host, operation))) is None:
-            series = self._series[host, operation] = Series(host)
+            series = self._series[host, operation] = Series(host, operation)
             self._tasks.keep_running("pacing", lambda: self._run(host, operation, series))
             if host not in self._exported_hosts and self._host_label(host) == host:
                 self._exported_hosts[host] = None
                 self._export()
-        series.claimants[claimant] = None
+        series.queues[queue] = None
         if not operation.interval(self._config.current, host):
             series.changed.wake()
 
-    def leave(self, host: str, operation: Operation, claimant: Claimant) -> None:
-        if series := self._series.get((host, operation)):
-            series.claimants.pop(claimant, None)
+    def leave(self, queue: PacedQueue) -> None:
+        for series in self._series.values():
+            series.queues.pop(queue, None)
 
     def limit_of(self, host: str) -> AdaptiveLimit:
         if host not in self._limits:
@@ -93,7 +79,7 @@ class Pacer:
 
     async def _run(self, host: str, operation: Operation, series: Series) -> None:
         served = 0.0
-        while series.claimants or series.running:
+        while series.has_work():
             interval = operation.interval(self._config.current, host)
             if not interval:
                 self._start_adaptive_copies(host, series)

@@ -14,6 +14,7 @@ from kuik.resources.status import MirrorStatus
 from kuik.runtime.timestamp import Timestamp
 from mirror.cleanup.recorded import RecordedRepositories
 from mirror.cleanup.repository import PendingTag
+from mirror.imagemirror.image import Stage
 from mirror.imagemirror.images import MirroredImages
 from mirror.records.store import RecordStore
 
@@ -36,14 +37,14 @@ def add_missing_records(store: RecordStore, saved: MirrorStatus, mirror: Mirror,
 def restore_images(
     images: MirroredImages,
     recorded: RecordedRepositories,
-    store: RecordStore,
     live: Mapping[Reference, Iterable[ImageUse]],
     saved: MirrorStatus,
-    cluster_id: str,
     now: Timestamp,
     use_of: Callable[[Reference], ImageUse],
 ) -> None:
     mirror = images.mirror
+    cluster_id = images.cluster_id
+    store = images.records.store
 
     def restore_tag(stored: Reference, record: CopyRecord) -> None:
         since = now.back_to(record.unused_since)
@@ -54,7 +55,7 @@ def restore_images(
             usage = Usage(recorded_uses(use_of(origin), record) if origin else (), since)
             is_retained = usage.is_wanted(mirror.retention, now.monotonic)
             if origin and is_retained and images.get(origin) is None and mirror.covers(origin):
-                images.add(origin, usage, is_inherited=True)
+                images.add(origin, usage, Stage.INHERITED)
 
     had_record = {each.copy for each in store.of_mirror(mirror.name)}
     add_missing_records(store, saved, mirror, cluster_id)
@@ -70,7 +71,7 @@ def restore_images(
             recorded.record(stored)
     for origin, uses in live.items():
         is_inherited = mirror.copy_name(origin, cluster_id).stored.repository in recorded
-        images.add(origin, Usage(tuple(uses)), is_inherited=is_inherited)
+        images.add(origin, Usage(tuple(uses)), Stage.INHERITED if is_inherited else Stage.IDLE)
     for stored, record in records.items():
         restore_tag(stored, record)
     listed = filter(None, (own_tag(text, mirror, cluster_id) for text in saved.own_tags))

@@ -21,7 +21,7 @@ from kuik.routing.hints import hints_of
 from kuik.routing.resource_cache import ResourceCache
 from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import LOOP_ERRORS, KeyedLocks, Signal, for_each, listening
+from kuik.runtime.tasks import LOOP_ERRORS, KeyedLocks, Signal, for_each, listening, notify
 from mirror.lease import LeaderApi
 from mirror.records.store import RecordStore
 
@@ -67,20 +67,12 @@ def watch_stored_records(resources: ResourceCache) -> Informer[StoredRecord]:
 class RecordWriter:
     """Writes each record that differs from its object."""
 
-    def __init__(
-        self,
-        store: RecordStore,
-        informer: Informer[StoredRecord],
-        api: LeaderApi,
-        on_state_change: Callable[[], None],
-        on_late_load: Callable[[], None],
-    ) -> None:
-        """`on_late_load` is called if the objects can only be read after the controllers have started without them."""
+    def __init__(self, store: RecordStore, informer: Informer[StoredRecord], api: LeaderApi) -> None:
+        self.listeners: list[Callable[[], None]] = []
+        """Called when its `problems` have changed."""
         self._store = store
         self._informer = informer
         self._api = api
-        self._on_state_change = on_state_change
-        self._on_late_load = on_late_load
         self._stored: dict[str, StoredRecord] = {}
         """The newest version seen of each object, from the watch or from a write."""
         self._due: dict[str, None] = {}
@@ -113,11 +105,15 @@ class RecordWriter:
             return [Problem(RECORDS_OUT_OF_DATE, "WritesPending", "Many ImageCopy records are still to be written")]
         return []
 
+    async def load_late(self) -> bool:
+        """Waits for the objects if they could not be read at the start. Returns whether it had to."""
+        if self._is_loaded:
+            return False
+        await self._informer.synced.wait()
+        self._load()
+        return True
+
     async def run(self) -> None:
-        if not self._is_loaded:
-            await self._informer.synced.wait()
-            self._load()
-            self._on_late_load()
         failures = 0
         with listening((self._informer.listeners, self._object_changed)):
             self._catch_up()
@@ -253,7 +249,7 @@ class RecordWriter:
         if (bool(refusal), is_behind) != (bool(self._refusal), self._is_behind):
             self._refusal = refusal
             self._is_behind = is_behind
-            self._on_state_change()
+            notify(self.listeners)
 
 
 def _set_member(members: set[str], key: str, *, is_in: bool) -> None:

@@ -23,7 +23,7 @@ from kuik.resources.copies import CopyRecord, Unprotected
 from kuik.resources.status import MonitorStatus, UnavailableAlternative, UnavailableImage
 from kuik.routing.attaching import has_own_secret
 from kuik.routing.resource_cache import ResourceCache
-from kuik.runtime.tasks import listening
+from kuik.runtime.tasks import listening, notify
 from mirror.records.store import RecordStore
 from mirror.records.writer import StoredRecord
 
@@ -194,8 +194,7 @@ class ImageLabels:
             self._announce()
 
     def _announce(self, *_: object) -> None:
-        for listener in tuple(self.listeners):
-            listener()
+        notify(self.listeners)
 
 
 def _uses_of(pod: LivePod | None) -> set[tuple[str, bool]]:

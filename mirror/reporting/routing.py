@@ -6,7 +6,9 @@ from kuik.inventory.facts import CONCEDED, CONTAINERS, EXHAUSTED, FALLBACKS, POD
 from kuik.inventory.index import K, Table, UsageIndex
 from kuik.inventory.live_pods import State
 from kuik.resources.conditions import Problem
+from kuik.resources.model import Resource
 from kuik.resources.status import ContainerCounts, Exhausted, Fallback, PodCounts, Replaced, RoutingStatus
+from kuik.runtime.clock import Clock
 from mirror.failed_pulls import FailedPulls
 
 E = TypeVar("E", bound=Exhausted)
@@ -18,10 +20,13 @@ ROUTING_TABLES: tuple[Table[Any, None], ...] = (PODS, CONTAINERS, FALLBACKS, EXH
 class RoutingReport:
     """Builds the routing part of a resource's status, and remembers when each incident began."""
 
-    def __init__(self, usage: UsageIndex, failed_pulls: FailedPulls, owner: str, saved: RoutingStatus) -> None:
+    def __init__(self, usage: UsageIndex, failed_pulls: FailedPulls, clock: Clock, resource: Resource) -> None:
+        saved = resource.status
+        assert isinstance(saved, RoutingStatus)
         self._usage = usage
         self._failed_pulls = failed_pulls
-        self._owner = owner
+        self._clock = clock
+        self._owner = resource.key
         lists = {
             FALLBACKS: saved.active_fallbacks,
             EXHAUSTED: saved.no_alternatives,
@@ -32,7 +37,7 @@ class RoutingReport:
             table: {_incident_of(entry): entry.since for entry in entries} for table, entries in lists.items()
         }
 
-    def build(self, now: str) -> tuple[RoutingStatus, list[Problem]]:
+    def build(self) -> tuple[RoutingStatus, list[Problem]]:
         def count(table: Table[K, None], key: K) -> int:
             return self._usage.count(self._owner, table, key)
 
@@ -40,10 +45,10 @@ class RoutingReport:
         status = RoutingStatus(
             pods=PodCounts(tracked=count(PODS, "tracked"), rewritten=count(PODS, "rewritten")),
             containers=ContainerCounts(tracked=sum(containers.values()), **containers),
-            active_fallbacks=self._entries(FALLBACKS, Fallback, now),
-            no_alternatives=self._entries(EXHAUSTED, Exhausted, now),
-            conceded_rewrites=self._entries(CONCEDED, Replaced, now),
-            stale_rewrites=self._entries(STALE, Replaced, now),
+            active_fallbacks=self._entries(FALLBACKS, Fallback),
+            no_alternatives=self._entries(EXHAUSTED, Exhausted),
+            conceded_rewrites=self._entries(CONCEDED, Replaced),
+            stale_rewrites=self._entries(STALE, Replaced),
             failed_pulls=self._failed_pulls.of(self._owner),
         )
         problems = []
@@ -62,7 +67,8 @@ class RoutingReport:
             problems.append(Problem("PullsFailing", "PullCheckFailed", message))
         return status, problems
 
-    def _entries(self, table: Table[Incident, None], shape: type[E], now: str) -> tuple[E, ...]:
+    def _entries(self, table: Table[Incident, None], shape: type[E]) -> tuple[E, ...]:
+        now = self._clock.now().stamp
         rows = self._usage.table(self._owner, table)
         known = self._since[table]
         since = {incident: known.get(incident) or now for incident in rows}

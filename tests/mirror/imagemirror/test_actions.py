@@ -30,7 +30,7 @@ from mirror.imagemirror.actions import (
     next_route,
     untried_routes,
 )
-from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError
+from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError, Stage
 from mirror.pacing.schedule import Lane
 from tests.support.objects import alternative, catalog, mirror, read
 
@@ -55,6 +55,7 @@ UNKNOWN = {"state": CopyState.UNKNOWN, "copy": None}
 NOT_COPIED = {"state": CopyState.NOT_COPIED, "copy": None}
 LOST = {"state": CopyState.LOST}
 UNSIGNED = {"state": CopyState.LACKS_REFERRERS}
+COMPLETABLE = {"state": CopyState.CAN_BE_COMPLETED}
 DUE = {"lookups": Lookups(due_at=NOW)}
 DRIFTED = {"drift": Drift(ref=str(ORIGIN), upstream_digest=UPSTREAM, copied_digest=COPIED)}
 TRIMMED = {"copy": CopyContent(digest=COPIED, upstream_digest=UPSTREAM, trimmed_to=("linux/amd64",))}
@@ -114,7 +115,7 @@ def cases(table):
         "an absent image is copied": (NOT_COPIED, {}, Action.COPY),
         "a lost copy is copied": (LOST, {}, Action.COPY),
         "a copy that failed is still needed": (NOT_COPIED | FAILED, {}, Action.COPY),
-        "one job at a time": (NOT_COPIED | DUE | {"is_being_copied": True}, {}, Action.NOTHING),
+        "one job at a time": (NOT_COPIED | DUE | {"stage": Stage.COPYING}, {}, Action.NOTHING),
         "a retained image is copied": (NOT_COPIED | unused_for(99.9), {}, Action.COPY),
         "an expired image is left": (NOT_COPIED | DUE | unused_for(100), {}, Action.NOTHING),
         "a deleted mirror copies nothing": (NOT_COPIED, {"deleted": True}, Action.NOTHING),
@@ -126,7 +127,7 @@ def cases(table):
         "a trimmed copy has its platforms": (TRIMMED, only("linux/amd64"), Action.NOTHING),
         "a platform is added": (TRIMMED, only("linux/amd64", "linux/arm64"), Action.COPY),
         "all platforms are wanted now": (TRIMMED, {}, Action.COPY),
-        "a partial copy is completed once it can be": ({"can_be_completed": True}, {}, Action.COPY),
+        "a partial copy is completed once it can be": (COMPLETABLE, {}, Action.COPY),
         "a whole copy has any platform": ({}, only("linux/arm64"), Action.NOTHING),
         "FollowPods follows the pods": (lacking(), FOLLOW, Action.COPY),
         "also to a digest that the origin serves": (lacking(SERVED), FOLLOW, Action.COPY),
@@ -154,8 +155,8 @@ def test_next_action(image, spec, expected):
         "a trimmed copy is repaired from its source's index": (LOST | TRIMMED, {}, UPSTREAM),
         "so it does under Warn": (LOST, {"driftPolicy": "Warn"}, COPIED),
         "Sync takes the tag": (LOST, SYNC, ""),
-        "but not to complete a copy": ({"can_be_completed": True}, SYNC, COPIED),
-        "unless the tag has moved": (DRIFTED | {"can_be_completed": True}, SYNC, ""),
+        "but not to complete a copy": (COMPLETABLE, SYNC, COPIED),
+        "unless the tag has moved": (DRIFTED | COMPLETABLE, SYNC, ""),
         "a pin says it all": (LOST | PINNED, {}, ""),
     }
 )

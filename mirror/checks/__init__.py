@@ -1,0 +1,1 @@
+"""The background checks of a mirror: what it asks its sources, and when."""
