@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from kuik.cluster.informer import Informer
@@ -14,24 +15,19 @@ from mirror.templates import Templates
 CONFIRMATION_LIFETIME = 3.0
 
 
+@dataclass(eq=False)
 class CacheHealth:
     """Tells whether the caches have every change so far, and since when they have missed no pod."""
 
-    def __init__(
-        self,
-        pods: Informer[LivePod],
-        others: Sequence[Informer[Any]],
-        inventory: Inventory,
-        templates: Templates,
-        rights: Rights,
-    ) -> None:
+    _pods: Informer[LivePod]
+    _others: Sequence[Informer[Any]]
+    _inventory: Inventory
+    _templates: Templates
+    _rights: Rights
+
+    def __post_init__(self) -> None:
         self.are_resources_applied = False
         """The leader sets this while the controllers have taken in every resource as it is now."""
-        self._pods = pods
-        self._others = others
-        self._inventory = inventory
-        self._templates = templates
-        self._rights = rights
         self._now = asyncio.get_running_loop().time
         self._confirmed_at = float("-inf")
         self._confirmations: SingleFlight[None, None] = SingleFlight("confirm-caches")

@@ -74,24 +74,18 @@ class _Suspect:
         return self.candidate.text, self.secrets.names
 
 
+@dataclass(eq=False)
 class FailedPulls:
     """Keeps the candidates that failed such a check, and checks them again until they pass."""
 
-    def __init__(
-        self,
-        sources: PacedSources,
-        manifests: ManifestCache,
-        nodes: AskNodes,
-        pods: Informer[LivePod],
-        config: LiveConfig,
-        clock: Clock,
-    ) -> None:
-        self._pods = pods
-        self._sources = sources
-        self._manifests = manifests
-        self._nodes = nodes
-        self._config = config
-        self._clock = clock
+    _sources: PacedSources
+    _manifests: ManifestCache
+    _nodes: AskNodes
+    _pods: Informer[LivePod]
+    _config: LiveConfig
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self._suspects: dict[str, dict[tuple[str, tuple[str, ...]], _Suspect]] = {}
         """By namespace, and by candidate and pull Secrets. Those that a stored status gave have no namespace."""
         self._listeners: dict[str, PullListener] = {}

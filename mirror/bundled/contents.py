@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from kuik.copying.bundled import list_repositories, read_state
 from kuik.images.paths import is_below
@@ -20,22 +21,17 @@ NOTABLE_GROWTH = 1024 * 1024
 _SIGNIFICANT_DIGITS = 3
 
 
+@dataclass(eq=False)
 class RegistryContents:
     """Keeps the figures of one mirror's status, and has refused copies tried again once there is more room."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        destination: MirrorDestination,
-        recorded: RecordedRepositories,
-        saved: StorageUse | None,
-        on_change: Callable[[], None],
-    ) -> None:
-        self.storage = saved
-        self._images = images
-        self._destination = destination
-        self._recorded = recorded
-        self._on_change = on_change
+    _images: MirroredImages
+    _destination: MirrorDestination
+    _recorded: RecordedRepositories
+    storage: StorageUse | None
+    _on_change: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self._has_listed = False
         self._most_free = 0
         """Since copies have been refused. The space that a refused copy itself gives back is no reason to retry it."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from kuik.copies.deletion import CleanupMode
@@ -32,37 +33,25 @@ _OR_KEEP = "or set cleanup.onDelete: Keep to leave the tags"
 log = Logger("mirror")
 
 
+@dataclass(eq=False)
 class Finalizer:
     """Puts the finalizer on a mirror, and takes it off once a deleted mirror's copies, pods and purge are done."""
 
-    def __init__(
-        self,
-        resource: Resource,
-        api: LeaderApi,
-        recorded: RecordedRepositories,
-        sweeper: Sweeper,
-        dependents: Dependents,
-        running_copies: Collection[asyncio.Task[Any]],
-        problems: CleanupProblems,
-        health: CacheHealth,
-        order: CredentialOrder,
-        wakeups: Wakeups,
-        tasks: TaskOwner,
-        reporter: Reporter,
-    ) -> None:
-        self._resource = resource
-        self._api = api
-        self._recorded = recorded
-        self._sweeper = sweeper
-        self._dependents = dependents
-        self._running_copies = running_copies
-        self._problems = problems
-        self._health = health
-        self._order = order
-        self._wakeups = wakeups
-        self._tasks = tasks
-        self._reporter = reporter
-        self._announced = {condition.reason for condition in resource.status.conditions}
+    _resource: Resource
+    _api: LeaderApi
+    _recorded: RecordedRepositories
+    _sweeper: Sweeper
+    _dependents: Dependents
+    _running_copies: Collection[asyncio.Task[Any]]
+    _problems: CleanupProblems
+    _health: CacheHealth
+    _order: CredentialOrder
+    _wakeups: Wakeups
+    _tasks: TaskOwner
+    _reporter: Reporter
+
+    def __post_init__(self) -> None:
+        self._announced = {condition.reason for condition in self._resource.status.conditions}
         self._purge: asyncio.Task[SweepResult] | None = None
 
     def update(self, resource: Resource) -> None:

@@ -1,6 +1,7 @@
 """The repositories of all mirrors of the cluster."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -26,19 +27,21 @@ class MirrorListener(NamedTuple):
     """Called when a tag that a user has pruned is gone."""
 
 
+@dataclass(eq=False)
 class Repositories:
     """Gives every mirror that writes to a repository the same SharedRepository."""
 
-    def __init__(self, identity: ClusterIdentity, usage: UsageIndex, records: RecordStore, clock: Clock) -> None:
-        self.records = records
+    identity: ClusterIdentity
+    _usage: UsageIndex
+    records: RecordStore
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self.settings: dict[str, CleanupSettings] = {}
-        self.identity = identity
-        self._usage = usage
-        self._clock = clock
         self._by_key: dict[str, SharedRepository] = {}
         self._listeners: dict[str, MirrorListener] = {}
         self._joined_at: dict[str, float] = {}
-        self._just_deleted: TTLCache[tuple[str, str], str] = TTLCache(10_000, 600, timer=clock.monotonic)
+        self._just_deleted: TTLCache[tuple[str, str], str] = TTLCache(10_000, 600, timer=self._clock.monotonic)
 
     def join(self, mirror: str, settings: CleanupSettings, listener: MirrorListener) -> None:
         self.leave(mirror)

@@ -1,5 +1,7 @@
 """The requests that `kuik prune --yes` has left on one mirror."""
 
+from dataclasses import dataclass
+
 from kuik.cluster.api import MERGE_PATCH, ApiError
 from kuik.copies.prune_requests import PruneRequest, read_requests, write_requests
 from kuik.images.naming import copy_key, repository_key, repository_of_copy
@@ -19,21 +21,21 @@ _POLL_INTERVAL = 1.0
 log = Logger("cleanup")
 
 
+@dataclass(eq=False)
 class PruneRequests:
     """Says which requests are in force, and takes the others out of the annotation."""
 
-    def __init__(
-        self, resource: Resource, api: LeaderApi, records: RecordStore, record_writer: RecordWriter, clock: Clock
-    ) -> None:
+    _resource: Resource
+    _api: LeaderApi
+    _records: RecordStore
+    _record_writer: RecordWriter
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self.added = Signal()
         """Wakes when there is a new request."""
-        self._resource = resource
-        self._api = api
-        self._records = records
-        self._record_writer = record_writer
-        self._clock = clock
         self._changed = Signal()
-        self._requests = _requests_of(resource)
+        self._requests = _requests_of(self._resource)
 
     def update(self, resource: Resource) -> None:
         has_changed = resource.metadata.annotations.prune != self._resource.metadata.annotations.prune

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
@@ -50,35 +51,24 @@ class SweepResult(Enum):
     """Tags are due, and `keepLastCopy` has yet to hear from their sources."""
 
 
+@dataclass(eq=False)
 class Sweeper:
     """Deletes the tags of one mirror that nothing needs any more."""
 
-    def __init__(
-        self,
-        recorded: RecordedRepositories,
-        open_repository: Callable[[Reference], Awaitable[Repository]],
-        survey: TagSurvey,
-        record_writer: RecordWriter,
-        last_copies: LastCopies,
-        requests: PruneRequests,
-        problems: CleanupProblems,
-        health: CacheHealth,
-        has_lease: Callable[[], bool],
-        clock: Clock,
-        reporter: Reporter,
-    ) -> None:
-        self._recorded = recorded
-        self._open_repository = open_repository
-        self._survey = survey
-        self._record_writer = record_writer
-        self._last_copies = last_copies
-        self._requests = requests
-        self._deleter = TagDeleter(recorded, health, reporter)
-        self._problems = problems
-        self._health = health
-        self._has_lease = has_lease
-        self._clock = clock
-        self._reporter = reporter
+    _recorded: RecordedRepositories
+    _open_repository: Callable[[Reference], Awaitable[Repository]]
+    _survey: TagSurvey
+    _record_writer: RecordWriter
+    _last_copies: LastCopies
+    _requests: PruneRequests
+    _problems: CleanupProblems
+    _health: CacheHealth
+    _has_lease: Callable[[], bool]
+    _clock: Clock
+    _reporter: Reporter
+
+    def __post_init__(self) -> None:
+        self._deleter = TagDeleter(self._recorded, self._health, self._reporter)
         self._results: dict[str, SweepResult] = {}
         self._surveyed: set[str] = set()
         """The repositories whose tags have been checked in this scan."""

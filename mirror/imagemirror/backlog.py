@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 from kuik.config.live import LiveConfig
 from kuik.documents.durations import format_duration
@@ -15,14 +16,14 @@ from mirror.pacing.windows import Pacer
 MAX_HOSTS = 50
 
 
+@dataclass(eq=False)
 class Backlog:
     """Reads a mirror's `copyBacklog` off its queue."""
 
-    def __init__(self, queue: CopyQueue, quotas: Quotas, pacer: Pacer, config: LiveConfig) -> None:
-        self._queue = queue
-        self._quotas = quotas
-        self._pacer = pacer
-        self._config = config
+    _queue: CopyQueue
+    _quotas: Quotas
+    _pacer: Pacer
+    _config: LiveConfig
 
     def entries(self) -> tuple[CopyBacklog, ...]:
         by_host: dict[str, Counter[Account | None]] = defaultdict(Counter)

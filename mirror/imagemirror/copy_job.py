@@ -1,6 +1,7 @@
 """One attempt to copy one image from one source, and what follows from its failure."""
 
 import asyncio
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -35,26 +36,17 @@ from mirror.pacing.sources import PacedReader, PacedSources
 log = Logger("mirror")
 
 
+@dataclass(eq=False)
 class CopyJobs:
     """Runs a mirror's copies. What an attempt learns goes into the image's record, so many may run at once."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        destination: MirrorDestination,
-        sources: PacedSources,
-        earlier: EarlierSources,
-        outcomes: CopyOutcomes,
-        config: LiveConfig,
-        clock: Clock,
-    ) -> None:
-        self._images = images
-        self._destination = destination
-        self._sources = sources
-        self._earlier = earlier
-        self._outcomes = outcomes
-        self._config = config
-        self._clock = clock
+    _images: MirroredImages
+    _destination: MirrorDestination
+    _sources: PacedSources
+    _earlier: EarlierSources
+    _outcomes: CopyOutcomes
+    _config: LiveConfig
+    _clock: Clock
 
     async def run(self, image: MirroredImage, route: Route, namespace: str, activity: SourceActivity) -> Outcome:
         """Makes one attempt to copy an image. `namespace` is the one whose turn it uses."""

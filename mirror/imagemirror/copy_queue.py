@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, OrderedDict
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -36,33 +37,25 @@ class Place(NamedTuple):
     """The one whose quota it waits for."""
 
 
+@dataclass(eq=False)
 class CopyQueue:
     """Keeps a mirror's waiting copies in order, by host and lane, and starts one when the pacer offers a turn.
 
     It holds no state of its own but the order: what an image needs is in its record.
     """
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        jobs: CopyJobs,
-        pacer: Pacer,
-        quotas: Quotas,
-        owners: ImageOwners,
-        config: LiveConfig,
-        clock: Clock,
-        tasks: TaskOwner,
-    ) -> None:
+    _images: MirroredImages
+    _jobs: CopyJobs
+    _pacer: Pacer
+    _quotas: Quotas
+    _owners: ImageOwners
+    _config: LiveConfig
+    _clock: Clock
+    _tasks: TaskOwner
+
+    def __post_init__(self) -> None:
         self.running: dict[asyncio.Task[Outcome], Place] = {}
         self.destination_limit = AdaptiveLimit()
-        self._images = images
-        self._jobs = jobs
-        self._pacer = pacer
-        self._quotas = quotas
-        self._owners = owners
-        self._config = config
-        self._clock = clock
-        self._tasks = tasks
         self._places: dict[Reference, Place] = {}
         self._by_host: dict[str, OrderedDict[Place, FairQueue]] = {}
         self._seconds_per_copy: LRUCache[str, float] = LRUCache(1000)

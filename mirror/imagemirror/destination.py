@@ -1,5 +1,6 @@
 """A mirror's destination, as its loops read and write it."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from kuik.copies.bundled_access import access_change, is_access_outdated, with_granted
@@ -27,22 +28,17 @@ from mirror.lease import LeaseCheck
 from mirror.records.writer import RecordWriter
 
 
+@dataclass(eq=False)
 class MirrorDestination:
     """Opens a mirror's repositories, with requests that need the Lease, and records each before the first push."""
 
-    def __init__(
-        self,
-        access: RegistryAccess,
-        lease_check: LeaseCheck,
-        images: MirroredImages,
-        recorded: RecordedRepositories,
-        writer: RecordWriter,
-    ) -> None:
-        self._access = access
-        self._lease_check = lease_check
-        self._images = images
-        self._recorded = recorded
-        self._writer = writer
+    _access: RegistryAccess
+    _lease_check: LeaseCheck
+    _images: MirroredImages
+    _recorded: RecordedRepositories
+    _writer: RecordWriter
+
+    def __post_init__(self) -> None:
         self._copier = Copier()
 
     async def open_repository(self, stored: Reference, *hooks: RequestHook) -> Repository:

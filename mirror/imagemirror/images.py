@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -56,31 +57,23 @@ from mirror.records.of_mirror import MirrorRecords
 from mirror.reporting.counts import ImageCounts
 
 
+@dataclass(eq=False)
 class MirroredImages:
     """Owns each image that a mirror wants or retains, and the counts of its status."""
 
-    def __init__(
-        self,
-        spec: EffectiveSpec,
-        cluster_id: str,
-        recorded: RecordedRepositories,
-        records: MirrorRecords,
-        start_times: StartTimes,
-        namesakes: Namesakes,
-        users_of: Callable[[Mirror, Reference], tuple[ImageUser, ...]],
-        clock: Clock,
-    ) -> None:
-        self.spec = spec
+    spec: EffectiveSpec
+    cluster_id: str
+    _recorded: RecordedRepositories
+    records: MirrorRecords
+    _start_times: StartTimes
+    _namesakes: Namesakes
+    _users_of: Callable[[Mirror, Reference], tuple[ImageUser, ...]]
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self.counts = ImageCounts()
         self.to_report: dict[Reference, MirroredImage] = {}
         """Those that a list of the status names: failed, drifted, broken, partial, outdated or refused."""
-        self.cluster_id = cluster_id
-        self.records = records
-        self._recorded = recorded
-        self._start_times = start_times
-        self._namesakes = namesakes
-        self._users_of = users_of
-        self._clock = clock
         self.changes: WorkQueue[Reference] = WorkQueue("changes")
         """The origins that have changed since they were last reconciled."""
         self._images: dict[Reference, MirroredImage] = {}

@@ -1,6 +1,7 @@
 """Moves the images that only a rollback needs. A mirror otherwise keeps their copies, and makes none."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from kuik.copying.earlier_mirrors import EarlierSources
 from kuik.images.reference import Reference
@@ -14,24 +15,19 @@ from mirror.pacing.sources import PacedSources
 RETRY_INTERVAL = 60.0
 
 
+@dataclass(eq=False)
 class OldRevisions:
     """Has a mirror want each image of an old revision that it lacks, and that one of its earlier mirrors has."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        usage: UsageIndex,
-        earlier: EarlierSources,
-        sources: PacedSources,
-        on_answers: Callable[[], None],
-    ) -> None:
+    _images: MirroredImages
+    _usage: UsageIndex
+    _earlier: EarlierSources
+    _sources: PacedSources
+    _on_answers: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self.unasked: set[Reference] = set()
         """The origins about which the earlier mirrors have yet to answer."""
-        self._images = images
-        self._usage = usage
-        self._earlier = earlier
-        self._sources = sources
-        self._on_answers = on_answers
         self._wanted: dict[Reference, list[Fact]] = {}
         self._changed = Signal()
 

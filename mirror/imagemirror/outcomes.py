@@ -1,5 +1,6 @@
 """Records how copies ended, and tells of it in events, metrics and the log."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 from kuik.config.live import LiveConfig
@@ -30,22 +31,15 @@ class CopyReason(StrEnum):
 _EVENTS = {CopyReason.INITIAL: "ImageCopied", CopyReason.RECOPY: "ImageRecopied", CopyReason.RESYNC: "ImageResynced"}
 
 
+@dataclass(eq=False)
 class CopyOutcomes:
     """Announces each copy of a mirror, and each failure once."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        config: LiveConfig,
-        health: DestinationHealth,
-        clock: Clock,
-        reporter: Reporter,
-    ) -> None:
-        self._health = health
-        self._images = images
-        self._config = config
-        self._clock = clock
-        self._reporter = reporter
+    _images: MirroredImages
+    _config: LiveConfig
+    _health: DestinationHealth
+    _clock: Clock
+    _reporter: Reporter
 
     def copied(self, image: MirroredImage, reason: CopyReason, source: str, digest: str) -> None:
         was_lost = reason is CopyReason.RECOPY

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import dataclass
 
 from kuik.config.live import LiveConfig
 from kuik.runtime.backoff import doubling
@@ -20,34 +21,25 @@ SWEEP_RETRY = 5.0
 _REST = 15.0
 
 
+@dataclass(eq=False)
 class Scanner:
     """Has every image of a mirror looked up and reconciled, and then has its repositories swept."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        reconciler: ImageReconciler,
-        verifier: Verifier,
-        sweeper: Sweeper,
-        requests: PruneRequests,
-        wakeups: Wakeups,
-        last_scan: str,
-        config: LiveConfig,
-        clock: Clock,
-    ) -> None:
+    _images: MirroredImages
+    _reconciler: ImageReconciler
+    _verifier: Verifier
+    _sweeper: Sweeper
+    _requests: PruneRequests
+    _wakeups: Wakeups
+    last_scan: str
+    """When the last one ended in which the destination answered."""
+    _config: LiveConfig
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self.has_looked = asyncio.Event()
         """Set once every image has been looked up."""
-        self.last_scan = last_scan
-        """When the last one ended in which the destination answered."""
-        self._images = images
-        self._reconciler = reconciler
-        self._verifier = verifier
-        self._sweeper = sweeper
-        self._requests = requests
-        self._wakeups = wakeups
-        self._config = config
-        self._clock = clock
-        self._created = clock.monotonic()
+        self._created = self._clock.monotonic()
 
     async def run(self) -> None:
         started = self._clock.monotonic() if self.has_looked.is_set() else self._created

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from kuik.cluster.api import ApiError
@@ -36,26 +37,19 @@ LOCK_PATIENCE = 2.0
 log = Logger("mirror")
 
 
+@dataclass(eq=False)
 class Verifier:
     """Finds out what the destination has of each image that is handed to it."""
 
-    def __init__(
-        self,
-        images: MirroredImages,
-        destination: MirrorDestination,
-        earlier: EarlierSources,
-        outcomes: CopyOutcomes,
-        sources: PacedSources,
-        wakeups: Wakeups,
-        clock: Clock,
-    ) -> None:
-        self._sources = sources
-        self._wakeups = wakeups
-        self._images = images
-        self._destination = destination
-        self._earlier = earlier
-        self._outcomes = outcomes
-        self._clock = clock
+    _images: MirroredImages
+    _destination: MirrorDestination
+    _earlier: EarlierSources
+    _outcomes: CopyOutcomes
+    _sources: PacedSources
+    _wakeups: Wakeups
+    _clock: Clock
+
+    def __post_init__(self) -> None:
         self._queue: WorkQueue[Reference] = WorkQueue("lookups")
         self._unfinished: dict[Reference, asyncio.Event] = {}
         self._checked: CheckedBlobs | None = None

@@ -1,5 +1,6 @@
 """One mirror's part of the records."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from kuik.copies.from_status import own_tag
@@ -24,17 +25,17 @@ from mirror.cleanup.recorded import RecordedRepositories
 from mirror.records.store import RecordStore
 
 
+@dataclass(eq=False)
 class MirrorRecords:
     """Puts what a mirror learns in the records, and keeps the verdicts of its copies that no image stands for."""
 
-    def __init__(
-        self, store: RecordStore, recorded: RecordedRepositories, surroundings: Surroundings, clock: Clock
-    ) -> None:
-        self.store = store
-        self._recorded = recorded
-        self._surroundings = surroundings
-        self._name = surroundings.mirror.name
-        self._clock = clock
+    store: RecordStore
+    _recorded: RecordedRepositories
+    _surroundings: Surroundings
+    _clock: Clock
+
+    def __post_init__(self) -> None:
+        self._name = self._surroundings.mirror.name
         self._tracked: set[str] = set()
         """The origins whose entries follow an image."""
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from kuik.cluster.events import EventRecorder, Subject
 from kuik.images.reference import Reference
@@ -17,22 +18,15 @@ from mirror.records.store import RecordStore
 from mirror.reporting.pod_events import RECENT
 
 
+@dataclass(eq=False)
 class OtherContentWarnings:
     """Compares when a pod is sent to a copy, whose record has its digest, and when the kubelet reports one."""
 
-    def __init__(
-        self,
-        scope_of: Callable[[LivePod], Scope],
-        records: RecordStore,
-        failures: KnownFailures,
-        start_times: StartTimes,
-        events: EventRecorder,
-    ) -> None:
-        self._scope_of = scope_of
-        self._records = records
-        self._failures = failures
-        self._start_times = start_times
-        self._events = events
+    _scope_of: Callable[[LivePod], Scope]
+    _records: RecordStore
+    _failures: KnownFailures
+    _start_times: StartTimes
+    _events: EventRecorder
 
     def catch_up(self, pods: Mapping[str, LivePod]) -> None:
         """Looks at the pods that were created while no reconciler led."""

@@ -6,6 +6,7 @@ A registry grants access by repository, so what is known of one tag counts for a
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -44,26 +45,20 @@ def may_be_named(facts: AccessFacts) -> bool:
     return not facts.was_refused and (facts.answered_without_login or not facts.may_use_login)
 
 
+@dataclass(eq=False)
 class ImageLabels:
     """Gathers what records, checks and pods say about each repository, and gives the label value of an image."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        resources: ResourceCache,
-        inventory: Inventory,
-        pods: Informer[LivePod],
-        stored: Informer[StoredRecord],
-        records: RecordStore,
-    ) -> None:
+    _config: LiveConfig
+    _resources: ResourceCache
+    _inventory: Inventory
+    _pods: Informer[LivePod]
+    _stored: Informer[StoredRecord]
+    _records: RecordStore
+
+    def __post_init__(self) -> None:
         self.listeners: list[Callable[[], None]] = []
         """Called when a label that was given out may have changed."""
-        self._config = config
-        self._resources = resources
-        self._inventory = inventory
-        self._pods = pods
-        self._stored = stored
-        self._records = records
         self._needs_login: Counter[tuple[str, bool]] = Counter()
         """How many records and stuck pods say that a repository needs a login, and how many that it does not."""
         self._users: Counter[tuple[str, bool]] = Counter()

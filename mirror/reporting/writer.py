@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -41,26 +42,20 @@ class Report(NamedTuple):
     """The same, for the gauges that have labels of their own."""
 
 
+@dataclass(eq=False)
 class StatusWriter:
     """Builds a resource's status after each change, and stores it if it differs from the stored one."""
 
-    def __init__(
-        self,
-        api: LeaderApi,
-        clock: Clock,
-        reporter: Reporter,
-        labels: ImageLabels,
-        resource: Resource,
-        report: Callable[[], Awaitable[Report]],
-    ) -> None:
-        self.stored = resource
-        """The newest version seen, from the watch or from a write."""
-        self._api = api
-        self._clock = clock
-        self._reporter = reporter
-        self._labels = labels
-        self._report = report
-        self._published = resource.status
+    _api: LeaderApi
+    _clock: Clock
+    _reporter: Reporter
+    _labels: ImageLabels
+    stored: Resource
+    """The newest version seen, from the watch or from a write."""
+    _report: Callable[[], Awaitable[Report]]
+
+    def __post_init__(self) -> None:
+        self._published = self.stored.status
 
     def observe(self, resource: Resource) -> None:
         if is_older(self.stored.metadata.resource_version, resource.metadata.resource_version):
