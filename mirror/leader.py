@@ -114,7 +114,7 @@ class Leader:
             self._tasks.cancel()
             await services.pacer.stop()
             await services.templates.stop()
-            await services.nodes.stop()
+            await services.nodes.tasks.stop()
             await services.reach.tasks.stop()
             await self._stop_halted()
             services.quotas.close()
@@ -124,11 +124,8 @@ class Leader:
         """Counts the pods, and then starts the controllers, so that none of them takes its pods for gone."""
         services = self._services
         await self._stop_halted()
-        if services.catalog().mirrors or services.nodes.is_needed:
-            # Every verdict depends on them.
-            await services.nodes.listed()
-        else:
-            await services.nodes.stop()
+        if services.catalog().mirrors:
+            await services.nodes.ask()  # Every verdict depends on them.
         if any(mirror.is_bundled for mirror in services.catalog().mirrors):
             await services.reach.listed()
         await services.inventory.recount(services.catalog())

@@ -1,7 +1,6 @@
 """The cluster's RuntimeClasses. Most clusters use none, so they are watched only once a template names one."""
 
 from collections.abc import Callable
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
 from kuik.inventory.live_pods import LivePod
 from kuik.resources.runtime_classes import RUNTIME_CLASSES, node_selector_of
-from kuik.runtime.tasks import Signal, TaskOwner
+from kuik.runtime.tasks import TaskOwner
 
 
 class RuntimeClasses:
@@ -28,8 +27,7 @@ class RuntimeClasses:
         if not platforms.runtime_class:
             return template
         selectors = self._watched()
-        is_known = selectors.synced.is_set() and not selectors.refusal
-        selector = selectors.items.get(platforms.runtime_class, {}) if is_known else None
+        selector = selectors.items.get(platforms.runtime_class, {}) if selectors.is_readable else None
         return replace(template, workload=replace(template.workload, platforms=platforms.with_class_selector(selector)))
 
     async def stop(self) -> None:
@@ -41,13 +39,7 @@ class RuntimeClasses:
             self._selectors = Informer(
                 self._api, RUNTIME_CLASSES, lambda body: node_selector_of(msgspec.json.decode(body))
             )
-            changed = self._selectors.state_changed
-            self._selectors.listeners.append(lambda *_: changed.wake())
+            self._selectors.listeners.append(lambda *_: self._on_change())
+            self._selectors.state_listeners.append(self._on_change)
             self._tasks.keep_running("informer", self._selectors.run)
-            self._tasks.keep_running("informer", partial(self._tell_of, changed))
         return self._selectors
-
-    async def _tell_of(self, changed: Signal) -> None:
-        while True:
-            await changed.wait()
-            self._on_change()

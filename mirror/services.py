@@ -55,7 +55,7 @@ class Services:
         self.events = EventRecorder(api, "kuik.enix.io/reconciler", has_lease)
         self.rights = Rights(api, config, self.catalog)
         self.nodes = NodePlatforms(api)
-        self.reach = RegistryReach(api, dependencies.namespace, pods, config)
+        self.reach = RegistryReach(api, dependencies.namespace, pods, self.nodes.informer, config)
 
         # Reading the sources.
         manifests = ManifestCache()

@@ -1,6 +1,5 @@
 """The pod templates of workloads. They are watched only while a resource asks for them, as that takes more rights."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -25,7 +24,7 @@ from kuik.resources.templates import (
     template_of,
 )
 from kuik.routing.catalog import Catalog, Scope
-from kuik.runtime.tasks import TaskOwner
+from kuik.runtime.tasks import TaskOwner, run_together
 from mirror.runtime_classes import RuntimeClasses
 
 FIRST_LIST_MAX_WAIT = 5.0
@@ -81,9 +80,9 @@ class Templates:
         if not any(policy.tracks_workloads for policy in catalog.policies.values()):
             await self.stop()
             return
-        is_moving_from_enix = any(each.is_enix for mirror in catalog.mirrors for each in mirror.earlier_mirrors)
+        lacks_origins = any(each.has_own_webhook for mirror in catalog.mirrors for each in mirror.earlier_mirrors)
         # These only give pods their origins, so nothing waits for the right to list them.
-        if is_moving_from_enix and not self._pods.owner_templates.follows(REPLICATION_CONTROLLER):
+        if lacks_origins and not self._pods.owner_templates.follows(REPLICATION_CONTROLLER):
             self._follow(REPLICATION_CONTROLLER)
         if not self._watched:
             await self._start(catalog)
@@ -127,7 +126,4 @@ class Templates:
             self._watch(kind, catalog, facts_of_template)
         self._of_revisions = [self._watch(kind, catalog, facts_of_revision) for kind in REVISION_GROUPS]
         # Wait for the first lists, or a controller would briefly report these images as gone.
-        now = asyncio.get_running_loop().time
-        deadline = now() + FIRST_LIST_MAX_WAIT
-        while now() < deadline and not all(each.synced.is_set() or each.refusal for each in self._watched):
-            await asyncio.sleep(0.05)
+        await run_together(each.listed_or_refused(FIRST_LIST_MAX_WAIT) for each in self._watched)

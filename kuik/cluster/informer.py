@@ -5,6 +5,7 @@ Invariants: `items` loses an object only when the server said that it is gone or
 """
 
 import asyncio
+import contextlib
 import random
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
@@ -15,7 +16,7 @@ from kuik.cluster.api import JSON, METADATA_ONLY, METADATA_ONLY_LIST, Api, ApiEr
 from kuik.cluster.listing import pages
 from kuik.runtime.backoff import doubling
 from kuik.runtime.logs import Logger
-from kuik.runtime.tasks import LOOP_ERRORS, Signal
+from kuik.runtime.tasks import LOOP_ERRORS, notify
 
 T = TypeVar("T")
 
@@ -83,8 +84,9 @@ class Informer(Generic[T]):
         """When the last list ended. An object created and deleted before then may never have been seen."""
         self.refusal = ""
         """The error message while the API server forbids the list or the watch, or lacks the kind. Else empty."""
-        self.state_changed = Signal()
-        """Woken when `synced` or `refusal` may have changed."""
+        self.state_listeners: list[Callable[[], None]] = []
+        """Called when `synced` or `refusal` may have changed."""
+        self._is_answered = asyncio.Event()
         self._api = api
         self._path = path
         self._read = read
@@ -108,7 +110,7 @@ class Informer(Generic[T]):
                     self._version = ""
                 if isinstance(error, ApiError) and error.status in (403, 404):
                     self.refusal = str(error)
-                    self.state_changed.wake()
+                    self._state_changed()
                 LOOP_ERRORS.labels("informer").inc()
                 log.warning("a watch broke and will be opened again", collection=self.name, error=str(error))
             finally:
@@ -117,10 +119,19 @@ class Informer(Generic[T]):
             if failures:
                 await asyncio.sleep(doubling(0.25, failures, 15) * random.uniform(0.8, 1.2))
 
-    async def listed_or_refused(self) -> None:
-        """Waits for the first list, unless the API server says that there will be none."""
-        while not self.synced.is_set() and not self.refusal:
-            await asyncio.sleep(0.05)
+    async def listed_or_refused(self, patience: float | None = None) -> None:
+        """Waits for the first list, until the API server says that there will be none or `patience` seconds pass."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                await self._is_answered.wait()
+
+    @property
+    def is_readable(self) -> bool:
+        return self.synced.is_set() and not self.refusal
+
+    def _state_changed(self) -> None:
+        self._is_answered.set()
+        notify(self.state_listeners)
 
     async def confirm(self) -> bool:
         """Checks that `items` has every change made before this call.
@@ -155,7 +166,7 @@ class Informer(Generic[T]):
         self._version = page.metadata.resource_version
         self.listed_at = asyncio.get_running_loop().time()
         self.synced.set()
-        self.state_changed.wake()
+        self._state_changed()
 
     async def _watch(self, version: str, seconds: int, on_line: Callable[[bytes], None]) -> None:
         query = {
@@ -177,7 +188,7 @@ class Informer(Generic[T]):
             self.is_current = True
             if self.refusal:
                 self.refusal = ""
-                self.state_changed.wake()
+                self._state_changed()
             return
         event = _checked_event(line)
         metadata = _decode_object(event.object).metadata

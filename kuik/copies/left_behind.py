@@ -31,7 +31,7 @@ def left_behind(image: KnownImage) -> list[str]:
 
 
 def is_other_version(image: KnownImage, manifest: Manifest) -> bool:
-    """Whether the mirror has no part of an earlier mirror's image. Enix's releases drop platforms from an index."""
+    """Whether the mirror has no part of an earlier mirror's image. That may have dropped platforms from an index."""
     return not any(image.keeps(digest) for digest in digests_of(manifest))
 
 

@@ -16,7 +16,7 @@ class ImageDigests(NamedTuple):
     whole: tuple[str, ...]
     """Its own, and that of the index which kuik trimmed it from."""
     platforms: tuple[str, ...] = ()
-    """Those of its children that can run. Enix's releases drop platforms, so no other source has their indexes."""
+    """Those of its children that can run. No other source has an index from which platforms were dropped."""
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> "ImageDigests":

@@ -1,4 +1,4 @@
-"""Enix's v2 drops the host from a copy's name, so two origins can have one name there. This tells them apart."""
+"""Tells apart the origins that have one name in an earlier mirror which drops the host."""
 
 from kuik.copies.choice import known_digests_of
 from kuik.copies.image import KnownImage
@@ -10,7 +10,7 @@ from kuik.resources.model import Mirror
 
 
 class Namesakes:
-    """The images of all mirrors that copy from a v2, by the path and tag that make up their name there."""
+    """The images of all mirrors that copy from such a mirror, by the path and tag that make up their name there."""
 
     def __init__(self) -> None:
         self._images: dict[tuple[str, str], dict[tuple[str, Reference], tuple[KnownImage, Mirror]]] = {}
@@ -55,7 +55,7 @@ def _use_of(name: Reference, image: KnownImage) -> NameUse:
     own = {each.digest for each in image.earlier or () if each.is_at_origin}
     own.update(each.digest for each in image.pod_digests if each.pulled_from is PulledFrom.ORIGIN)
     if copy := image.copy:
-        # A copy from v2 that its origin has not confirmed may be another origin's image.
+        # A copy from there that its origin has not confirmed may be another origin's image.
         (run if copy.may_lack_platforms else own).update(copy.digests)
     is_named = any(str(name) in use.running for use in image.usage.live_uses)
     return NameUse(frozenset(own), frozenset(run), is_named)

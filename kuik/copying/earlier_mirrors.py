@@ -50,7 +50,7 @@ def suits_nodes(copy: EarlierCopy, nodes: Collection[Platform]) -> bool:
 def may_be_cut_down(copy: EarlierCopy) -> bool:
     """Whether an earlier copy may lack platforms without saying so, as Enix's do."""
     is_origins_own = copy.at_origin.tag_digest == copy.digest or (copy.at_origin.has_image and bool(copy.children))
-    return copy.mirror.is_enix and not is_origins_own
+    return copy.mirror.drops_platforms and not is_origins_own
 
 
 class EarlierSources:

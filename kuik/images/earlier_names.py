@@ -3,7 +3,6 @@
 import re
 from typing import Literal
 
-from kuik.images.hosts import is_qualified, split_port
 from kuik.images.naming import copy_name, origin_of_copy
 from kuik.images.reference import Reference, reference_or_none
 
@@ -33,19 +32,3 @@ def origin_of_earlier_name(name: Reference, path: str, layout: Layout, cluster_i
     host = re.sub("-([0-9]+)$", r":\1", host)
     origin = reference_or_none(f"{host}/{rest}")
     return origin if origin and earlier_name(origin, path, layout) == name else None
-
-
-def may_be_v1_proxy(host: str) -> bool:
-    """Whether Enix's v1 could have its proxy there: on localhost, at any port, since its chart lets people choose."""
-    name, port = split_port(host)
-    return name == "localhost" and bool(port)
-
-
-def is_v1_proxy_name(image: Reference, written: str) -> bool:
-    """Whether Enix's v1 would put `image` in a pod, in place of one that was written like this."""
-    if not may_be_v1_proxy(image.host):
-        return False
-    first, slash, rest = written.partition("/")
-    if slash and is_qualified(first):
-        written = f"{first.replace(':', '-')}/{rest}"
-    return image == reference_or_none(f"{image.host}/{written}")

@@ -18,7 +18,7 @@ from kuik.inventory.users import with_user_facts
 from kuik.resources.namespaces import Namespace
 from kuik.resources.pods import UNFINISHED
 from kuik.routing.catalog import Catalog, Scope
-from kuik.routing.claims import may_be_rewritten
+from kuik.routing.earlier_rewrites import may_be_rewritten
 from kuik.runtime.tasks import Signal, TaskOwner
 from kuik.runtime.turnstile import Slices
 
@@ -65,7 +65,7 @@ class Inventory:
         self._counted: dict[str, dict[str, Scope]] = {}
         """The scope in which each pod was counted, by namespace and pod, so that the same facts can be removed."""
         self._templates: dict[str, dict[str, Mapping[str, str]]] = {}
-        """Likewise the images of its template, for a pod that Enix's v1 or v2 may have rewritten."""
+        """Likewise the images of its template, for a pod that an earlier mirror's webhook may have rewritten."""
         self._stale: set[str] = set(pods.items)
         self._deferred: dict[str, list[LivePod | None]] = {}
         """For each large pod that has changed: the state that is counted, and then those that are still to be."""

@@ -27,7 +27,7 @@ from kuik.resources.pods import (
 )
 from kuik.resources.templates import template_holder
 from kuik.routing.catalog import Scope
-from kuik.routing.claims import Claims, believed_rewrite
+from kuik.routing.earlier_rewrites import believed_rewrite
 from kuik.routing.records import Records, Rewrite, read_records
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class ContainerUse(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     has_recovered: bool = False
     """Whether it got its image although no candidate was available at admission."""
     claims: tuple[str, ...] = ()
-    """The origins that the annotations of Enix's v1 and v2 give it. `with_origin` decides whether one is believed."""
+    """The origins that another webhook's annotations give it. `with_origin` decides whether one is believed."""
     is_from_earlier_mirror: bool = False
     """Whether `origin` is one of those, or the image of the pod's template."""
 
@@ -151,9 +151,12 @@ def live_pod(pod: Pod) -> LivePod | None:
     ephemeral = (reference_or_none(container.image or "") for container in pod.spec.ephemeral_containers or ())
     slots = image_slots(pod.spec)
     statuses = pod.container_statuses
-    claims = Claims(pod.annotations)
+    claims = pod.claimed_origins()
     workload = Workload(
-        tuple(_shared(_with_status(use_of(slot, records, claims), statuses.get(slot.key), pod)) for slot in slots),
+        tuple(
+            _shared(_with_status(use_of(slot, records, claims.get(slot.key, ())), statuses.get(slot.key), pod))
+            for slot in slots
+        ),
         tuple(image for image in ephemeral if image),
         pull_secrets_of(pod, namespace, records.origins_as_written) if pod.spec.image_pull_secrets else NO_PULL_SECRETS,
         OWN_POD_LABEL in pod.labels,
@@ -222,9 +225,9 @@ def _may_be_about_another_image(use: ContainerUse, status: ContainerStatus, pod:
 
 
 def with_origin(scope: Scope, use: ContainerUse, in_template: str | None) -> ContainerUse:
-    """Returns a container with the origin that it had before Enix's v1 or v2 rewrote it, if that is to be believed.
+    """Returns a container with the origin that it had before another webhook rewrote it, if that is to be believed.
 
-    v2 records no init container, and 2.0.0 nothing at all. So the image in the pod's template is a claim too.
+    Such a webhook may record only some containers, or none. So the image in the pod's template is a claim too.
     """
     claims = use.claims
     if in_template and use.state is not State.REWRITTEN and reference_or_none(in_template) != use.image:
@@ -247,10 +250,9 @@ def with_origins(scope: Scope, pod: LivePod, template: Mapping[str, str]) -> Liv
     return replace(pod, workload=replace(pod.workload, containers=containers))
 
 
-def use_of(slot: ImageSlot, records: Records, claims: Claims | None = None) -> ContainerUse:
+def use_of(slot: ImageSlot, records: Records, claims: tuple[str, ...] = ()) -> ContainerUse:
     use = _recorded_use(slot, records)
-    claimed = claims.of(slot) if claims and use.state is not State.REWRITTEN else ()
-    return replace(use, claims=claimed) if claimed else use
+    return replace(use, claims=claims) if claims and use.state is not State.REWRITTEN else use
 
 
 def _recorded_use(slot: ImageSlot, records: Records) -> ContainerUse:

@@ -1,4 +1,4 @@
-"""Finds the template that a live pod was made from. It names the origins that Enix's v2 did not record."""
+"""Finds the template that a live pod was made from. It names the origins that another webhook did not record."""
 
 from collections.abc import Callable, Mapping
 from functools import partial

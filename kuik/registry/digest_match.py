@@ -88,7 +88,7 @@ def is_proven(manifest: Manifest, earlier: EarlierMirror, known_digests: KnownDi
     if known_digests.exact:
         return known_digests.exact in digests_of(manifest)
     is_whole_from_origin = known_digests.running == known_digests.from_origin and bool(manifest.children)
-    return known_digests.running in digests_of(manifest) and (is_whole_from_origin or not earlier.is_enix)
+    return known_digests.running in digests_of(manifest) and (is_whole_from_origin or not earlier.drops_platforms)
 
 
 def digest_match_of(

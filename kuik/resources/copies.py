@@ -183,7 +183,9 @@ class MirrorEntry(Sparse, frozen=True, kw_only=True):
         tuple[str, ...], _described("With copyFrom: where it was found, until it is copied.")
     ] = ()
     refused_copies: Annotated[tuple[RefusedCopy, ...], _described("Those that are another origin's, or may be.")] = ()
-    shared_names: Annotated[tuple[str, ...], _described("Its names in Enix's v2, which drops the host.")] = ()
+    shared_names: Annotated[
+        tuple[str, ...], _described("Its names in earlier mirrors that other origins may have too.")
+    ] = ()
     left_behind: Annotated[tuple[str, ...], _described("Digests that pods run, and only an earlier mirror has.")] = ()
 
 

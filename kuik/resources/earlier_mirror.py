@@ -1,12 +1,16 @@
-"""An entry of `spec.copyFrom` as kuik uses it: a mirror from before this one, which is only ever read."""
+"""An entry of `spec.copyFrom` as kuik uses it: a mirror from before this one, which is only ever read.
+
+Its layout is read here alone. Routing, the records and the reconciler ask what it does, and not whose format it has.
+"""
 
 from enum import Enum, auto
 
 import msgspec
 
-from kuik.images.earlier_names import V1_PROXY, Layout, earlier_name, may_be_v1_proxy, origin_of_earlier_name
+from kuik.images.earlier_names import V1_PROXY, Layout, earlier_name, origin_of_earlier_name
 from kuik.images.hosts import is_qualified, is_service_name
 from kuik.images.naming import is_anchor_tag, is_cluster_tag, may_name_copy, origin_of_copy, repository_key
+from kuik.images.node_proxies import may_be_node_proxy
 from kuik.images.paths import is_below, without_default_port
 from kuik.images.reference import MAX_PATH_LENGTH, Reference
 from kuik.resources.auth import Auth
@@ -45,7 +49,21 @@ class EarlierMirror(msgspec.Struct, frozen=True, kw_only=True):
         return self.path.partition("/")[0]
 
     @property
-    def is_enix(self) -> bool:
+    def has_own_webhook(self) -> bool:
+        """Whether pods were sent to it without kuik's record of their origins."""
+        return self._is_enix
+
+    @property
+    def drops_platforms(self) -> bool:
+        """Whether a copy there may lack platforms without saying so."""
+        return self._is_enix
+
+    @property
+    def has_node_proxy(self) -> bool:
+        return self.layout == "EnixV1"
+
+    @property
+    def _is_enix(self) -> bool:
         return self.layout in ("EnixV1", "EnixV2")
 
     @property
@@ -56,7 +74,7 @@ class EarlierMirror(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def serves_nodes(self) -> bool:
         """Whether nodes can reach it. They reached v1's own registry only through v1's proxy."""
-        return not (self.layout == "EnixV1" and is_service_name(self.host))
+        return not (self.has_node_proxy and is_service_name(self.host))
 
     def is_destination(self, own_id: str) -> bool:
         """Whether the entry only names the mirror itself, as one that a fleet shares does in one of its clusters."""
@@ -84,10 +102,10 @@ class EarlierMirror(msgspec.Struct, frozen=True, kw_only=True):
 
     def owns(self, name: Reference, own_id: str) -> Ownership:
         """Says whether a stored tag, or the image of a pod, is one of its images."""
-        is_through_proxy = self.layout == "EnixV1" and may_be_v1_proxy(name.host)
+        is_through_proxy = self.has_node_proxy and may_be_node_proxy(name.host)
         if self.is_destination(own_id) or not (is_through_proxy or self.has_in_path(name)):
             return Ownership.NO
-        if not self.is_enix:
+        if not self._is_enix:
             return Ownership.YES if may_name_copy(name, self.cluster_id or own_id) else Ownership.NO
         if is_anchor_tag(name.tag) or self._looks_like_kuiks(name, own_id):
             return Ownership.POSSIBLY

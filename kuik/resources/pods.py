@@ -9,6 +9,7 @@ import msgspec
 
 from kuik.images.reference import Reference, capitalised_host, reference_or_none
 from kuik.resources.affinity import PodPlacement
+from kuik.resources.enix_annotations import OldRecord, has_old_record
 
 STATIC_POD_ANNOTATION = "kubernetes.io/config.mirror"
 OWN_POD_LABEL = "kuik.enix.io/own-pod"
@@ -332,6 +333,18 @@ class Pod(msgspec.Struct, gc=False):
         """Whether a controller created it with kuik's record, as opposed to the webhook adding that."""
         entries = (self.metadata and self.metadata.managed_fields) or ()
         return any(entry.is_controller_with_record for entry in entries)
+
+    def claimed_origins(self) -> dict[str, tuple[str, ...]]:
+        """By container, the images that another webhook's annotations say it had before. They may be forged."""
+        if self.spec is None or not has_old_record(self.annotations):
+            return {}
+        record = OldRecord(self.annotations)
+        return {
+            each.name: record.origins_of(each.name, each.image or "", is_init=is_init)
+            for containers, is_init in ((self.spec.init_containers, True), (self.spec.containers, False))
+            for each in containers or ()
+            if each.name
+        }
 
     @property
     def is_live(self) -> bool:

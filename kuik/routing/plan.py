@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kuik.images.earlier_names import is_v1_proxy_name
+from kuik.images.node_proxies import is_name_at_node_proxy
 from kuik.images.paths import is_below
 from kuik.images.reference import Reference, capitalised_host, parse_reference, reference_or_none
 from kuik.resources.affinity import ANY_PLATFORM, AllowedPlatforms
@@ -12,7 +12,7 @@ from kuik.resources.pods import COPIES_FIRST, DRILL_LABEL, STATIC_POD_ANNOTATION
 from kuik.routing.attaching import attached_secrets
 from kuik.routing.candidates import Candidate, Offer, in_an_outage, offer_for, with_first
 from kuik.routing.catalog import Scope, cached_per_catalog
-from kuik.routing.claims import Claims, believed_rewrite
+from kuik.routing.earlier_rewrites import believed_rewrite
 from kuik.routing.records import Records, Rewrite, read_records
 
 MAX_IMAGES = 500
@@ -61,7 +61,7 @@ class Plan:
         self._platforms = platforms
         self.injecting: list[Candidate] = []
         """The sources that the pod reads with an injected pull Secret."""
-        self._claims = Claims(pod.annotations) if any(each.earlier_mirrors for each in scope.mirrors) else None
+        self._claims = pod.claimed_origins() if any(each.earlier_mirrors for each in scope.mirrors) else {}
         self._on_earlier_mirrors: set[str] = set()
         refuse_too_many_images(pod)
         self._slots = image_slots(pod.spec) if pod.spec else []
@@ -124,13 +124,13 @@ class Plan:
     def _concede(self, slot: ImageSlot, rewrite: Rewrite) -> None:
         self.after.conceded[slot.key] = rewrite
         image = reference_or_none(slot.image)
-        if image and is_v1_proxy_name(image, rewrite.rewritten_to):
-            # The proxy of Enix's v1 fetches kuik's image with the pod's pull Secrets.
+        if image and is_name_at_node_proxy(image, rewrite.rewritten_to):
+            # That proxy fetches kuik's image with the pod's pull Secrets.
             self.injecting += _injecting_source_of(rewrite, self._scope)
 
     def _offer(self, slot: ImageSlot, image: Reference, demote_mirror: bool) -> Offer | None:
-        """Lists a container's candidates. One that Enix's v1 or v2 has rewritten gets those of its origin."""
-        old = believed_rewrite(self._scope, image, self._claims.of(slot)) if self._claims else None
+        """Lists a container's candidates. One that another webhook has rewritten gets those of its origin."""
+        old = believed_rewrite(self._scope, image, self._claims.get(slot.key, ()))
         if old is None:
             return offer_to(slot, image, self._scope, demote_mirror, self._platforms)
         if old.is_through_proxy:

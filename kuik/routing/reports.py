@@ -39,7 +39,7 @@ class KnownFailures:
         self._private: dict[str, dict[str, CopyHints]] = {}
         """By repository and tag, the copies of private images."""
         self._shared_names: dict[str, dict[tuple[str, str], MirrorHints]] = {}
-        """By a name in Enix's v2, and then by copy and mirror: what is said of each image that has that name."""
+        """By a name in an earlier mirror, and then by copy and mirror: what is said of each image of that name."""
         for resource in resources:
             self.update(resource.key, resource)
 

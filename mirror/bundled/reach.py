@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
-from kuik.cluster.nodes import NODES
 from kuik.config.live import LiveConfig
 from kuik.copies.bundled_needs import StartupNeeds, startup_needs, storage_namespaces
 from kuik.copies.bundled_nodes import NodeProblem, node_problem
 from kuik.inventory.live_pods import LivePod
-from kuik.resources.bundled_pods import STORE_PODS, read_node_runtime, read_store_pod
+from kuik.resources.bundled_pods import STORE_PODS, read_store_pod
 from kuik.runtime.tasks import Signal, TaskOwner, listening, notify
+from mirror.nodes import WatchedNode
 
 PATIENCE = 5.0
 GATHER_SECONDS = 0.5
@@ -22,7 +22,9 @@ NOT_KNOWN = NodeProblem("The nodes and their forwarders have not been listed", "
 class RegistryReach:
     """Watches once a mirror uses the bundled registry, and tells when its findings change."""
 
-    def __init__(self, api: Api, namespace: str, pods: Informer[LivePod], config: LiveConfig) -> None:
+    def __init__(
+        self, api: Api, namespace: str, pods: Informer[LivePod], nodes: Informer[WatchedNode], config: LiveConfig
+    ) -> None:
         self.listeners: list[Callable[[], None]] = []
         self.problem: NodeProblem | None = NOT_KNOWN
         self.needs = StartupNeeds()
@@ -30,7 +32,7 @@ class RegistryReach:
         self._namespace = namespace
         self._pods = pods
         self._config = config
-        self._nodes = Informer(api, NODES, read_node_runtime)
+        self._nodes = nodes
         self._own_pods = Informer(api, f"/api/v1/namespaces/{namespace}/pods", read_store_pod, query=STORE_PODS)
         self._storage_namespaces: set[str] = set()
         self._changed = Signal()
@@ -40,7 +42,6 @@ class RegistryReach:
         """Starts to watch, and waits a moment for the first findings, so that a new leader changes no verdict."""
         if self._is_known is None:
             self._is_known = asyncio.Event()
-            self.tasks.keep_running("informer", self._nodes.run)
             self.tasks.keep_running("informer", self._own_pods.run)
             self.tasks.keep_running("resources", self._follow)
             with contextlib.suppress(TimeoutError):
@@ -52,8 +53,8 @@ class RegistryReach:
         await self._nodes.synced.wait()
         await self._own_pods.synced.wait()
         with listening(
-            (self._nodes.listeners, self._wake_if_different),
-            (self._own_pods.listeners, self._wake_if_different),
+            (self._nodes.listeners, self._changed_object),
+            (self._own_pods.listeners, self._changed_object),
             (self._pods.listeners, self._pod_changed),
             (self._config.listeners, self._changed.wake),
         ):
@@ -63,9 +64,8 @@ class RegistryReach:
                 await self._changed.wait()
                 await asyncio.sleep(GATHER_SECONDS)
 
-    def _wake_if_different(self, _: str, old: object, new: object) -> None:
-        if old != new:
-            self._changed.wake()
+    def _changed_object(self, *_: object) -> None:
+        self._changed.wake()
 
     def _pod_changed(self, _: str, old: LivePod | None, new: LivePod | None) -> None:
         if any(pod and (pod.duty or pod.namespace in self._storage_namespaces) for pod in (old, new)):
@@ -73,7 +73,7 @@ class RegistryReach:
 
     def _update(self) -> None:
         own_pods = self._own_pods.items.values()
-        problem = node_problem(self._nodes.items.values(), own_pods)
+        problem = node_problem([each.runtime for each in self._nodes.items.values()], own_pods)
         needs = StartupNeeds()
         if settings := self._config.current.bundled_registry:
             pods = self._pods.items.values()

@@ -11,7 +11,6 @@ from kuik.resources.known_nodes import KnownNodes
 from kuik.resources.pods import FailedPull, ImageSlot, Pod, image_slots, images_named_in
 from kuik.routing.candidates import Candidate, Offer
 from kuik.routing.catalog import Scope
-from kuik.routing.claims import Claims
 from kuik.routing.patch import PatchOperation, annotation_operations
 from kuik.routing.plan import is_routable, offer_to
 from kuik.routing.records import Rewrite, read_records
@@ -52,13 +51,13 @@ def stuck_containers(
     if pod.spec is None or not is_routable(pod) or pod.is_terminating:
         return
     records = read_records(pod.annotations)
-    claims = Claims(pod.annotations)
+    claims = pod.claimed_origins()
     failures = pod.failed_pulls
     secrets = pod.spec.pull_secret_names
     statuses = {} if pod.has_started_a_container else pod.container_statuses
     waiting_for_init = {name for name, each in statuses.items() if each.waiting_reason == "PodInitializing"}
     for slot in image_slots(pod.spec):
-        use = with_origin(scope, use_of(slot, records, claims), template.get(slot.key))
+        use = with_origin(scope, use_of(slot, records, claims.get(slot.key, ())), template.get(slot.key))
         earlier = records.failed_pulls.get(slot.key, ())
         is_next = slot.key in waiting_for_init and slot.pull_policy != "Never"
         has_failed = slot.key in failures and _is_about(failures[slot.key], slot.image, is_first=not earlier)

@@ -41,9 +41,9 @@ from kuik.registry.manifests import parse_manifest
 from kuik.registry.repository import next_page
 from kuik.resources.affinity import ANY_PLATFORM
 from kuik.resources.earlier_mirror import Ownership
+from kuik.resources.enix_annotations import V2_ANNOTATION
 from kuik.resources.pods import Pod
 from kuik.resources.written import resource_in
-from kuik.routing.claims import V2_ANNOTATION
 from kuik.routing.patch import patch_for
 from kuik.routing.plan import Choice, Plan
 from tests.fuzz import answers

@@ -22,7 +22,7 @@ from kuik.resources.runtime_classes import node_selector_of
 from kuik.resources.templates import dig, may_be_edited, template_holder, template_of
 from kuik.routing.attaching import images_of, without_idle_secrets
 from kuik.routing.catalog import Catalog, Scope
-from kuik.routing.claims import may_be_rewritten
+from kuik.routing.earlier_rewrites import may_be_rewritten
 from kuik.routing.records import read_records
 
 STATIC_POD = "it is a static pod"

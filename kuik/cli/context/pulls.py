@@ -12,7 +12,6 @@ from kuik.inventory.live_pods import ContainerUse, State, use_of, with_origin
 from kuik.resources.pods import ImageSlot, Pod, PullSecrets, image_slots
 from kuik.routing.candidates import Offer, in_an_outage, sole_offer
 from kuik.routing.catalog import Scope
-from kuik.routing.claims import Claims
 from kuik.routing.plan import offer_to
 from kuik.routing.records import read_records
 
@@ -31,9 +30,12 @@ class ImagePull(NamedTuple):
 def container_uses(pod: Pod, context: PodContext) -> Iterator[tuple[ImageSlot, ContainerUse]]:
     """Yields each image of a pod, with its origin."""
     records = read_records(pod.annotations)
-    claims = Claims(pod.annotations)
+    claims = pod.claimed_origins()
     for slot in image_slots(pod.spec) if pod.spec else ():
-        yield slot, with_origin(context.scope, use_of(slot, records, claims), context.template.get(slot.key))
+        yield (
+            slot,
+            with_origin(context.scope, use_of(slot, records, claims.get(slot.key, ())), context.template.get(slot.key)),
+        )
 
 
 def pulls_of(

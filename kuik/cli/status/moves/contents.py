@@ -119,7 +119,7 @@ class EarlierContents:
 
     async def _known_to_enix(self) -> AsyncIterator[Reference]:
         api = self._snapshot.api
-        if api is None or not self._earlier.is_enix:
+        if api is None or not self._earlier.has_own_webhook:
             return
         for kind in _KINDS_WITH_IMAGES[self._earlier.layout]:
             try:
