@@ -37,5 +37,5 @@ def test_images_follows_a_copy_from_its_first_pod_to_its_retention(cluster):
 
     destination.lose_blob(copy.partition("/")[2].partition(":")[0], list(built.blobs)[-1])
     ran = listed("--verify")
-    assert (ran.returncode, "BROKEN, LAST COPY" in ran.stdout) == (1, True)
+    assert (ran.returncode, "broken, LAST COPY" in ran.stdout) == (1, True)
     assert max(map(len, ran.stdout.splitlines())) <= 100

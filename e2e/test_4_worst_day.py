@@ -173,7 +173,7 @@ def test_a_drill_fails_on_a_node_that_does_not_trust_the_mirror(cluster):
     assert code == 1
     assert pulls[other]["cause"] == "UntrustedCertificate"
     assert f"certs.d/{host}/ca.crt" in pulls[other]["summary"]
-    assert [pulls[name]["result"] for name in trusting] == ["passed"] * len(trusting)
+    assert [pulls[name]["result"] for name in trusting] == ["protected"] * len(trusting)
 
     (files / other / "ca.crt").write_text(certificate)
     code, pulls = drill()

@@ -247,7 +247,7 @@ async def test_revisions_that_may_not_be_listed_withhold_it(sim, publish):
     publish(APP, IN_V1)
     await sim.run(mirror(copyFrom=[V1], trackWorkloads=False))
     sim.api.forbidden.add(("replicasets", None))
-    assert await obstacles(sim) == [("CouldNotTell", "the ReplicaSets, which you may not list")]
+    assert await obstacles(sim) == [("Unknown", "the ReplicaSets, which you may not list")]
 
 
 @pytest.mark.parametrize(("entry", "name"), [(V1, IN_V1), (NESTED, IN_NESTED)])

@@ -36,7 +36,7 @@ async def test_one_repository_that_fails_withholds_it_and_hides_no_other(sim, pu
     await sim.run(mirror(copyFrom=[V1]), pod(APP))
     sim.api.put("cachedimages", old("CachedImage", sourceImage=APP))
     fail(sim, fragment, fault)
-    assert await causes(sim) == ["LastCopy", "CouldNotTell"]
+    assert await causes(sim) == ["LastCopy", "Unknown"]
 
 
 @pytest.mark.parametrize(("fragment", "fault"), [("", "down"), ("", 401), ("_catalog", 503), ("_catalog", 429)])
@@ -44,21 +44,21 @@ async def test_it_is_withheld_while_the_earlier_mirror_cannot_be_read(sim, publi
     publish(APP, IN_NESTED)
     await sim.run(mirror(copyFrom=[NESTED]), pod(APP))
     fail(sim, fragment, fault)
-    assert await causes(sim) == ["CouldNotTell"]
+    assert await causes(sim) == ["Unknown"]
 
 
 async def test_a_refused_login_is_not_taken_for_a_missing_catalog(sim, publish):
     publish(IN_NESTED)
     sim.registries["old.test"].login = basic("s3cret")
     await sim.run(mirror(copyFrom=[NESTED]))
-    assert await causes(sim) == ["CouldNotTell"]
+    assert await causes(sim) == ["Unknown"]
 
 
 @pytest.mark.parametrize("entry", [V2 | {"path": "old.test/typo"}, NESTED | {"clusterID": "typo"}])
 async def test_an_entry_that_leads_to_no_image_withholds_it(sim, publish, entry):
     publish(APP, IN_V2, IN_NESTED)
     await sim.run(mirror(copyFrom=[entry]), from_v2())
-    assert await causes(sim) == ["CouldNotTell"]
+    assert await causes(sim) == ["Unknown"]
 
 
 @pytest.mark.parametrize("status", [401, 403, 404, 405, 501])
@@ -79,7 +79,7 @@ async def test_v1s_service_is_judged_by_its_cached_images(sim, publish):
     entry = {"path": SERVICE, "layout": "EnixV1"}
     await sim.run(mirror(copyFrom=[entry], images=[APP]))
     sim.registries[SERVICE].fault = lambda *_: "down"
-    assert await causes(sim) == ["CouldNotTell"]
+    assert await causes(sim) == ["Unknown"]
     sim.api.put("cachedimages", old("CachedImage", "used", sourceImage=APP))
     sim.api.put("cachedimages", old("CachedImage", "last", sourceImage=LAST))
     assert await obstacles(sim) == [("LastCopy", LAST)]
@@ -89,7 +89,7 @@ async def test_v1s_service_is_judged_by_its_cached_images(sim, publish):
     sim.registries[SERVICE].fault = lambda *_: "down"
     assert await obstacles(sim) == []
     sim.api.forbidden.add(("cachedimages", None))
-    assert await obstacles(sim) == [("CouldNotTell", f"{SERVICE}: you may not list the CachedImages")]
+    assert await obstacles(sim) == [("Unknown", f"{SERVICE}: you may not list the CachedImages")]
 
 
 @pytest.mark.parametrize("path", ["mirror.test/m", "old.test/o"])

@@ -92,9 +92,9 @@ async def test_last_copies_and_orphans_are_listed_and_go_with_yes(sim, unused, p
 
     listing = await run_prune(sim)
     text = "\n".join(page(listing, PruneChoice(), sim.clock.wall(), deletes=False))
-    assert [(each.kind, each.source_answer) for each in listing.copies] == [
-        ("lastCopy", "LacksIt"),
-        ("orphan", "LacksIt"),
+    assert [(each.kind, each.at_sources) for each in listing.copies] == [
+        ("lastCopy", "unavailable"),
+        ("orphan", "unavailable"),
     ]
     assert "last copy, no source has it; " in text
     assert "unused for 10 minutes" in text
@@ -113,7 +113,7 @@ async def test_a_last_copy_says_when_its_sources_could_not_tell(sim, unused):
     await unused(mirror(cleanup=SHORT))
     sim.registries["a.io"].fault = lambda *_: "down"
     await sleep(3700)
-    assert [each.source_answer for each in (await run_prune(sim)).copies] == ["CouldNotTell"]
+    assert [each.at_sources for each in (await run_prune(sim)).copies] == ["unknown"]
 
 
 @pytest.mark.parametrize("deletes_tags", [True, False])

@@ -1,21 +1,28 @@
 """Decides whether deleting a pod gets its workload a new one that is routed afresh. No I/O happens here."""
 
 from collections.abc import Mapping
-from enum import Enum, auto
+from enum import StrEnum
 
 from kuik.resources.pods import STATIC_POD_ANNOTATION, Pod
 from kuik.routing.records import read_records
 
 
-class Irreplaceable(Enum):
+class Irreplaceable(StrEnum):
     """Why no command deletes a pod, or suggests that, to change its images."""
 
-    STATIC_POD = auto()
-    BARE_POD = auto()
-    JOB = auto()
-    """It runs to its end, so it would lose its work, or count as a failure."""
-    IN_TEMPLATE = auto()
-    """`kuik rewrite` has put the image in its template, so the next pod would have it too."""
+    STATIC_POD = "StaticPod"
+    BARE_POD = "BarePod"
+    JOB = "Job"
+    IN_TEMPLATE = "InTemplate"
+
+
+REWRITE_AGAIN = "run `kuik rewrite` again, and apply the result"
+WHY_NO_FAILBACK = {
+    Irreplaceable.STATIC_POD: "A static pod comes from a file on its node: change the image there",
+    Irreplaceable.BARE_POD: "Nothing would replace a bare pod: create it again yourself",
+    Irreplaceable.JOB: "A pod that runs to its end would lose its work, and the next one is routed afresh",
+    Irreplaceable.IN_TEMPLATE: f"The pod template itself names the fallback: {REWRITE_AGAIN}",
+}
 
 
 def why_irreplaceable(pod: Pod, images: Mapping[str, str]) -> Irreplaceable | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Container, Hashable, Sequence
+from collections.abc import Awaitable, Container, Hashable, Iterator, Sequence
 
 from kuik.cli.context.access import NoNetwork, SnapshotSecrets, UserOrder
 from kuik.cli.context.bundled import Reach, read_reach
@@ -10,6 +10,7 @@ from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.inputs import InputObjects
 from kuik.cli.context.pod_context import PodContextReader
 from kuik.cli.context.records import ClusterRecords, OldVerdicts, entry_for
+from kuik.cli.states import ImageState, Word, state_of_copy, state_of_source
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.hooks import Registration, is_served
 from kuik.cluster.nodes import list_platforms
@@ -32,7 +33,7 @@ from kuik.resources.templates import dig
 from kuik.routing.candidates import Candidate, Offer
 from kuik.routing.catalog import Catalog
 from kuik.routing.hints import hints_of
-from kuik.routing.order import why_wrong_platform
+from kuik.routing.order import why_not_offered, why_wrong_platform
 from kuik.routing.probing.probe import Probe, Verdict, run_probe
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.reports import KnownFailures
@@ -153,6 +154,11 @@ class ClusterSnapshot:
             self.probe_seconds.setdefault(key, now() - started)
             return self._verdicts.setdefault(key, verdict)
 
+    def corruption_of(self, candidate: Candidate) -> Verdict | None:
+        """The reconciler's word on a copy that has a blob with other bytes, which only a download would show."""
+        record = self.records.by_copy.get(candidate.stored_tag)
+        return self._recorded(candidate) if record and record.corrupt_blobs else None
+
     def _recorded(self, candidate: Candidate) -> Verdict:
         """Whether a new pod could pull a copy, going by its record. One that is only outdated can be pulled."""
         record = self.records.by_copy.get(candidate.stored_tag)
@@ -245,6 +251,24 @@ class ClusterSnapshot:
         if verdict.credential == NODES_OWN:
             return verdict
         return await self.check_pull(candidate, secrets)
+
+    def state_of(self, candidate: Candidate, secrets: PullSecrets, verdict: Verdict) -> ImageState:
+        """The word for a source's answer. Only a copy's record can tell that one which answers is outdated."""
+        if verdict.is_available and self._recorded_state(candidate).word is Word.OUTDATED:
+            return ImageState(Word.OUTDATED)
+        return state_of_source(verdict, lacks_access=self.lacks_access(candidate, secrets, verdict))
+
+    def withheld(self, offer: Offer, namespace: str) -> Iterator[tuple[Candidate, ImageState, str]]:
+        """Yields each copy that a pod does not get, whatever a probe would say, with its state and the cause."""
+        for candidate in offer.candidates:
+            if why := why_not_offered(candidate, offer, self.failures, namespace):
+                state = self._recorded_state(candidate)
+                is_at_fault = state.word in (Word.OUTDATED, Word.BROKEN)
+                yield candidate, state if is_at_fault else ImageState(Word.UNAVAILABLE, "NotOffered"), why
+
+    def _recorded_state(self, candidate: Candidate) -> ImageState:
+        entry = entry_for(self.records.by_copy.get(candidate.stored_tag), candidate.by.partition("/")[2], "")
+        return state_of_copy(entry.verdict) if entry else ImageState(Word.UNKNOWN)
 
     def could_not_ask(self, candidate: Candidate, secrets: PullSecrets, verdict: Verdict) -> bool:
         """Whether a failure may be this machine's alone, so that a node could still pull the candidate."""

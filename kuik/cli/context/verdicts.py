@@ -37,10 +37,10 @@ class JudgedCopy(NamedTuple):
 class Verdicts:
     """Reads verdicts off the records, unless the command checks for itself."""
 
-    def __init__(self, snapshot: ClusterSnapshot, images: KnownImages, questions: SourceQuestions) -> None:
+    def __init__(self, snapshot: ClusterSnapshot, images: KnownImages, *, may_ask_sources: bool = True) -> None:
+        self.questions = SourceQuestions(snapshot, may_ask=may_ask_sources)
         self._snapshot = snapshot
         self._images = images
-        self._questions = questions
         self._clock = Clock()
         self._readers = {each.key: MirrorReader(snapshot, each) for each in snapshot.catalog.mirrors}
 
@@ -66,7 +66,7 @@ class Verdicts:
         The answer adds a cause to a verdict, and never changes its reason.
         """
         reason = judged.verdict.reason
-        if reason not in (Unprotected.WAITING, Unprotected.OUTDATED) or not self._questions.take_turn():
+        if reason not in (Unprotected.WAITING, Unprotected.OUTDATED) or not self.questions.take_turn():
             return judged
         image = self._images.of_mirror(mirror, origin)
         if reason == Unprotected.WAITING:
@@ -74,7 +74,7 @@ class Verdicts:
         else:
             image = with_lack(replace(image, state=CopyState.STORED, copy=judged.content), mirror, self._clock.now())
         digest = image.lack.digest if image.lack else next(iter(believed_digests(image)), "")
-        if (answer := await self._questions.about_digest(image, digest)) is None:
+        if (answer := await self.questions.about_digest(image, digest)) is None:
             return judged
         verdict = judge(with_answer(image, digest, answer), Surroundings(mirror, ()), is_tag_gone=not answer.tag_digest)
         if verdict.reason != reason or verdict.cause != Cause.NO_SOURCE:
@@ -123,6 +123,6 @@ class Verdicts:
                 break
             digest = subject.digest
             asked.add(digest)
-            if self._questions.take_turn() and (answer := await self._questions.about_digest(image, digest)):
+            if self.questions.take_turn() and (answer := await self.questions.about_digest(image, digest)):
                 image = with_lack(with_answer(image, digest, answer), mirror, self._clock.now())
         return image

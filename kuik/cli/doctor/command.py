@@ -1,14 +1,17 @@
 """`kuik doctor`."""
 
+from collections.abc import Iterator
+
 import click
 
 from kuik.cli.context.flags import input_flags, labels_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run
-from kuik.cli.doctor.checks import report_of
+from kuik.cli.doctor.checks import CheckReport, report_of
 from kuik.cli.doctor.dry_runs import DryRunOptions
 from kuik.cli.doctor.examination import examine
-from kuik.cli.output import finish, output_flag, print_json, print_table, progress, say
+from kuik.cli.layout import table_lines
+from kuik.cli.output import finish, output_flag, print_report, progress
 from kuik.documents.durations import Duration
 
 
@@ -38,13 +41,13 @@ def command(
     """
     with progress("Checking") as report:
         checks = report_of(run(examine(input_options, DryRunOptions(namespace, labels), wait, report)))
-    if output == "json":
-        print_json({"checks": checks})
-    else:
-        print_table(("CHECK", "RESULT", "DETAIL"), ((each.name, each.state, each.message) for each in checks))
-        for each in checks:
-            if each.fix:
-                say()
-                say(f"To fix {each.name}: {each.fix}")
+    print_report(output, {"checks": checks}, _page(checks))
     states = {each.state for each in checks}
     finish(finding="failed" in states, unknown="unknown" in states)
+
+
+def _page(checks: list[CheckReport]) -> Iterator[str]:
+    yield from table_lines(("CHECK", "RESULT", "DETAIL"), ((each.name, each.state, each.message) for each in checks))
+    for each in checks:
+        if each.fix:
+            yield from ("", f"To fix {each.name}: {each.fix}")

@@ -8,6 +8,7 @@ from kuik.cli.context.backlog import reported_backlogs, wait_for
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.workloads import running_pulls
 from kuik.cli.doctor.checks import Check, CheckState
+from kuik.cli.states import ImageState, Word, state_of_copy
 from kuik.cluster.api import ApiError
 from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.clouds.hosts import cloud_of
@@ -175,10 +176,10 @@ def copies(snapshot: ClusterSnapshot, mirror: Mirror) -> Iterator[Check]:
     """
     in_use = (entry for record, entry in snapshot.records.of_mirror(mirror) if not record.unused_since)
     verdicts = [each.verdict for each in in_use if not _comes_from_its_host(each, mirror)]
-    reasons = Counter(each.reason for each in verdicts)
-    summary = f"{reasons.pop('', 0)} of {len(verdicts)} protected"
-    summary += "".join(f", {count} {reason}" for reason, count in sorted(reasons.items()))
-    if reasons.keys() - {Unprotected.WAITING, Unprotected.UNKNOWN, Unprotected.NEEDED_TO_START}:
+    states = Counter(map(state_of_copy, verdicts))
+    summary = f"{states.pop(ImageState(Word.PROTECTED), 0)} of {len(verdicts)} {Word.PROTECTED}"
+    summary += "".join(f", {states[state]} {state}" for state in sorted(states, key=str))
+    if {each.reason for each in verdicts} - {"", Unprotected.WAITING, Unprotected.UNKNOWN, Unprotected.NEEDED_TO_START}:
         yield Check(f"copies {mirror.key}", "warning", summary, "Run `kuik status`, which says what to do")
     elif verdicts and snapshot.api:
         yield Check(f"copies {mirror.key}", "ok", summary)

@@ -11,12 +11,13 @@ from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.pods import DrillSetting, trial_pod, with_small_resources
 from kuik.cli.drill.report import StepVerdict
 from kuik.cli.drill.workloads import DrilledWorkload
+from kuik.cli.states import Word
 from kuik.cluster.api import Api, ApiError
 from kuik.inventory.live_pods import ContainerUse, State
 from kuik.resources.pods import ImageSlot
 from kuik.routing.candidates import in_an_outage
 
-PASSED = StepVerdict("passed")
+PASSED = StepVerdict(Word.PROTECTED)
 OVER_QUOTA = "OverQuota"
 _NO_ROOM = "These were not tried, since the namespace's quota has no room for a pod. Raise it for the drill."
 _DENIED = "A policy would deny these pods in an outage. Let it allow the mirror's images and kuik's pull Secret."
@@ -64,7 +65,9 @@ async def _admit_once(
             return [AdmittedImage(workload, "", no_room(admitted))]
         control = await _try(api, trial_pod(workload.template, setting, in_outage=False), setting)
         if isinstance(control, ApiError):
-            return [AdmittedImage(workload, "", StepVerdict("unknown", "NotTried", _ALWAYS_DENIED, words_of(control)))]
+            return [
+                AdmittedImage(workload, "", StepVerdict(Word.UNKNOWN, "NotTried", _ALWAYS_DENIED, words_of(control)))
+            ]
         return [AdmittedImage(workload, "", denial(admitted))]
     spec = admitted.item["spec"]
     containers = {each["name"]: each for each in (*spec.get("initContainers", ()), *spec["containers"])}
@@ -98,30 +101,32 @@ def verdict_on(slot: ImageSlot, use: ContainerUse, pull: ImagePull | None) -> St
     if use.state is State.REWRITTEN:
         return PASSED
     if pull is None:
-        return StepVerdict("failed", "InvalidImageName", "These are no valid references.")
+        return StepVerdict(Word.NOT_PROTECTED, "InvalidImageName", "These are no valid references.")
     if slot.pull_policy == "Never":
         return StepVerdict("skipped", "NeverPulled", "The pull policy of these is Never.")
     if use.state is not State.CONCEDED and (left_out := why_left_out(pull)):
         return StepVerdict("skipped", *left_out)
     if pull.why_unrouted:
-        return StepVerdict("failed", "NotRouted", f"kuik does not route these: {pull.why_unrouted}.")
+        return StepVerdict(Word.NOT_PROTECTED, "NotRouted", f"kuik does not route these: {pull.why_unrouted}.")
     if in_an_outage(pull.offer, pull.origin) is None:
-        return StepVerdict("failed", "NoCandidate", "No ImageMirror or ImageAlternative offers another source.")
+        return StepVerdict(
+            Word.NOT_PROTECTED, "NoCandidate", "No ImageMirror or ImageAlternative offers another source."
+        )
     return not_rerouted(use)
 
 
 def not_rerouted(use: ContainerUse) -> StepVerdict:
     if use.state is State.NO_ALTERNATIVES:
-        return StepVerdict("failed", "NoSource", _NO_SOURCE)
-    return StepVerdict("failed", "WebhookMissed", _NOT_CALLED)
+        return StepVerdict(Word.NOT_PROTECTED, "NoSource", _NO_SOURCE)
+    return StepVerdict(Word.NOT_PROTECTED, "WebhookMissed", _NOT_CALLED)
 
 
 def denial(error: ApiError) -> StepVerdict:
-    return StepVerdict("failed", "Denied", _DENIED, words_of(error))
+    return StepVerdict(Word.NOT_PROTECTED, "Denied", _DENIED, words_of(error))
 
 
 def no_room(error: ApiError) -> StepVerdict:
-    return StepVerdict("unknown", OVER_QUOTA, _NO_ROOM, words_of(error))
+    return StepVerdict(Word.UNKNOWN, OVER_QUOTA, _NO_ROOM, words_of(error))
 
 
 def words_of(error: ApiError) -> str:

@@ -16,6 +16,7 @@ from kuik.cli.drill.drill import DrillOptions, drill
 from kuik.cli.drill.page import page
 from kuik.cli.drill.report import DrillReport
 from kuik.cli.output import BadInput, finish, output_flag, print_report, progress, say
+from kuik.cli.states import Word
 from kuik.cluster.target import Target
 from kuik.documents.durations import Duration
 from kuik.flags import cluster_flags
@@ -72,4 +73,4 @@ def command(
 
     report = run_on_snapshot(InputOptions(target, config=config, asks_registries=False, changes_cluster=True), work)
     print_report(output, report, page(report))
-    finish(finding="failed" in report.results, unknown="unknown" in report.results)
+    finish(finding=Word.NOT_PROTECTED in report.results, unknown=Word.UNKNOWN in report.results)

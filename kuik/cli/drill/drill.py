@@ -24,6 +24,7 @@ from kuik.cli.drill.pulling import Puller
 from kuik.cli.drill.report import HAD_LAYERS, DrillReport, DrillStep, StepVerdict
 from kuik.cli.drill.sample import ReroutedImage, choose_pulls
 from kuik.cli.drill.workloads import all_workloads, named_workload
+from kuik.cli.states import Word
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
 from kuik.cluster.nodes import NODES
@@ -38,10 +39,10 @@ PODS_AT_ONCE = 8
 _LIFETIME_MARGIN = 30
 _RIGHTS = ("create pods", "get pods", "list pods", "delete pods", "list services")
 _OF_DOWNLOADS = (CheckReason.UNREACHABLE, NAME_NOT_RESOLVED, "UntrustedCertificate", "PlainHttp", "TimedOut")
-_NO_NODE = StepVerdict("unknown", "NoNode", "No ready node could run these, so they were not pulled.")
+_NO_NODE = StepVerdict(Word.UNKNOWN, "NoNode", "No ready node could run these, so they were not pulled.")
 _VOLUME = StepVerdict("skipped", "ImageVolume", "These image volumes are rerouted, and a drill does not pull them.")
 _HAD_LAYERS = StepVerdict(
-    "passed",
+    Word.PROTECTED,
     HAD_LAYERS,
     "These nodes had the layers already, so they showed their trust and the login, and not that layers download.",
 )
@@ -90,7 +91,7 @@ async def drill(
         image, node = pull
         model = wanted[image]
         source, verdict = await puller.pull(model, node)
-        if verdict.result == "passed" and (image.host, node) not in downloads:
+        if verdict.result == Word.PROTECTED and (image.host, node) not in downloads:
             downloads.add((image.host, node))
             other = caches.public_image_for(snapshot, node, image.host)
             verdict = await _download_another(puller, model, other, node) if other else _HAD_LAYERS
@@ -113,7 +114,11 @@ async def _download_another(puller: Puller, model: AdmittedImage, origin: str, n
     """Has a node that had a workload's image pull another copy. Only a failure to download counts against it."""
     source, verdict = await puller.pull(model._replace(origin=origin, copies_first=True), node)
     is_same_host = source.partition("/")[0] == model.source.partition("/")[0]
-    return verdict if is_same_host and (verdict.result == "passed" or verdict.cause in _OF_DOWNLOADS) else _HAD_LAYERS
+    return (
+        verdict
+        if is_same_host and (verdict.result == Word.PROTECTED or verdict.cause in _OF_DOWNLOADS)
+        else _HAD_LAYERS
+    )
 
 
 async def _check_ready(snapshot: ClusterSnapshot, api: Api, namespace: str) -> None:

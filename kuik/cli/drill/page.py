@@ -6,19 +6,18 @@ from collections.abc import Iterator, Sequence
 from kuik.cli.drill.report import HAD_LAYERS, DrillReport, DrillStep
 from kuik.cli.layout import counted, paragraph
 from kuik.cli.output import some_of
+from kuik.cli.reports import grouped
+from kuik.cli.states import Word
 
-_TITLES = {"failed": "FAILED", "unknown": "NOT KNOWN", "skipped": "SKIPPED", "passed": "NOTE"}
+_TITLES = {Word.NOT_PROTECTED: "NOT PROTECTED", Word.UNKNOWN: "UNKNOWN", "skipped": "SKIPPED", Word.PROTECTED: "NOTE"}
 _IMAGES_IN_A_GROUP = 10
 _MAX_MESSAGE = 600
 
 
 def page(report: DrillReport) -> Iterator[str]:
     for result, title in _TITLES.items():
-        groups = defaultdict(list)
-        for step in (*report.admissions, *report.pulls):
-            if step.result == result and step.cause:
-                groups[step.summary].append(step)
-        for summary, steps in groups.items():
+        noted = (each for each in (*report.admissions, *report.pulls) if each.result == result and each.cause)
+        for summary, steps in grouped(noted, lambda each: each.summary).items():
             yield from (*paragraph(f"{title}: {summary}"), *_details(steps), "")
     yield from paragraph(_conclusion(report))
     tried = [each for each in report.pulls if each.node]
@@ -47,13 +46,13 @@ def _details(steps: Sequence[DrillStep]) -> Iterator[str]:
 def _conclusion(report: DrillReport) -> str:
     steps = (*report.admissions, *report.pulls)
     workloads = {name for each in steps for name in each.workloads}
-    for result, outcome in (("failed", "FAILED: {} would not"), ("unknown", "IS INCOMPLETE: {} may not")):
+    for result, outcome in ((Word.NOT_PROTECTED, "FAILED: {} would not"), (Word.UNKNOWN, "IS INCOMPLETE: {} may not")):
         if names := {name for each in steps if each.result == result for name in each.workloads}:
             share = f"{len(names)} of {counted(len(workloads), 'workload')}"
             return f"THE DRILL {outcome.format(share)} survive an outage."
     if not report.pulls:
         return "Nothing was pulled, since every image is skipped."
-    drilled = {name for each in report.admissions if each.result == "passed" for name in each.workloads}
+    drilled = {name for each in report.admissions if each.result == Word.PROTECTED for name in each.workloads}
     hosts = sorted({each.source.partition("/")[0] for each in report.pulls})
     cached = len({each.node for each in report.pulls if each.cause == HAD_LAYERS})
     caveat = f" {cached} of them downloaded no layer." if cached else ""

@@ -14,6 +14,7 @@ from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.admission import OVER_QUOTA, PASSED, AdmittedImage, is_over_quota, no_room, not_rerouted, words_of
 from kuik.cli.drill.pods import PULLER, DrillSetting, placed, pulling_pods, why_unfit
 from kuik.cli.drill.report import StepVerdict
+from kuik.cli.states import Word
 from kuik.cluster.api import Api, ApiError
 from kuik.documents.durations import format_duration
 from kuik.inventory.live_pods import State
@@ -43,14 +44,14 @@ def verdict_on_pull(pod: WholePod) -> StepVerdict | None:
         host = pod.uses[PULLER].running.partition("/")[0]
         fix = _LOGIN_FIX if cause == CheckReason.UNAUTHORIZED else fix_on_node(cause, host)
         summary = f"{summary_of(cause, host)}. {fix}".rstrip()
-        return StepVerdict("failed", cause, summary, without_secrets(status.state.waiting.message or ""))
+        return StepVerdict(Word.NOT_PROTECTED, cause, summary, without_secrets(status.state.waiting.message or ""))
     if not pod.pod.is_live:
         return _not_tried("the node did not take the pod", dig(pod.item, "status", "message") or "")
     return None
 
 
 def _not_tried(why: str, message: str = "") -> StepVerdict:
-    return StepVerdict("unknown", "NotTried", f"These pulls were not tried, since {why}.", message)
+    return StepVerdict(Word.UNKNOWN, "NotTried", f"These pulls were not tried, since {why}.", message)
 
 
 class Puller:
@@ -154,7 +155,7 @@ class Puller:
             if now() > deadline:
                 break
         summary = f"These pulls did not end in {format_duration(self._timeout)}: see --timeout."
-        return StepVerdict("unknown", "TimedOut", summary, failure.message if failure else "")
+        return StepVerdict(Word.UNKNOWN, "TimedOut", summary, failure.message if failure else "")
 
 
 def _failed_tries(events: Sequence[msgspec.Raw]) -> int:
@@ -166,5 +167,5 @@ def _verdict_on_sandbox(events: Sequence[msgspec.Raw]) -> StepVerdict | None:
     for failure in map(read_sandbox_failure, events):
         if failure and failure.pause_image:
             summary = "These nodes cannot pull their pause image, and start no pod. See `kuik status`."
-            return StepVerdict("failed", SANDBOX_FAILED, summary, without_secrets(failure.message))
+            return StepVerdict(Word.NOT_PROTECTED, SANDBOX_FAILED, summary, without_secrets(failure.message))
     return None

@@ -3,8 +3,9 @@
 from typing import Literal, NamedTuple
 
 from kuik.cli.reports import JsonReport
+from kuik.cli.states import Word
 
-DrillResult = Literal["passed", "skipped", "unknown", "failed"]
+DrillResult = Word | Literal["skipped"]
 HAD_LAYERS = "HadLayers"
 
 

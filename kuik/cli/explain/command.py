@@ -9,7 +9,8 @@ from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.subjects import subject_named
 from kuik.cli.explain.explanation import Explanation, explain, find_pod
-from kuik.cli.output import BadInput, finish, output_flag, print_json, print_table, progress, say
+from kuik.cli.explain.page import page
+from kuik.cli.output import BadInput, finish, output_flag, print_report, progress
 from kuik.images.reference import parse_reference
 from kuik.resources.pods import Container, ObjectMeta, Pod, PodSpec
 
@@ -70,55 +71,10 @@ def command(
 
     explanations = run_on_snapshot(input_options._replace(asks_registries=not no_probe), work)
     lost = [each for each in explanations if each.winner is None and not no_probe]
-    if output == "json":
-        # For a pod, the top level is the container that most needs a look.
-        first = msgspec.to_builtins((lost or explanations)[0]) | {"probed": not no_probe}
-        if named:
-            whose = {"pod": f"{namespace}/{named.name}"} if is_pod else {"workload": "/".join((namespace, *named))}
-            first |= whose | {"containers": explanations}
-        print_json(first)
-    else:
-        for number, explanation in enumerate(explanations):
-            if number:
-                say()
-            _print(explanation, no_probe)
+    # For a pod, the top level of the JSON is the container that most needs a look.
+    report = msgspec.to_builtins((lost or explanations)[0]) | {"probed": not no_probe}
+    if named:
+        whose = {"pod": f"{namespace}/{named.name}"} if is_pod else {"workload": "/".join((namespace, *named))}
+        report |= whose | {"containers": explanations}
+    print_report(output, report, page(explanations, is_probed=not no_probe))
     finish(finding=any(not each.lacks_access for each in lost), unknown=bool(lost))
-
-
-def _print(explanation: Explanation, no_probe: bool) -> None:
-    say(f"Image: {explanation.image}" + (f" (container {explanation.container})" if explanation.container else ""))
-    if recorded := explanation.recorded:
-        say(f"Runs: {recorded.running}")
-        say(f"Recorded: {recorded.message}")
-    if explanation.resources:
-        say()
-    reasons = sorted(explanation.resources, key=lambda each: not each.applies)
-    print_table(("RESOURCE", "APPLIES", "WHY"), ((r.name, "yes" if r.applies else "no", r.reason) for r in reasons))
-    say()
-    print_table(
-        ("CANDIDATE", "BY", "VERDICT", "CREDENTIAL", "TIME", "NOTE"),
-        (
-            (
-                each.reference,
-                each.by or "the pod",
-                each.verdict,
-                each.credential or "-",
-                "-" if each.seconds is None else f"{each.seconds * 1000:.0f}ms",
-                "; ".join(filter(None, (each.demoted and f"demoted: {each.demoted}", each.message))),
-            )
-            for each in explanation.candidates
-        ),
-    )
-    say()
-    for name in explanation.attached_secrets:
-        say(f"Attached to new pods: the pull Secret {name}")
-        if name in explanation.missing_secrets:
-            say("  This pod does not name it, so rescue cannot move it to that mirror")
-    if explanation.not_routed:
-        say(f"Not routed: {explanation.not_routed}")
-    if no_probe:
-        say("Winner: the first of these that is available")
-    elif explanation.picked and not explanation.winner:
-        say(f"Winner: none. The webhook would pick {explanation.picked}, which a new node could not pull")
-    else:
-        say(f"Winner: {explanation.winner or 'none, so a new pod keeps its image'}")

@@ -11,13 +11,13 @@ from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.subjects import NamedObject, find_subject
 from kuik.cli.explain.reasons import why
 from kuik.cli.reports import JsonReport
+from kuik.cli.states import ImageState, Word
 from kuik.documents.timestamps import parse_time
 from kuik.inventory.live_pods import ContainerUse, State
 from kuik.resources.model import Mirror
 from kuik.resources.pods import ImageSlot, Pod, PullSecrets
 from kuik.resources.templates import pod_in
 from kuik.routing.attaching import attached_secrets, images_of
-from kuik.routing.order import why_not_offered
 from kuik.routing.records import Rewrite
 
 _RECORDED = {
@@ -42,7 +42,9 @@ class CandidateReport(JsonReport):
     reference: str
     by: str | None
     """None for the image itself."""
-    verdict: str
+    image_state: ImageState
+    verdict: str = "NotProbed"
+    """The probe's own answer: `Available`, or the reason why not."""
     demoted: str | None = None
     credential: str | None = None
     seconds: float | None = None
@@ -141,14 +143,13 @@ async def _explain(
 
 
 def _not_offered(snapshot: ClusterSnapshot, pull: ImagePull) -> Iterator[CandidateReport]:
-    for each in pull.offer.candidates:
-        if why := why_not_offered(each, pull.offer, snapshot.failures, pull.secrets.namespace):
-            yield CandidateReport(reference=each.text, by=each.by, verdict="NotProbed", demoted=why)
+    for candidate, state, cause in snapshot.withheld(pull.offer, pull.secrets.namespace):
+        yield CandidateReport(reference=candidate.text, by=candidate.by, image_state=state, demoted=cause)
 
 
 def _report(snapshot: ClusterSnapshot, ranked: RankedCandidate, secrets: PullSecrets) -> CandidateReport:
     candidate, demotion, verdict = ranked
-    report = CandidateReport(reference=candidate.text, by=candidate.by or None, verdict="NotProbed", demoted=demotion)
+    report = CandidateReport(candidate.text, candidate.by or None, ImageState(Word.UNKNOWN), demoted=demotion)
     policy = snapshot.catalog.policies.get(candidate.by)
     if (
         not demotion
@@ -164,6 +165,7 @@ def _report(snapshot: ClusterSnapshot, ranked: RankedCandidate, secrets: PullSec
     last_resort = "a last resort: it refused the credential that the node would send" if verdict.last_resort else ""
     return msgspec.structs.replace(
         report,
+        image_state=snapshot.state_of(candidate, secrets, verdict),
         verdict=verdict.reason or "Available",
         credential=verdict.credential or verdict.refused or None,
         seconds=round(snapshot.probe_seconds[candidate, secrets], 3),

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from kuik.cli.context.concurrency import map_concurrently
+from kuik.cli.context.replacement import WHY_NO_FAILBACK, Irreplaceable, why_irreplaceable
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.subjects import refuse_unknown_namespace
 from kuik.cli.context.temporary_pods import admitted_or_refused
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.controllers import Controllers, Family
-from kuik.cli.failback.pods import IN_TEMPLATE, why_left_alone
 from kuik.cli.failback.readiness import has_one_pod, why_not_ready
-from kuik.cli.failback.report import FallbackReport, HoldReason, Obstacle, WorkloadReport
+from kuik.cli.failback.report import FallbackReport, Obstacle, StayReason, WorkloadReport
 from kuik.cli.failback.restart import restart_advice
 from kuik.cli.failback.sources import SourceCheck
 from kuik.cli.failback.successor import successor_of
@@ -23,14 +24,14 @@ from kuik.cluster.target import Target
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import ContainerUse
 from kuik.resources.pods import UNFINISHED, Pod, PodSpec, image_slots
+from kuik.resources.templates import collection_of
 from kuik.routing.candidates import sole_offer
 from kuik.routing.catalog import Scope
 from kuik.routing.records import REWRITES
-from kuik.runtime.progress import ShowProgress, counting
-from kuik.runtime.tasks import for_each
+from kuik.runtime.progress import ShowProgress
 
 WORKLOADS_AT_ONCE = 8
-NO_CONTROLLER = Obstacle(HoldReason.NO_CONTROLLER, "The controller is gone or being deleted, so no new pod would come")
+NO_CONTROLLER = Obstacle(StayReason.NO_CONTROLLER, "The controller is gone or being deleted, so no new pod would come")
 
 
 class FallbackWorkload(NamedTuple):
@@ -55,22 +56,21 @@ class Assessor:
         for pod in await self._rewritten_pods(namespace, selector):
             by_name[f"{pod.namespace}/{await self._controllers.workload_of(pod)}"].append(pod)
         workloads = [_workload(name, pods) for name, pods in sorted(by_name.items())]
-        step = counting(report, len(workloads))
 
         async def assess(workload: FallbackWorkload) -> None:
             if obstacle := await self._obstacle_of_any(workload):
-                workload.report.hold(obstacle)
-            step()
+                workload.report.stop_at(obstacle)
 
-        await for_each(workloads, assess, at_once=WORKLOADS_AT_ONCE)
+        await map_concurrently(assess, workloads, report, at_once=WORKLOADS_AT_ONCE)
         return workloads
 
     async def _rewritten_pods(self, namespace: str | None, selector: str) -> list[WholePod]:
-        path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
         pods = []
         has_match = False
         try:
-            async for body in list_all(self._api, path, UNFINISHED | {"labelSelector": selector}):
+            async for body in list_all(
+                self._api, collection_of("Pod", namespace), UNFINISHED | {"labelSelector": selector}
+            ):
                 has_match = True
                 if REWRITES in msgspec.json.decode(body, type=Pod).annotations:
                     pods.append(WholePod(body))
@@ -85,7 +85,7 @@ class Assessor:
         return [pod for pod in pods if pod.rewrites and not pod.is_terminating]
 
     async def _obstacle_of_any(self, workload: FallbackWorkload) -> Obstacle | None:
-        if obstacle := next(filter(None, map(why_left_alone, workload.pods)), None):
+        if obstacle := next(filter(None, map(_why_left_alone, workload.pods)), None):
             return obstacle
         # Replicas that run the same content have the same answer.
         distinct = {_content_of(pod): pod for pod in workload.pods}
@@ -99,7 +99,7 @@ class Assessor:
 
     def why_needed(self, pod: WholePod, family: Family) -> Obstacle | None:
         """Why a workload cannot spare a pod now."""
-        if obstacle := _why_not_whole(family):
+        if obstacle := _why_not_fully_ready(family):
             return obstacle
         if has_one_pod(family.controllers[0], family.pods):
             return restart_advice(pod, family.controllers[-1], self._target)
@@ -113,17 +113,17 @@ class Assessor:
         written = {slot.key: slot.image for slot in image_slots(msgspec.convert(successor["spec"], PodSpec))}
         for key, use in pod.fallbacks.items():
             if use.image and _is_image(reference_or_none(written.get(key, "")), reference_or_none(use.running)):
-                return IN_TEMPLATE
-        if obstacle := _why_not_whole(family):
+                return _left_alone(Irreplaceable.IN_TEMPLATE)
+        if obstacle := _why_not_fully_ready(family):
             return obstacle
         admitted = await admitted_or_refused(self._api, successor, pod.namespace)
         if isinstance(admitted, ApiError):
-            return Obstacle(HoldReason.POD_REFUSED, f"A new pod would be refused now: {admitted}")
+            return Obstacle(StayReason.POD_REFUSED, f"A new pod would be refused now: {admitted}")
         for key, use in pod.uses.items():
             next_origin = admitted.uses[key].origin if key in admitted.uses else None
             if (key in written or key in pod.fallbacks) and not _is_image(next_origin, use.origin):
                 message = f"A new pod would have {next_origin or 'nothing'} in place of {use.origin}"
-                return Obstacle(HoldReason.TEMPLATE_CHANGED, message)
+                return Obstacle(StayReason.TEMPLATE_CHANGED, message)
         return await self._obstacle_in_sources(pod, admitted, asks_again)
 
     async def _obstacle_in_sources(self, pod: WholePod, admitted: WholePod, asks_again: bool) -> Obstacle | None:
@@ -134,7 +134,7 @@ class Assessor:
                 return obstacle
         for key, use in admitted.rewrites.items():
             if key in pod.fallbacks or key in admitted.fallbacks:
-                return Obstacle(HoldReason.STILL_ROUTED, self._why_still_routed(use, context.scope))
+                return Obstacle(StayReason.STILL_ROUTED, self._why_still_routed(use, context.scope))
         for slot in admitted.slots:
             if slot.key not in pod.fallbacks and (obstacle := await check.of_other(slot, admitted.uses[slot.key])):
                 return obstacle
@@ -155,11 +155,23 @@ class Assessor:
         )
 
 
-def _why_not_whole(family: Family) -> Obstacle | None:
+def _why_left_alone(pod: WholePod) -> Obstacle | None:
+    """Why a rewritten pod is never evicted, whatever the registries say."""
+    if not pod.fallbacks:
+        return Obstacle(StayReason.ALWAYS, "rewritePolicy: Always chose the image, and no outage")
+    irreplaceable = why_irreplaceable(pod.pod, {key: use.running for key, use in pod.fallbacks.items()})
+    return _left_alone(irreplaceable) if irreplaceable else None
+
+
+def _left_alone(cause: Irreplaceable) -> Obstacle:
+    return Obstacle(StayReason(cause), WHY_NO_FAILBACK[cause])
+
+
+def _why_not_fully_ready(family: Family) -> Obstacle | None:
     if not family.controllers:
         return NO_CONTROLLER
     lack = why_not_ready(family.controllers, family.pods)
-    return Obstacle(HoldReason.NOT_READY, f"The workload is not fully ready: {lack}") if lack else None
+    return Obstacle(StayReason.NOT_READY, f"The workload is not fully ready: {lack}") if lack else None
 
 
 def _is_image(image: Reference | None, other: Reference | None) -> bool:

@@ -12,7 +12,7 @@ from kuik.cli.failback.assessment import Assessor
 from kuik.cli.failback.controllers import Controllers
 from kuik.cli.failback.eviction import Evictor
 from kuik.cli.failback.page import page
-from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, HoldReason
+from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, StayReason
 from kuik.cli.layout import paragraph
 from kuik.cli.output import finish, output_flag, print_report, progress, say
 from kuik.cluster.target import Target
@@ -64,7 +64,7 @@ def command(
     report = run_on_snapshot(InputOptions(target, config=config, changes_cluster=evicts), work)
     print_report(output, report, page(report, is_filtered=bool(namespace or selector)))
     reasons = {each.reason for each in report.workloads if each.reason} - LEFT_ALONE
-    finish(finding=bool(reasons - {HoldReason.UNKNOWN}), unknown=bool(reasons))
+    finish(finding=bool(reasons - {StayReason.UNKNOWN}), unknown=bool(reasons))
 
 
 def _tell(step: str) -> None:

@@ -14,7 +14,7 @@ from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.assessment import NO_CONTROLLER, Assessor, FallbackWorkload
 from kuik.cli.failback.controllers import Controllers, Family
 from kuik.cli.failback.readiness import why_not_ready
-from kuik.cli.failback.report import HoldReason, Obstacle, WorkloadReport
+from kuik.cli.failback.report import Obstacle, StayReason, WorkloadReport
 from kuik.cluster.api import Api, ApiError
 from kuik.documents.durations import format_duration
 from kuik.resources.evictions import eviction_of
@@ -26,7 +26,7 @@ POLL_INTERVAL = 1.0
 
 
 def state_of_replacement(evicted: WholePod, before: Family, now: Family) -> Obstacle | None:
-    """What is still wrong after an eviction, or None once the workload is whole again and on its origins."""
+    """What is still wrong after an eviction, or None once the workload is fully ready again and on its origins."""
     if not now.controllers:
         return NO_CONTROLLER
     known = {pod.uid for pod in before.pods}
@@ -34,7 +34,7 @@ def state_of_replacement(evicted: WholePod, before: Family, now: Family) -> Obst
         if pod.uid not in known and pod.fallbacks:
             image = next(iter(pod.fallbacks.values())).running
             return Obstacle(
-                HoldReason.REPLACEMENT_ON_FALLBACK, f"The new pod {pod.name} is on a fallback again: {image}"
+                StayReason.REPLACEMENT_ON_FALLBACK, f"The new pod {pod.name} is on a fallback again: {image}"
             )
     if any(pod.uid == evicted.uid for pod in now.pods):
         lack = f"{evicted.name} has not ended"
@@ -42,7 +42,7 @@ def state_of_replacement(evicted: WholePod, before: Family, now: Family) -> Obst
         lack = "no new pod has come"
     else:
         lack = why_not_ready(now.controllers, now.pods)
-    return Obstacle(HoldReason.REPLACEMENT_NOT_READY, lack) if lack else None
+    return Obstacle(StayReason.REPLACEMENT_NOT_READY, lack) if lack else None
 
 
 def _staying(family: Family) -> int:
@@ -77,16 +77,16 @@ class Evictor:
             try:
                 obstacle = await self._replace(pod, report)
             except ApiError as error:
-                obstacle = Obstacle(HoldReason.UNKNOWN, f"The API server failed: {missing_right(error) or error}")
+                obstacle = Obstacle(StayReason.UNKNOWN, f"The API server failed: {missing_right(error) or error}")
                 self._halt_after(report)
             if obstacle:
-                report.hold(obstacle)
+                report.stop_at(obstacle)
                 return
         report.state = "done"
 
     def _halt_after(self, report: WorkloadReport) -> None:
         message = f"Nothing more was evicted after the trouble with {report.workload}"
-        self._halt = self._halt or Obstacle(HoldReason.HALTED, message)
+        self._halt = self._halt or Obstacle(StayReason.HALTED, message)
 
     async def _replace(self, pod: WholePod, report: WorkloadReport) -> Obstacle | None:
         """Tries to evict a pod until that is allowed, or the time is up."""
@@ -100,7 +100,7 @@ class Evictor:
                 async with self._turn_of(pod):
                     started = now()
                     obstacle = self._halt or await self._check_and_evict(pod, report)
-            may_pass = obstacle is not None and obstacle.reason in (HoldReason.DISRUPTION_BUDGET, HoldReason.NOT_READY)
+            may_pass = obstacle is not None and obstacle.reason in (StayReason.DISRUPTION_BUDGET, StayReason.NOT_READY)
             if obstacle is None or not may_pass:
                 return obstacle
             limit = format_duration(self._timeout)
@@ -153,11 +153,11 @@ class Evictor:
             if error.status == 429:
                 look = f"kubectl get pdb -n {pod.namespace}"
                 message = f"A PodDisruptionBudget does not allow the eviction of {pod.name}: see `{look}`"
-                return Obstacle(HoldReason.DISRUPTION_BUDGET, message)
+                return Obstacle(StayReason.DISRUPTION_BUDGET, message)
             if error.status not in (404, 409):
-                return Obstacle(HoldReason.EVICTION_REFUSED, f"The eviction was refused: {error}")
+                return Obstacle(StayReason.EVICTION_REFUSED, f"The eviction was refused: {error}")
             # Someone else has deleted or changed the pod, which the next look at its workload will show.
-            return None if is_dry_run else Obstacle(HoldReason.NOT_READY, f"The pod {pod.name} has just changed")
+            return None if is_dry_run else Obstacle(StayReason.NOT_READY, f"The pod {pod.name} has just changed")
         return None
 
     async def _await_replacement(self, evicted: WholePod, before: Family) -> Obstacle | None:
@@ -166,7 +166,7 @@ class Evictor:
         while True:
             await asyncio.sleep(min(POLL_INTERVAL, self._timeout))
             obstacle = state_of_replacement(evicted, before, await self._controllers.family_of(evicted))
-            if obstacle is None or obstacle.reason is not HoldReason.REPLACEMENT_NOT_READY:
+            if obstacle is None or obstacle.reason is not StayReason.REPLACEMENT_NOT_READY:
                 return obstacle
             if now() >= deadline:
                 waited = format_duration(self._timeout)

@@ -1,10 +1,10 @@
 """Writes the report of `kuik failback` for people."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, HoldReason, WorkloadReport
+from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, StayReason, WorkloadReport
 from kuik.cli.layout import command_lines, counted, paragraph
+from kuik.cli.reports import grouped
 
 _TITLES = {
     "stopped": "Stopped",
@@ -20,9 +20,7 @@ def page(report: FailbackReport, *, is_filtered: bool) -> Iterator[str]:
     if not report.workloads:
         yield "No selected pod runs on a fallback." if is_filtered else "No pod runs on a fallback."
         return
-    sections: dict[str, list[WorkloadReport]] = defaultdict(list)
-    for workload in report.workloads:
-        sections[_section_of(workload)].append(workload)
+    sections = grouped(report.workloads, _section_of)
     for section, title in _TITLES.items():
         if workloads := sections.get(section):
             yield f"{title}: {counted(len(workloads), 'workload')}"
@@ -32,7 +30,7 @@ def page(report: FailbackReport, *, is_filtered: bool) -> Iterator[str]:
 
 
 def _section_of(workload: WorkloadReport) -> str:
-    if workload.reason is HoldReason.ONE_POD:
+    if workload.reason is StayReason.ONE_POD:
         return "restart"
     return "alone" if workload.reason in LEFT_ALONE else workload.state
 
@@ -52,12 +50,9 @@ def _in_detail(workloads: Sequence[WorkloadReport]) -> Iterator[str]:
 
 
 def _left_alone(workloads: Sequence[WorkloadReport]) -> Iterator[str]:
-    by_message: dict[str, list[str]] = defaultdict(list)
-    for workload in workloads:
-        by_message[workload.message].append(workload.workload)
-    for message, names in by_message.items():
+    for message, group in grouped(workloads, lambda each: each.message).items():
         yield from paragraph(f"{message}.", 2)
-        yield from paragraph(", ".join(names), 4)
+        yield from paragraph(", ".join(each.workload for each in group), 4)
 
 
 def _summary(workloads: Sequence[WorkloadReport]) -> str:

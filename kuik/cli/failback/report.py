@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from kuik.cli.reports import JsonReport
 
 
-class HoldReason(StrEnum):
+class StayReason(StrEnum):
     """Why a workload stays on its fallback."""
 
     BARE_POD = "BarePod"
@@ -19,9 +19,9 @@ class HoldReason(StrEnum):
     NO_CONTROLLER = "NoController"
     TEMPLATE_CHANGED = "TemplateChanged"
     POD_REFUSED = "PodRefused"
-    ORIGIN_FAILS = "OriginFails"
-    OTHER_IMAGE_FAILS = "OtherImageFails"
-    CONTENT_DIFFERS = "ContentDiffers"
+    ORIGIN_UNAVAILABLE = "OriginFails"
+    OTHER_IMAGE_UNAVAILABLE = "OtherImageFails"
+    OUTDATED = "ContentDiffers"
     STILL_ROUTED = "StillRouted"
     UNKNOWN = "Unknown"
     DISRUPTION_BUDGET = "DisruptionBudget"
@@ -33,12 +33,12 @@ class HoldReason(StrEnum):
 
 LEFT_ALONE = frozenset(
     (
-        HoldReason.BARE_POD,
-        HoldReason.STATIC_POD,
-        HoldReason.JOB,
-        HoldReason.ALWAYS,
-        HoldReason.IN_TEMPLATE,
-        HoldReason.ONE_POD,
+        StayReason.BARE_POD,
+        StayReason.STATIC_POD,
+        StayReason.JOB,
+        StayReason.ALWAYS,
+        StayReason.IN_TEMPLATE,
+        StayReason.ONE_POD,
     )
 )
 """The reasons that no wait will change. They are not findings."""
@@ -47,7 +47,7 @@ LEFT_ALONE = frozenset(
 class Obstacle(NamedTuple):
     """What keeps a pod on its fallback."""
 
-    reason: HoldReason
+    reason: StayReason
     message: str
     command: tuple[str, ...] = ()
     """What the user can run instead."""
@@ -66,7 +66,7 @@ class WorkloadReport(JsonReport, kw_only=True):
     workload: str
     """`namespace/Kind/name`."""
     state: Literal["ready", "stays", "done", "stopped"] = "ready"
-    reason: HoldReason | None = None
+    reason: StayReason | None = None
     message: str = ""
     images: list[FallbackReport]
     pods: list[str]
@@ -76,13 +76,13 @@ class WorkloadReport(JsonReport, kw_only=True):
     command: tuple[str, ...] = ()
     """With the reason OnePod, the words of the command that replaces the pod."""
 
-    def hold(self, obstacle: Obstacle) -> None:
+    def stop_at(self, obstacle: Obstacle) -> None:
         """Records why the workload goes no further."""
         self.state = "stopped" if self.evicted else "stays"
         self.reason = obstacle.reason
         self.message = obstacle.message
         self.command = obstacle.command
-        self.has_one_pod |= obstacle.reason is HoldReason.ONE_POD
+        self.has_one_pod |= obstacle.reason is StayReason.ONE_POD
 
 
 class FailbackReport(JsonReport):

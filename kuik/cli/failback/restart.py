@@ -4,7 +4,7 @@ from typing import Any
 
 from kuik.cli.context.connecting import kubectl_flags
 from kuik.cli.context.whole_pod import WholePod
-from kuik.cli.failback.report import HoldReason, Obstacle
+from kuik.cli.failback.report import Obstacle, StayReason
 from kuik.cluster.target import Target
 from kuik.resources.templates import dig
 
@@ -21,7 +21,7 @@ def restart_advice(pod: WholePod, controller: dict[str, Any], target: Target) ->
         action = ["rollout", "restart", f"{controller['kind'].lower()}/{controller['metadata']['name']}"]
         cost = "A rollout starts the new pod first" if _starts_new_pod_first(controller) else _DOWN
     command = ("kubectl", *action, "-n", pod.namespace, *kubectl_flags(target))
-    return Obstacle(HoldReason.ONE_POD, f"It has no other pod, so kuik does not evict this one. {cost}", command)
+    return Obstacle(StayReason.ONE_POD, f"It has no other pod, so kuik does not evict this one. {cost}", command)
 
 
 def _strategy_of(controller: dict[str, Any]) -> Any:

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from kuik.cli.context.pod_context import PodContext
 from kuik.cli.context.snapshot import PULL_CHECK_TIMEOUT, ClusterSnapshot
 from kuik.cli.context.whole_pod import WholePod
-from kuik.cli.failback.report import HoldReason, Obstacle
+from kuik.cli.failback.report import Obstacle, StayReason
+from kuik.cli.states import Word
 from kuik.credentials.attempts import each_of
 from kuik.images.naming import copy_key
 from kuik.images.reference import Reference
@@ -44,19 +45,19 @@ class SourceCheck:
         candidate = sole_offer(self._context.scope, origin).candidates[0]
         verdict = await self._verdict(candidate)
         if not verdict.is_available:
-            return self._failure(candidate, verdict, HoldReason.ORIGIN_FAILS, "The origin still fails")
+            return self._failure(candidate, verdict, StayReason.ORIGIN_UNAVAILABLE, "The origin")
         if not verdict.digests:
-            return Obstacle(HoldReason.UNKNOWN, f"Only nodes can read {origin}, so it cannot be checked from here")
+            return Obstacle(StayReason.UNKNOWN, f"Only nodes can read {origin}, so it cannot be checked from here")
         return await self._compare(key, candidate, verdict)
 
     async def of_other(self, slot: ImageSlot, use: ContainerUse) -> Obstacle | None:
         """Checks one of the successor's other images."""
         if use.image is None or slot.pull_policy == "Never":
-            return Obstacle(HoldReason.OTHER_IMAGE_FAILS, f"A node that lacks {slot.image} would never pull it")
+            return Obstacle(StayReason.OTHER_IMAGE_UNAVAILABLE, f"A node that lacks {slot.image} would never pull it")
         candidate = self._candidate(use, use.image)
         verdict = await self._verdict(candidate)
         if not verdict.is_available:
-            return self._failure(candidate, verdict, HoldReason.OTHER_IMAGE_FAILS, "Another image of the pod fails")
+            return self._failure(candidate, verdict, StayReason.OTHER_IMAGE_UNAVAILABLE, "Another image of the pod")
         before = self._pod.uses.get(slot.key)
         if verdict.digests and before and before.origin == use.origin and self._pod.running_digest(slot.key):
             return await self._compare(slot.key, candidate, verdict)
@@ -86,10 +87,13 @@ class SourceCheck:
             return now
         return verdict if now.digest == verdict.digest else now._replace(digests=frozenset((now.digest,)))
 
-    def _failure(self, candidate: Candidate, verdict: Verdict, reason: HoldReason, what: str) -> Obstacle:
-        if self._snapshot.lacks_access(candidate, self._context.secrets, verdict):
-            return Obstacle(HoldReason.UNKNOWN, f"{candidate.text} needs a login that you cannot read")
-        return Obstacle(reason, f"{what}: {verdict.message}")
+    def _failure(self, candidate: Candidate, verdict: Verdict, reason: StayReason, what: str) -> Obstacle:
+        state = self._snapshot.state_of(candidate, self._context.secrets, verdict)
+        if state.word is Word.UNKNOWN:
+            return Obstacle(
+                StayReason.UNKNOWN, f"{what} is {state}: {candidate.text} needs a login that you cannot read"
+            )
+        return Obstacle(reason, f"{what} is {state}: {verdict.message}")
 
     async def _compare(self, key: str, offered: Candidate, verdict: Verdict) -> Obstacle | None:
         use = self._pod.uses[key]
@@ -99,18 +103,19 @@ class SourceCheck:
         running = self._candidate(use, use.image)
         policy = self._snapshot.catalog.policies.get(running.by)
         if not digest and isinstance(policy, Mirror) and policy.drift_policy == "Sync":
-            return Obstacle(HoldReason.UNKNOWN, f"The kubelet reports no digest for {use.image}, whose tag can move")
+            return Obstacle(StayReason.UNKNOWN, f"The kubelet reports no digest for {use.image}, whose tag can move")
         try:
             manifest = await self._read(running, digest or use.image.identifier)
         except RegistryError as error:
-            return Obstacle(HoldReason.UNKNOWN, f"What the pods run cannot be compared with {offered.text}: {error}")
+            return Obstacle(StayReason.UNKNOWN, f"What the pods run cannot be compared with {offered.text}: {error}")
         if manifest and is_same_content(manifest, verdict.digests):
             return None
         if manifest is None and not digest:
-            return Obstacle(HoldReason.UNKNOWN, f"The kubelet reports no digest for {use.image}, which is gone")
+            return Obstacle(StayReason.UNKNOWN, f"The kubelet reports no digest for {use.image}, which is gone")
         runs = source_digest_of(manifest) if manifest else digest
-        message = f"{offered.text} is now {verdict.digest}, and the pods run {runs}. To take the new one, restart them"
-        return Obstacle(HoldReason.CONTENT_DIFFERS, message)
+        difference = f"it is now {verdict.digest}, and the pods run {runs}"
+        message = f"{offered.text} is {Word.OUTDATED} for these pods: {difference}. To take the new one, restart them"
+        return Obstacle(StayReason.OUTDATED, message)
 
     async def _read(self, candidate: Candidate, identifier: str) -> Manifest | None:
         credentials = await self._snapshot.order.for_node(candidate, self._context.secrets)

@@ -23,7 +23,7 @@ from kuik.cli.output import finish, output_flag, print_report, progress
 def command(mirrors: tuple[str, ...], no_sources: bool, verify: bool, output: str, input_options: InputOptions) -> None:
     """List what the mirrors hold, and whether a new node could pull each copy.
 
-    It exits with 1 when a copy is broken or outdated.
+    It exits with 1 when a copy is broken, outdated, or of no use to nodes.
 
     \b
     Examples:
@@ -38,5 +38,6 @@ def command(mirrors: tuple[str, ...], no_sources: bool, verify: bool, output: st
     print_report(output, report, page(report))
     is_partial = bool(report.old_verdicts) or any(mirror.unread for mirror in report.mirrors)
     finish(
-        finding=bool(report.totals.broken or report.totals.outdated), unknown=is_partial or bool(report.totals.unknown)
+        finding=bool(report.totals.unavailable or report.totals.outdated),
+        unknown=is_partial or bool(report.totals.unknown),
     )

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from kuik.cli.context.concurrency import PROBES_AT_ONCE, map_concurrently
 from kuik.cli.context.records import entry_for
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
-from kuik.cli.context.source_questions import SourceQuestions
-from kuik.cli.context.verdicts import JudgedCopy, Verdicts
-from kuik.cli.images.report import HeldImage, Holding, ImagesReport, MirrorHoldings, UnreadRepository, totals_of
+from kuik.cli.context.verdicts import Verdicts
+from kuik.cli.images.report import ImagesReport, ListedImage, MirrorReport, UnreadRepository, totals_of
 from kuik.cli.images.wants import CopyUsers
+from kuik.cli.states import state_of_copy
 from kuik.copies.deletion import is_due_for_deletion
 from kuik.copies.from_status import own_tag
 from kuik.documents.text import some_of
@@ -19,7 +19,7 @@ from kuik.images.naming import is_cluster_tag
 from kuik.images.paths import is_below
 from kuik.images.reference import Reference, is_tag, reference_or_none
 from kuik.registry.errors import RegistryError
-from kuik.resources.copies import CopyRecord, SourceAnswer, Unprotected
+from kuik.resources.copies import CopyContent, CopyRecord, SourceAnswer, Unprotected
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.status import MirrorStatus
@@ -28,7 +28,8 @@ from kuik.runtime.tasks import for_each
 
 # As kuik writes a mirror, or as kubectl does.
 _KIND_PREFIX = re.compile(rf"^{MIRROR.name}s?(\.[a-z.]+)?/", re.IGNORECASE)
-
+_AVAILABLE_ALL_THE_SAME = ("", Unprotected.OUTDATED, Unprotected.PRIVATE, Unprotected.NEEDED_TO_START)
+"""The verdicts on a copy that a node could pull."""
 _WITHOUT_A_TAG = (Unprotected.WAITING, Unprotected.COPY_FAILED, Unprotected.PRIVATE)
 
 
@@ -37,17 +38,17 @@ async def list_images(
 ) -> ImagesReport:
     chosen = _mirrors_named(snapshot, names)
     users = await CopyUsers.read(snapshot)
-    questions = SourceQuestions(snapshot, may_ask=asks_sources)
-    verdicts = Verdicts(snapshot, users.images, questions)
-    listings = [MirrorListing(snapshot, mirror, status, users, verdicts, questions) for mirror, status in chosen]
+    verdicts = Verdicts(snapshot, users.images, may_ask_sources=asks_sources)
+    listings = [MirrorListing(snapshot, mirror, status, users, verdicts) for mirror, status in chosen]
     tags = [(listing, stored) for listing in listings for stored in await listing.list_tags()]
     # Only so many origins are asked, and it matters most for the copies that cleanup would take.
     tags.sort(key=lambda tag: bool(users.pods(tag[1])))
     await map_concurrently(lambda tag: MirrorListing.examine(*tag), tags, show)
-    everything = [holding for listing in listings for holding in listing.holdings.values()]
+    mirrors = [listing.report() for listing in listings]
+    contents = {copy: content for listing in listings for copy, content in listing.contents.items()}
     return ImagesReport(
-        mirrors=[listing.report() for listing in listings],
-        totals=totals_of(everything),
+        mirrors=mirrors,
+        totals=totals_of((image for mirror in mirrors for image in mirror.images), contents),
         old_verdicts=snapshot.old_verdicts.message if snapshot.old_verdicts else "",
     )
 
@@ -72,21 +73,15 @@ class MirrorListing:
     """Collects the copies of one mirror."""
 
     def __init__(
-        self,
-        snapshot: ClusterSnapshot,
-        mirror: Mirror,
-        status: MirrorStatus,
-        users: CopyUsers,
-        verdicts: Verdicts,
-        questions: SourceQuestions,
+        self, snapshot: ClusterSnapshot, mirror: Mirror, status: MirrorStatus, users: CopyUsers, verdicts: Verdicts
     ) -> None:
-        self.holdings: dict[Reference, Holding] = {}
+        self.contents: dict[str, CopyContent] = {}
+        self._images: dict[Reference, ListedImage] = {}
         self._snapshot = snapshot
         self._mirror = mirror
         self._status = status
         self._users = users
         self._verdicts = verdicts
-        self._questions = questions
         self._unread: dict[str, str] = {}
 
     async def list_tags(self) -> set[Reference]:
@@ -123,60 +118,57 @@ class MirrorListing:
     async def examine(self, stored: Reference) -> None:
         wanted = self._users.want_of(self._mirror, stored)
         origin = wanted.origin if wanted else None
-        judged = await self._verdicts.of(self._mirror, stored, origin, wanted.secrets if wanted else None)
-        if judged.content is None and judged.verdict.reason in _WITHOUT_A_TAG:
+        verdict, content, _ = await self._verdicts.of(self._mirror, stored, origin, wanted.secrets if wanted else None)
+        if content:
+            self.contents[str(stored)] = content
+        elif verdict.reason in _WITHOUT_A_TAG:
             return  # The tag is gone, or is being deleted.
         record = self._snapshot.records.get(stored)
         entry = entry_for(record, self._mirror.name, str(origin or ""))
-        image = HeldImage(
+        pods = self._users.pods(stored)
+        is_last_copy = await self._is_last_copy(origin, content, record)
+        is_kept = is_last_copy and self._mirror.spec.cleanup.keep_last_copy and not (record and record.anchor_of)
+        is_due = record is not None and is_due_for_deletion(record) and not pods and not is_kept
+        self._images[stored] = ListedImage(
             origin=str(origin) if origin else None,
             copy=str(stored),
-            pods=self._users.pods(stored),
+            image_state=state_of_copy(verdict),
+            digest=content.digest if content else None,
+            platforms=list(content.platforms) if content else [],
+            size=content.size if content else None,
+            pods=pods,
             pods_on_copy=self._users.pods_on_copy(stored),
+            protected=verdict.is_protected,
+            reason=verdict.reason,
+            is_available=None if verdict.reason == Unprotected.UNKNOWN else verdict.reason in _AVAILABLE_ALL_THE_SAME,
+            outdated=verdict.reason == Unprotected.OUTDATED,
             drifted=bool(entry and entry.drift),
-            last_copy=await self._is_last_copy(origin, judged, record),
+            last_copy=is_last_copy,
+            due_for_deletion=is_due,
+            delete_after=record.delete_after if record and is_due else None,
+            message=verdict.message,
         )
-        _describe(image, judged)
-        is_kept = image.last_copy and self._mirror.spec.cleanup.keep_last_copy and not (record and record.anchor_of)
-        if record and is_due_for_deletion(record) and not image.pods and not is_kept:
-            image.due_for_deletion = True
-            image.delete_after = record.delete_after
-        self.holdings[stored] = Holding(image, judged.content.parts if judged.content else "")
 
     async def _is_last_copy(
-        self, origin: Reference | None, judged: JudgedCopy, record: CopyRecord | None
+        self, origin: Reference | None, content: CopyContent | None, record: CopyRecord | None
     ) -> bool | None:
         answer = record.source_answer if record else ""
-        if origin and judged.content and self._questions.take_turn():
+        if origin and content and self._verdicts.questions.take_turn():
             image = self._users.images.of_mirror(self._mirror, origin)
-            answer = await self._questions.for_copy(image, judged.content.source_digest)
+            answer = await self._verdicts.questions.for_copy(image, content.source_digest)
         return None if answer in ("", SourceAnswer.COULD_NOT_TELL) else answer == SourceAnswer.LACKS_IT
 
-    def report(self) -> MirrorHoldings:
-        holdings = sorted(self.holdings.values(), key=lambda each: (each.image.origin or "~", each.image.copy))
+    def report(self) -> MirrorReport:
+        images = sorted(self._images.values(), key=lambda each: (each.origin or "~", each.copy))
         not_copied = sum(
-            wanted.is_run and stored not in self.holdings and stored.repository not in self._unread
+            wanted.is_run and stored not in self._images and stored.repository not in self._unread
             for stored, wanted in self._users.wanted[self._mirror.key].items()
         )
-        return MirrorHoldings(
+        return MirrorReport(
             mirror=self._mirror.key,
             path=self._mirror.path,
-            images=[each.image for each in holdings],
+            images=images,
             unread=[UnreadRepository(repository=name, message=why) for name, why in sorted(self._unread.items())],
             not_copied=not_copied,
-            totals=totals_of(holdings),
+            totals=totals_of(images, self.contents),
         )
-
-
-def _describe(image: HeldImage, judged: JudgedCopy) -> None:
-    verdict, content, _ = judged
-    if content:
-        image.digest = content.digest
-        image.platforms = list(content.platforms)
-        image.size = content.size
-    image.protected = verdict.is_protected
-    image.reason = verdict.reason
-    image.message = verdict.message
-    image.outdated = verdict.reason == Unprotected.OUTDATED
-    if verdict.reason != Unprotected.UNKNOWN:
-        image.whole = verdict.reason in ("", Unprotected.OUTDATED, Unprotected.PRIVATE, Unprotected.NEEDED_TO_START)

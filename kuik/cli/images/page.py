@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from kuik.cli.images.report import HeldImage, HeldTotals, ImagesReport, MirrorHoldings
+from kuik.cli.images.report import ImagesReport, ImageTotals, ListedImage, MirrorReport
 from kuik.cli.layout import counted, paragraph, shortened
+from kuik.cli.states import Word
 from kuik.documents.text import format_size
 
 
@@ -21,7 +22,7 @@ def page(report: ImagesReport) -> Iterator[str]:
         yield from paragraph(f"All mirrors: {_totals(report.totals)}")
 
 
-def _mirror(mirror: MirrorHoldings) -> Iterator[str]:
+def _mirror(mirror: MirrorReport) -> Iterator[str]:
     yield from paragraph(f"{mirror.mirror} at {mirror.path}")
     yield ""
     for image in mirror.images:
@@ -41,15 +42,13 @@ def _mirror(mirror: MirrorHoldings) -> Iterator[str]:
     yield from paragraph(f"Total: {_totals(mirror.totals)}")
 
 
-def _facts(image: HeldImage) -> Iterator[str]:
-    states = {
-        {True: "whole", False: "BROKEN", None: "not checked"}[image.whole]: True,
-        "OUTDATED": image.outdated,
+def _facts(image: ListedImage) -> Iterator[str]:
+    marks = {
         "tag moved upstream": image.drifted,
         "LAST COPY": image.last_copy,
         f"due for deletion after {image.delete_after}": image.due_for_deletion,
     }
-    yield ", ".join(state for state, holds in states.items() if holds)
+    yield ", ".join((str(image.image_state), *(mark for mark, holds in marks.items() if holds)))
     yield counted(image.pods, "pod") + (f", {image.pods_on_copy} on the copy" if image.pods_on_copy else "")
     if image.digest:
         yield format_size(image.size or 0)
@@ -57,15 +56,13 @@ def _facts(image: HeldImage) -> Iterator[str]:
         yield ", ".join(image.platforms) or "no platform"
 
 
-def _totals(totals: HeldTotals) -> str:
-    counts = {
-        "broken": totals.broken,
-        "not checked": totals.unknown,
-        "outdated": totals.outdated,
+def _totals(totals: ImageTotals) -> str:
+    marks = {
         "last copy" if totals.last_copies == 1 else "last copies": totals.last_copies,
         "due for deletion": totals.due_for_deletion,
     }
-    states = [f"{totals.whole} whole", *(f"{count} {state}" for state, count in counts.items() if count)]
+    counts = [*totals.image_states.items(), *marks.items()]
+    states = [f"{count} {state}" for state, count in counts if count] or [f"0 {Word.PROTECTED}"]
     sizes = (
         f"{format_size(totals.size)} with each blob counted once ({format_size(totals.size_unshared)} without sharing)"
     )

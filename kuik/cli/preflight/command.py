@@ -1,5 +1,7 @@
 """`kuik preflight`."""
 
+from collections.abc import Iterator
+
 import click
 
 from kuik.cli.context.flags import duration_flag, input_flags, namespace_flag, refuse_two_pipes, rules_flag
@@ -7,22 +9,25 @@ from kuik.cli.context.inputs import InputObjects
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.layout import table_lines
 from kuik.cli.output import (
     BadInput,
     finish,
     one_line_errors,
     output_flag,
-    print_json,
-    print_table,
+    print_report,
     progress,
     say,
     some_of,
 )
 from kuik.cli.preflight.copying import CopyReport, copy_ahead
 from kuik.cli.preflight.pulling import ImageReport, PullChecker, pulls_in
+from kuik.cli.states import ImageState, Word
 from kuik.documents.files import read_objects
 from kuik.documents.transforms import Transform
 from kuik.images.platforms import Platform
+
+_WORDS_OF_COPYING = {"present": Word.AVAILABLE, "missing": ImageState(Word.UNAVAILABLE, "SourceNotFound")}
 
 
 @click.command()
@@ -81,14 +86,13 @@ def command(
         if copy:
             with progress("Copying") as report:
                 copies = await copy_ahead(snapshot, pulls, reserve_for=hold, timeout=timeout, report=report)
+        just_copied = {each.reference for each in copies if each.result == "copied"}
+        checker = PullChecker(snapshot, platform, mirrored=mirrored, just_copied=just_copied)
         with progress("Checking") as report:
-            return copies, await PullChecker(snapshot, platform, mirrored=mirrored).check(pulls, report) + invalid
+            return copies, await checker.check(pulls, report) + invalid
 
     copies, images = run_on_snapshot(input_options._replace(changes_cluster=copy), work, inputs)
-    if output == "json":
-        print_json({"images": images, "copies": copies})
-    else:
-        _print(copies, images)
+    print_report(output, {"images": images, "copies": copies}, _page(copies, images))
     results = {each.result for each in images}
     finish(
         finding=bool(results & {"missing", "incomplete"}),
@@ -96,12 +100,12 @@ def command(
     )
 
 
-def _print(copies: list[CopyReport], images: list[ImageReport]) -> None:
+def _page(copies: list[CopyReport], images: list[ImageReport]) -> Iterator[str]:
     if copies:
-        print_table(("COPY", "RESULT", "NOTE"), ((each.reference, each.result, each.message) for each in copies))
-        say()
-    print_table(
-        ("IMAGE", "RESULT", "FROM", "WORKLOADS", "NOTE"),
-        ((each.image, each.result, each.source or "-", some_of(each.workloads), each.message) for each in images),
+        copy_rows = ((each.reference, _WORDS_OF_COPYING.get(each.result, each.result), each.message) for each in copies)
+        yield from (*table_lines(("COPY", "RESULT", "NOTE"), copy_rows), "")
+    rows = (
+        (each.image, each.image_state, each.source or "-", some_of(each.workloads), each.message) for each in images
     )
-    say(f"{sum(each.result == 'pullable' for each in images)} of {len(images)} images can be pulled.")
+    yield from table_lines(("IMAGE", "STATE", "FROM", "WORKLOADS", "NOTE"), rows)
+    yield f"{sum(each.source is not None for each in images)} of {len(images)} images are available."

@@ -1,7 +1,7 @@
 """Checks that each image of the manifests has a source with all of its parts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Literal
 
 from kuik.cli.context.concurrency import map_concurrently
@@ -10,18 +10,23 @@ from kuik.cli.context.mentions import is_left_to_istio, unclear_note
 from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.reports import JsonReport
+from kuik.cli.states import ImageState, Word
 from kuik.documents.text import printable
 from kuik.images.platforms import Platform
 from kuik.images.reference import InvalidReference, parse_reference
 from kuik.registry.errors import CheckReason
+from kuik.resources.pods import ImageSlot
 from kuik.routing.candidates import Candidate
-from kuik.routing.order import why_not_offered
+from kuik.routing.probing.probe import Verdict
 from kuik.runtime.progress import ShowProgress
 
 IMAGES_AT_ONCE = 8
 
 PullResult = Literal["pullable", "missing", "incomplete", "unknown"]
-_DECISIVE: tuple[PullResult, ...] = ("pullable", "incomplete", "unknown", "missing")
+"""The JSON's `result`, from which the exit code follows."""
+_DECISIVE_FIRST: tuple[PullResult, ...] = ("pullable", "incomplete", "unknown", "missing")
+_PICKED = ("pullable", "incomplete")
+"""The webhook asks for the manifest alone, so it would pick a broken source too, and look no further."""
 
 
 class SourceReport(JsonReport):
@@ -29,6 +34,7 @@ class SourceReport(JsonReport):
 
     reference: str
     by: str | None
+    image_state: ImageState
     result: PullResult
     message: str = ""
 
@@ -37,11 +43,12 @@ class ImageReport(JsonReport):
     """Whether an image can be pulled at all, with the sources that were tried and the workloads that use it."""
 
     image: str
+    image_state: ImageState
     result: PullResult
-    source: str | None
     workloads: list[str]
-    sources: list[SourceReport]
     message: str
+    source: str | None = None
+    sources: list[SourceReport] = []
 
 
 async def pulls_in(
@@ -57,32 +64,36 @@ async def pulls_in(
         for slot, _, pull in pulls_of(pod, await snapshot.context_of(namespace, pod), snapshot.config):
             if is_left_to_istio(slot):
                 snapshot.notes.append(unclear_note(name, [slot.image]))
-                continue
-            if pull is None:
-                try:
-                    parse_reference(slot.image)
-                except InvalidReference as error:
-                    problem = str(error) if slot.image else f"{slot.key} has no image: set one"
-                    image = printable(slot.image)
-                    invalid.append(
-                        ImageReport(
-                            image=image,
-                            result="missing",
-                            source=None,
-                            workloads=[name],
-                            sources=[],
-                            message=printable(problem),
-                        )
-                    )
-            if pull and slot.pull_policy != "Never" and name not in found[pull]:
+            elif pull is None:
+                invalid.append(_invalid_image(slot, name))
+            elif slot.pull_policy != "Never" and name not in found[pull]:
                 found[pull].append(name)
     return found, invalid
+
+
+def _invalid_image(slot: ImageSlot, workload: str) -> ImageReport:
+    problem = f"{slot.key} has no image: set one"
+    try:
+        parse_reference(slot.image)
+    except InvalidReference as error:
+        problem = str(error) if slot.image else problem
+    state = ImageState(Word.UNAVAILABLE, "InvalidImageName")
+    return ImageReport(printable(slot.image), state, "missing", [workload], printable(problem))
 
 
 class PullChecker:
     """Tries each image's candidates in the webhook's order, and reports whether a node could pull it."""
 
-    def __init__(self, snapshot: ClusterSnapshot, platforms: Sequence[Platform], *, mirrored: bool) -> None:
+    def __init__(
+        self,
+        snapshot: ClusterSnapshot,
+        platforms: Sequence[Platform],
+        *,
+        mirrored: bool,
+        just_copied: Container[str] = (),
+    ) -> None:
+        """The records of the copies in `just_copied` are older than their content."""
+        self._just_copied = just_copied
         self._snapshot = snapshot
         self._platforms = platforms
         self._mirrored = mirrored
@@ -91,57 +102,60 @@ class PullChecker:
         return await map_concurrently(lambda each: self._image(*each), pulls.items(), report, at_once=IMAGES_AT_ONCE)
 
     async def _image(self, pull: ImagePull, workloads: list[str]) -> ImageReport:
+        sources = await self._sources(pull)
+        if not sources:
+            message = pull.why_unrouted or "no resource offers another source"
+            return ImageReport(
+                str(pull.origin), ImageState(Word.UNAVAILABLE, "NoCandidate"), "missing", workloads, message
+            )
+        decisive = min(sources, key=lambda each: _DECISIVE_FIRST.index(each.result))
+        return ImageReport(
+            image=str(pull.origin),
+            image_state=decisive.image_state,
+            result=decisive.result,
+            workloads=workloads,
+            message="; ".join(each.message for each in sources if each.message),
+            source=decisive.reference if decisive.result == "pullable" else None,
+            sources=sources,
+        )
+
+    async def _sources(self, pull: ImagePull) -> list[SourceReport]:
+        """Checks the candidates up to the one that the webhook would pick. Without one, it adds those it withholds."""
         sources = []
         for candidate in self._snapshot.router.ranked(pull.offer, pull.secrets, original_answers=True):
             if not self._mirrored or candidate.reference != pull.origin:
-                result, message = await self._source(candidate, pull)
-                sources.append(
-                    SourceReport(reference=candidate.text, by=candidate.by or None, result=result, message=message)
-                )
-                # The webhook asks for the manifest alone, so it would pick an incomplete source and look no further.
-                if result in ("pullable", "incomplete"):
-                    break
-        if not sources or sources[-1].result not in ("pullable", "incomplete"):
-            sources += self._not_offered(pull)
-        results = {each.result for each in sources}
-        overall = next((each for each in _DECISIVE if each in results), _DECISIVE[-1])
-        no_source = "" if sources else pull.why_unrouted or "no resource offers another source"
-        return ImageReport(
-            image=str(pull.origin),
-            result=overall,
-            source=sources[-1].reference if overall == "pullable" else None,
-            workloads=workloads,
-            sources=sources,
-            message=no_source or "; ".join(each.message for each in sources if each.message),
-        )
+                verdict = await self._verdict(candidate, pull)
+                state = self._snapshot.state_of(candidate, pull.secrets, verdict)
+                result = _result_of(verdict, state)
+                sources.append(SourceReport(candidate.text, candidate.by or None, state, result, verdict.message))
+                if result in _PICKED:
+                    return sources
+        for candidate, state, cause in self._snapshot.withheld(pull.offer, pull.secrets.namespace):
+            sources.append(
+                SourceReport(candidate.text, candidate.by, state, "incomplete", f"{candidate.text} is {cause}")
+            )
+        return sources
 
-    def _not_offered(self, pull: ImagePull) -> list[SourceReport]:
-        reasons = {
-            each: why_not_offered(each, pull.offer, self._snapshot.failures, pull.secrets.namespace)
-            for each in pull.offer.candidates
-        }
-        return [
-            SourceReport(reference=each.text, by=each.by, result="incomplete", message=f"{each.text} is {why}")
-            for each, why in reasons.items()
-            if why
-        ]
-
-    async def _source(self, candidate: Candidate, pull: ImagePull) -> tuple[PullResult, str]:
-        secrets = pull.secrets
-        if lacking := await self._snapshot.lacking_platform(candidate, pull.offer, secrets):
-            return "missing", lacking
-        if candidate.compared_with:
-            probed = await self._snapshot.probe(candidate, secrets)
-            if probed.has_other_content and not probed.is_available:
-                return "missing", f"{candidate.text} is {probed.message}"
-        verdict = await self._snapshot.check_pull(candidate, secrets, self._platforms)
+    async def _verdict(self, candidate: Candidate, pull: ImagePull) -> Verdict:
+        snapshot = self._snapshot
+        if lacking := await snapshot.lacking_platform(candidate, pull.offer, pull.secrets):
+            return Verdict(CheckReason.NOT_FOUND, lacking, lacks_platform=True)
+        probed = await snapshot.probe(candidate, pull.secrets) if candidate.compared_with else Verdict()
+        if probed.has_other_content and not probed.is_available:
+            return probed._replace(message=f"{candidate.text} is {probed.message}")
+        if candidate.text not in self._just_copied and (corrupt := snapshot.corruption_of(candidate)):
+            return corrupt
+        verdict = await snapshot.check_pull(candidate, pull.secrets, self._platforms)
         if verdict.is_available:
-            return "pullable", ""
+            return Verdict(has_other_content=probed.has_other_content)
         fails_to_answer = verdict.reason in (CheckReason.UNREACHABLE, CheckReason.QUOTA_EXCEEDED)
-        is_half_dead = fails_to_answer and (await self._snapshot.probe(candidate, secrets)).is_available
-        if verdict.reason is CheckReason.INCOMPLETE or is_half_dead:
-            return "incomplete", verdict.message
-        is_missing = verdict.reason is CheckReason.NOT_FOUND and not self._snapshot.lacks_access(
-            candidate, secrets, verdict
-        )
-        return "missing" if is_missing else "unknown", verdict.message
+        is_half_dead = fails_to_answer and (await snapshot.probe(candidate, pull.secrets)).is_available
+        return verdict._replace(reason=CheckReason.INCOMPLETE) if is_half_dead else verdict
+
+
+def _result_of(verdict: Verdict, state: ImageState) -> PullResult:
+    if verdict.is_available:
+        return "pullable"
+    if state.word is Word.BROKEN:
+        return "incomplete"
+    return "missing" if verdict.reason is CheckReason.NOT_FOUND and state.word is not Word.UNKNOWN else "unknown"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from kuik.cli.layout import counted, paragraph, shortened
 from kuik.cli.prune.report import CopyKind, ListedCopy, PruneReport, PruneState, PruneTotal
 from kuik.cli.prune.selection import PruneChoice
+from kuik.cli.states import Word
 from kuik.documents.durations import format_duration
 from kuik.documents.text import format_size
 from kuik.documents.timestamps import parse_time
-from kuik.resources.copies import SourceAnswer
 
 _KINDS = {
     CopyKind.LAST_COPY: "last copy",
@@ -16,9 +16,9 @@ _KINDS = {
     CopyKind.ANCHOR: "former content of a tag",
     CopyKind.COPY: "copy",
 }
-_ANSWERS: dict[str, str] = {
-    SourceAnswer.LACKS_IT: ", no source has it",
-    SourceAnswer.COULD_NOT_TELL: ", its sources could not tell",
+_AT_SOURCES: dict[Word | None, str] = {
+    Word.UNAVAILABLE: ", no source has it",
+    Word.UNKNOWN: ", unknown whether a source has it",
 }
 _STATES = {PruneState.DELETED: "Deleted", PruneState.PENDING: "NOT DELETED YET"}
 
@@ -43,7 +43,7 @@ def page(report: PruneReport, choice: PruneChoice, now: float, *, deletes: bool)
 
 
 def _facts(copy: ListedCopy, now: float) -> Iterator[str]:
-    yield _KINDS[copy.kind] + _ANSWERS.get(copy.source_answer, "")
+    yield _KINDS[copy.kind] + _AT_SOURCES.get(copy.at_sources, "")
     if copy.digest:
         yield format_size(copy.size or 0)
         yield shortened(copy.digest)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from kuik.cli.reports import JsonReport
+from kuik.cli.states import Word
 from kuik.copies.content import shared_size
 from kuik.resources.copies import CopyRecord
 
@@ -39,7 +40,8 @@ class ListedCopy(JsonReport, kw_only=True):
     copy: str
     mirrors: list[str]
     kind: CopyKind
-    source_answer: str
+    at_sources: Word | None
+    """Whether a source has it, if cleanup has asked."""
     digest: str | None
     size: int | None
     unused_since: str | None

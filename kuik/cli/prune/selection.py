@@ -7,14 +7,21 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kuik.cli.prune.report import CopyKind, ListedCopy, PruneState
+from kuik.cli.states import Word
 from kuik.copies.deletion import is_kept_as_last_copy
 from kuik.documents.text import some_of
 from kuik.documents.timestamps import parse_time
 from kuik.images.naming import repository_key, repository_of_copy
 from kuik.images.reference import Reference, parse_reference, reference_or_none
-from kuik.resources.copies import CopyRecord
+from kuik.resources.copies import CopyRecord, SourceAnswer
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, Resource
+
+_WORDS_OF_ANSWERS: dict[str, Word] = {
+    SourceAnswer.HAS_IT: Word.AVAILABLE,
+    SourceAnswer.LACKS_IT: Word.UNAVAILABLE,
+    SourceAnswer.COULD_NOT_TELL: Word.UNKNOWN,
+}
 
 
 class PruneChoice(NamedTuple):
@@ -143,7 +150,7 @@ def _listed(record: CopyRecord) -> ListedCopy:
         copy=record.copy,
         mirrors=sorted({f"{MIRROR.name}/{each.mirror}" for each in record.mirrors}),
         kind=kind_of(record),
-        source_answer=record.source_answer,
+        at_sources=_WORDS_OF_ANSWERS.get(record.source_answer),
         digest=record.content.digest if record.content else None,
         size=record.content.size if record.content else None,
         unused_since=record.unused_since or None,

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Iterator
 from functools import partial
 
 import click
@@ -14,11 +15,21 @@ from kuik.cli.context.signals import until_signal
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.copy.progress import BytesCopied
 from kuik.cli.layout import WIDTH
-from kuik.cli.output import BadInput, CommandFailed, finish, output_flag, print_json, progress, say, say_lines, some_of
+from kuik.cli.output import (
+    BadInput,
+    CommandFailed,
+    finish,
+    output_flag,
+    print_report,
+    progress,
+    say,
+    some_of,
+)
 from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.helper_spec import DEFAULT_CONTENT_DIR, HelperImage, HelperSettings, blobs_folder
 from kuik.cli.recover.recovery import Recovery, RecoveryOptions, RecoveryReport
 from kuik.cli.recover.survey import PodSurvey
+from kuik.cli.states import Word
 from kuik.images.platforms import Platform
 from kuik.images.reference import Reference, is_digest, parse_reference
 
@@ -113,10 +124,7 @@ def command(
     reports = run_on_snapshot(input_options._replace(changes_cluster=True), work)
     if everything:
         reports = [each for each in reports if each.result not in ("present", "available")]
-    if output == "json":
-        print_json({"images": reports})
-    else:
-        _print(reports)
+    print_report(output, {"images": reports}, _page(reports))
     results = {each.result for each in reports}
     finish(finding="failed" in results, unknown="unknown" in results)
 
@@ -142,10 +150,11 @@ def _why_unwanted(image: Reference, survey: PodSurvey) -> str:
     return f"no pod has the image {image}, so no node is known to hold it: write it as its pods do"
 
 
-def _print(reports: list[RecoveryReport]) -> None:
-    """Prints a paragraph for each image. A table of references, digests and causes would not fit a terminal."""
+def _page(reports: list[RecoveryReport]) -> Iterator[str]:
+    """Writes a paragraph for each image. A table of references, digests and causes would not fit a terminal."""
     for report in reports:
-        say(f"{report.result}: {report.image}")
+        is_present = report.result == "present"
+        yield f"{Word.AVAILABLE if is_present else report.result}: {report.image}"
         facts = {
             "mirror": report.mirror,
             "copy": report.digest and report.reference,
@@ -153,13 +162,15 @@ def _print(reports: list[RecoveryReport]) -> None:
             "only for": ", ".join(report.platforms),
             "nodes": some_of(report.nodes),
             "readers": "; ".join(report.readers) if report.result == "recovered" else "",
-            "why" if report.result in ("failed", "unknown") else "note": report.message,
+            "why" if report.result in ("failed", "unknown") else "note": "the mirror has it already"
+            if is_present
+            else report.message,
         }
         for name, text in facts.items():
             label = f"  {name:10}"
             wrapper = textwrap.TextWrapper(
                 WIDTH, label, " " * len(label), break_long_words=False, break_on_hyphens=False
             )
-            say_lines(wrapper.wrap(text))
+            yield from wrapper.wrap(text)
     if not reports:
-        say("Nothing to recover: each image that a pod names and a mirror wants has a copy or a source.")
+        yield "Nothing to recover: each image that a pod names and a mirror wants has a copy or a source."

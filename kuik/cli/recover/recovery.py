@@ -13,7 +13,6 @@ from kuik.cli.context.known_images import KnownImages
 from kuik.cli.context.pushing import MirrorReservation
 from kuik.cli.context.records import entry_for
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.source_questions import SourceQuestions
 from kuik.cli.context.verdicts import Verdicts
 from kuik.cli.recover.decisions import (
     NodeFacts,
@@ -107,7 +106,7 @@ class Recovery:
         self._snapshot = snapshot
         self._api = api
         self._images = images
-        self._verdicts = Verdicts(snapshot, images, SourceQuestions(snapshot))
+        self._verdicts = Verdicts(snapshot, images)
         self._dropped: dict[tuple[Reference, str], str] = {}
         """By origin and mirror: what the newest pods run, where the origin has dropped that."""
         self._helpers = helpers
@@ -160,7 +159,7 @@ class Recovery:
             verdict = await self._verdict_at(candidate, secrets, digest)
             if verdict.is_available and verdict.credential != NODES_OWN:
                 job.report.result = "available"
-                job.report.message = f"{candidate.text} can be pulled, so the reconciler copies it from there"
+                job.report.message = f"{candidate.text} is available, so the reconciler copies it from there"
                 return False
             is_gone = verdict.reason in (CheckReason.NOT_FOUND, CheckReason.INCOMPLETE)
             if not is_gone or self._snapshot.lacks_access(candidate, secrets, verdict):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from kuik.cli.context.pulls import ImagePull
-from kuik.cli.status.gaps import Assessment
+from kuik.cli.status.protection import Protection
 from kuik.cli.status.report import ApartImage
 from kuik.cli.status.usage import ClusterUsage
 from kuik.images.reference import Reference, reference_or_none
@@ -38,7 +38,7 @@ def of_network(usage: ClusterUsage, listed: Collection[ApartImage]) -> Iterator[
             yield _entry(str(image), workloads, "NodeNetwork", _NETWORK)
 
 
-def of_pulls(usage: ClusterUsage, results: Mapping[ImagePull, Assessment], causes: Collection[str]) -> list[ApartImage]:
+def of_pulls(usage: ClusterUsage, results: Mapping[ImagePull, Protection], causes: Collection[str]) -> list[ApartImage]:
     """Lists the pulls that are set apart for one of some causes."""
     workloads: dict[tuple[str, str, str], set[str]] = defaultdict(set)
     for pull, result in results.items():

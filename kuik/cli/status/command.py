@@ -9,6 +9,7 @@ from kuik.cli.context.flags import input_flags, read_namespace, verify_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.output import BadInput, finish, output_flag, print_report, progress
+from kuik.cli.states import Word
 from kuik.cli.status.assessment import assess
 from kuik.cli.status.page import IMAGES_IN_A_GROUP, PageOptions, page
 from kuik.cli.status.watch import watch
@@ -60,8 +61,8 @@ def command(
             input_options, lambda snapshot: assess(snapshot, set(without), show, namespace), first=first
         )
     print_report(output, report, page(report, PageOptions(shows_all, _same_cluster_flags(input_options.target))))
-    states = {each.state for each in report.exposed}
-    finish(finding=bool(report.failing or states - {"unknown"}), unknown=bool(states or report.old_verdicts))
+    outlooks = {each.outlook for each in report.unprotected}
+    finish(finding=bool(report.failing or outlooks - {Word.UNKNOWN}), unknown=bool(outlooks or report.old_verdicts))
 
 
 def _same_cluster_flags(target: Target) -> dict[str, list[str]]:

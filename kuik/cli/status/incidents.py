@@ -1,7 +1,6 @@
 """Asks the registries why pods are stuck or on a fallback."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from kuik.cli.context.concurrency import map_concurrently
@@ -16,9 +15,10 @@ from kuik.cli.context.pull_errors import (
 from kuik.cli.context.pulls import ImagePull
 from kuik.cli.context.ranking import first_available, rank_and_probe
 from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.reports import grouped
 from kuik.cli.status import remedies
 from kuik.cli.status.apart import PAUSE_FIX
-from kuik.cli.status.remedies import Prospects, Remedy
+from kuik.cli.status.remedies import NextPodFacts, Remedy
 from kuik.cli.status.report import FailingImage, FallbackImage
 from kuik.cli.status.usage import ClusterUsage, FallbackGroup, PodName, StuckGroup
 from kuik.images.reference import Reference, reference_or_none
@@ -38,9 +38,9 @@ async def failing_images(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list
 
 
 def _failed_sandboxes(usage: ClusterUsage) -> Iterator[FailingImage]:
-    groups: dict[tuple[str, Reference | None], list[PodName]] = defaultdict(list)
-    for pod, failure in sorted(usage.failed_sandboxes.items()):
-        groups[pod.workload, failure.pause_image].append(pod)
+    groups = grouped(
+        sorted(usage.failed_sandboxes), lambda pod: (pod.workload, usage.failed_sandboxes[pod].pause_image)
+    )
     for (workload, pause), pods in groups.items():
         message = without_secrets(usage.failed_sandboxes[pods[0]].message)
         summary = "Their nodes cannot make a sandbox, for a cause other than an image."
@@ -68,14 +68,12 @@ async def _failing_image(snapshot: ClusterSnapshot, usage: ClusterUsage, group: 
     # Pods alternate between an error that names the cause and a back-off that may not.
     waiting = min(states.values(), key=lambda each: cause_of(each) == UNKNOWN)
     cause = cause_of(waiting)
-    prospects = Prospects()
+    facts = NextPodFacts()
     remedy = remedies.describe(pods[0])
     if group.pull and image and is_about_the_source(cause):
-        prospects, cause_here = await _ask_sources(snapshot, usage, group.pull, image, group.other_pulls)
-        prospects = prospects._replace(fix_on_node=fix_on_node(cause, image.host))
-        remedy = remedies.for_stuck(
-            pods, origin, prospects, group.irreplaceable, rescues=snapshot.config.rescue.enabled
-        )
+        facts, cause_here = await _ask_sources(snapshot, usage, group.pull, image, group.other_pulls)
+        facts = facts._replace(fix_on_node=fix_on_node(cause, image.host))
+        remedy = remedies.for_stuck(pods, origin, facts, group.irreplaceable, rescues=snapshot.config.rescue.enabled)
         if cause == UNKNOWN:
             cause = cause_here
     return FailingImage(
@@ -86,14 +84,14 @@ async def _failing_image(snapshot: ClusterSnapshot, usage: ClusterUsage, group: 
         cause=CheckReason.UNREACHABLE.value if cause == NAME_NOT_RESOLVED else cause,
         summary=_summary(summary_of(cause, image.host if image else "its registry"), remedy),
         message=without_secrets(waiting.message or ""),
-        new_pod_gets="" if prospects.obstacle else prospects.winner,
+        new_pod_gets="" if facts.obstacle else facts.winner,
         next=remedy.command,
     )
 
 
 async def _ask_sources(
     snapshot: ClusterSnapshot, usage: ClusterUsage, pull: ImagePull, failing: Reference, others: Collection[ImagePull]
-) -> tuple[Prospects, str]:
+) -> tuple[NextPodFacts, str]:
     """Returns what a new pod would find, and the cause for which the failing image fails from here."""
     ranking = await rank_and_probe(snapshot, pull.offer, pull.secrets, probe=True)
     # A pod that fails has the reconciler demote its source, so the next one gets the first that can be pulled.
@@ -108,22 +106,20 @@ async def _ask_sources(
             unasked_host = unasked_host or candidate.reference.host
         if candidate.reference == failing and not snapshot.lacks_access(candidate, pull.secrets, verdict):
             cause = verdict.reason.value
-    prospects = Prospects(
+    other_winners = [await _winner_of(snapshot, each) for each in others] if winner else []
+    facts = NextPodFacts(
         winner=winner.text if winner else "",
         is_unchanged=winner is not None and winner.reference == failing,
         unasked_host=unasked_host,
         is_recoverable=bool(pull.scope.mirrors_of(pull.origin)) and pull.origin in usage.on_nodes,
-        lacks_other_image=winner is not None and not all([await _winner_of(snapshot, each) for each in others]),
-        obstacle=await _obstacle_to(snapshot, usage, winner, others) if winner else "",
+        lacks_other_image=not all(other_winners),
+        obstacle=await _obstacle_to(snapshot, usage, [winner, *other_winners]),
     )
-    return prospects, cause
+    return facts, cause
 
 
-async def _obstacle_to(
-    snapshot: ClusterSnapshot, usage: ClusterUsage, winner: Candidate, pulls: Collection[ImagePull]
-) -> str:
+async def _obstacle_to(snapshot: ClusterSnapshot, usage: ClusterUsage, winners: Iterable[Candidate | None]) -> str:
     """Says why a new pod may not start, although each of its images has a source that answers this machine."""
-    winners = [winner, *[await _winner_of(snapshot, each) for each in pulls]]
     needed = {each.by for each in winners if each and each.by}
     if not needed:
         return ""

@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 from kuik.cli.layout import WIDTH, command_lines, counted, paragraph, table_lines
 from kuik.cli.output import some_of
+from kuik.cli.reports import grouped
+from kuik.cli.states import Word
 from kuik.cli.status.moves.page import move_lines
 from kuik.cli.status.remedies import RECREATE
 from kuik.cli.status.report import (
     ApartImage,
-    ExposedImage,
     FailingImage,
     FallbackImage,
     NotableImage,
     RegistryReport,
     StatusReport,
+    UnprotectedImage,
 )
 from kuik.documents.durations import format_duration
 from kuik.documents.text import format_size, printable
@@ -25,6 +27,7 @@ from kuik.resources.sandboxes import SANDBOX_FAILED
 IMAGES_IN_A_GROUP = 10
 _WORKLOADS_OF_AN_IMAGE = 3
 _COMMANDS_OF_A_GROUP = 5
+_USUAL_COLUMNS = (Word.PROTECTED, Word.WAITING, Word.UNKNOWN, Word.NOT_PROTECTED)
 _DIGEST = re.compile(r"(@sha\d+:[0-9a-f]{12})[0-9a-f]+")
 
 
@@ -54,7 +57,7 @@ def page(report: StatusReport, options: PageOptions) -> Iterator[str]:
             *_groups(report.unprotectable, options),
             "",
         )
-    yield from _coverage(report, options)
+    yield from _protection(report, options)
     if report.left_out:
         count = counted(len({each.image for each in report.left_out}), "image")
         yield from ("", f"LEFT OUT ON PURPOSE: {count}", *_groups(report.left_out, options))
@@ -69,7 +72,7 @@ def _pod_count(findings: Sequence[FailingImage | FallbackImage]) -> int:
     return len({pod for each in findings for pod in each.pods})
 
 
-def _coverage(report: StatusReport, options: PageOptions) -> Iterator[str]:
+def _protection(report: StatusReport, options: PageOptions) -> Iterator[str]:
     hosts = ", ".join(report.without)
     total = sum(each.images for each in report.registries)
     has_apart = bool(report.left_out) or any(
@@ -82,26 +85,32 @@ def _coverage(report: StatusReport, options: PageOptions) -> Iterator[str]:
     every = "every image that is not listed apart" if has_apart else "every image"
     if report.old_verdicts:
         yield from (*paragraph(f"THE VERDICTS ARE OLD: {report.old_verdicts}."), "")
-    if report.exposed:
-        count = len({each.image for each in report.exposed})
+    if report.unprotected:
+        count = len({each.image for each in report.unprotected})
         lost = hosts or "their registry"
         yield from paragraph(f"NOT PROTECTED: {count} of {counted(total, 'image')} would or may fail without {lost}")
-        yield from _groups(report.exposed, options)
+        yield from _groups(report.unprotected, options)
     elif report.old_verdicts:
         yield from paragraph(f"When they were last renewed, {every} had a source other than {hosts or 'its registry'}.")
     else:
         yield from paragraph(f"PROTECTED: {every} has a source other than {hosts or 'its registry'}.")
         yield "`kuik doctor` shows that pods are routed."
     yield ""
-    yield from table_lines(
-        ("REGISTRY", "IMAGES", "PROTECTED", "WAITING", "NONE", "UNKNOWN"),
-        (
-            (printable(each.registry, WIDTH - 45), each.images, each.covered, each.waiting, each.none, each.unknown)
-            for each in report.registries
-        ),
-    )
+    yield from _table(report.registries)
     if forecasts := [line for each in report.registries for line in _forecast(each)]:
         yield from ("", *forecasts)
+
+
+def _table(registries: Sequence[RegistryReport]) -> list[str]:
+    """Counts each registry's images. A rare word gets its column only if an image has it."""
+    words = [word for word in Word if word in _USUAL_COLUMNS or any(word in each.image_states for each in registries)]
+    columns = ["IMAGES", *(word.upper() for word in words)]
+    room = WIDTH - len("  ".join(("…", *columns)))
+    rows = (
+        (printable(each.registry, room), each.images, *(each.image_states.get(word, 0) for word in words))
+        for each in registries
+    )
+    return table_lines(("REGISTRY", *columns), rows)
 
 
 def _forecast(registry: RegistryReport) -> Iterator[str]:
@@ -113,10 +122,7 @@ def _forecast(registry: RegistryReport) -> Iterator[str]:
 
 
 def _groups(findings: Sequence[NotableImage], options: PageOptions) -> Iterator[str]:
-    by_cause: dict[str, list[NotableImage]] = defaultdict(list)
-    for finding in findings:
-        by_cause[finding.summary].append(finding)
-    for summary, group in by_cause.items():
+    for summary, group in grouped(findings, _summary).items():
         yield ""
         yield from paragraph(summary, indent=2)
         yield from _images(group, options)
@@ -126,6 +132,10 @@ def _groups(findings: Sequence[NotableImage], options: PageOptions) -> Iterator[
             yield from command_lines([*command, *options.flags[command[0]]], lead="  Next: ")
         if hidden := len(commands) - len(shown):
             yield f"        and {counted(hidden, 'more command')}, which --all lists"
+
+
+def _summary(finding: NotableImage) -> str:
+    return f"{finding.image_state}: {finding.summary}" if isinstance(finding, UnprotectedImage) else finding.summary
 
 
 def _images(group: Sequence[NotableImage], options: PageOptions) -> Iterator[str]:
@@ -156,7 +166,7 @@ def _workloads(finding: NotableImage) -> list[str]:
         return [f"{name} ({counted(len(finding.pods), 'pod')})" for name in finding.workloads]
     if isinstance(finding, FallbackImage):
         return [f"{name} (from {finding.runs_from.partition('/')[0]})" for name in finding.workloads]
-    idle = finding.idle_workloads if isinstance(finding, ExposedImage) else ()
+    idle = finding.idle_workloads if isinstance(finding, UnprotectedImage) else ()
     return [f"{name} (no pod now)" if name in idle else name for name in finding.workloads]
 
 

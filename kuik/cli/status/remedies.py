@@ -3,17 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kuik.cli.context.replacement import Irreplaceable
+from kuik.cli.context.replacement import REWRITE_AGAIN, WHY_NO_FAILBACK, Irreplaceable
 from kuik.cli.status.usage import PodName
 
 RECREATE = ["kubectl", "delete", "pod"]
-_REWRITE_AGAIN = "run `kuik rewrite` again, and apply the result"
-_NO_FAILBACK = {
-    Irreplaceable.STATIC_POD: "A static pod comes from a file on its node: change the image there.",
-    Irreplaceable.BARE_POD: "Nothing would replace a bare pod: create it again yourself.",
-    Irreplaceable.JOB: "These pods run to their end, and the next ones are routed afresh.",
-    Irreplaceable.IN_TEMPLATE: f"The pod template names the fallback: {_REWRITE_AGAIN}.",
-}
 
 
 class Remedy(NamedTuple):
@@ -23,8 +16,8 @@ class Remedy(NamedTuple):
     command: list[str]
 
 
-class Prospects(NamedTuple):
-    """What the sources of an image that pods cannot pull say from here."""
+class NextPodFacts(NamedTuple):
+    """What a new pod would find in place of one that cannot pull an image, as seen from here."""
 
     winner: str = ""
     """The source that a new pod would get."""
@@ -50,23 +43,23 @@ def _explain(pod: PodName, sentence: str) -> Remedy:
 
 
 def for_stuck(
-    pods: Sequence[PodName], origin: str, prospects: Prospects, irreplaceable: Irreplaceable | None, *, rescues: bool
+    pods: Sequence[PodName], origin: str, facts: NextPodFacts, irreplaceable: Irreplaceable | None, *, rescues: bool
 ) -> Remedy:
     """Returns what would help the stuck pods of one workload. `rescues` says whether rescue is on."""
     pod = pods[0]
-    if not prospects.winner:
-        if prospects.unasked_host:
-            return _explain(pod, f"Another source, {prospects.unasked_host}, could not be asked from here.")
-        if prospects.is_recoverable:
+    if not facts.winner:
+        if facts.unasked_host:
+            return _explain(pod, f"Another source, {facts.unasked_host}, could not be asked from here.")
+        if facts.is_recoverable:
             return Remedy("No source has it, and a node has pulled it.", ["kuik", "recover", origin])
         return _explain(pod, "No other source has it.")
-    if prospects.obstacle:
-        return Remedy(f"A new pod may not start either, since {prospects.obstacle}.", ["kuik", "doctor"])
-    if prospects.is_unchanged:
-        return describe(pod, f"It can be pulled from here, and the node will retry. {prospects.fix_on_node}")
+    if facts.obstacle:
+        return Remedy(f"A new pod may not start either, since {facts.obstacle}.", ["kuik", "doctor"])
+    if facts.is_unchanged:
+        return describe(pod, f"It can be pulled from here, and the node will retry. {facts.fix_on_node}")
     if irreplaceable is Irreplaceable.IN_TEMPLATE:
-        return _explain(pod, f"Another source has it, but the pod template names this one: {_REWRITE_AGAIN}.")
-    if prospects.lacks_other_image:
+        return _explain(pod, f"Another source has it, but the pod template names this one: {REWRITE_AGAIN}.")
+    if facts.lacks_other_image:
         return _explain(pod, "Another source has it, but a new pod would find none for another of its images.")
     if irreplaceable:
         other_way = "" if rescues else ", or set rescue.enabled"
@@ -79,4 +72,4 @@ def for_stuck(
 
 def for_returned_origin(pod: PodName, irreplaceable: Irreplaceable | None) -> Remedy:
     """Returns what would bring back the pods on a fallback whose origin answers again."""
-    return _explain(pod, _NO_FAILBACK[irreplaceable]) if irreplaceable else Remedy("", ["kuik", "failback"])
+    return _explain(pod, f"{WHY_NO_FAILBACK[irreplaceable]}.") if irreplaceable else Remedy("", ["kuik", "failback"])

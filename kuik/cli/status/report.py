@@ -1,6 +1,9 @@
 """What `kuik status` reports. Programs read it as JSON."""
 
+import msgspec
+
 from kuik.cli.reports import JsonReport
+from kuik.cli.states import ImageState, Word
 
 
 class NotableImage(JsonReport, kw_only=True):
@@ -35,11 +38,12 @@ class FallbackImage(NotableImage, kw_only=True):
     pods: list[str]
 
 
-class ExposedImage(NotableImage, kw_only=True):
+class UnprotectedImage(NotableImage, kw_only=True):
     """An image that would or might fail to pull if its registry died."""
 
-    state: str
-    """`unknown`, `waiting` or `none`."""
+    image_state: ImageState
+    outlook: str = msgspec.field(name="state")
+    """`waiting` if the reconciler is due to mend it, and else `unknown` or `none`."""
     reason: str
     idle_workloads: list[str]
     """Those of `workloads` that have no pod now."""
@@ -52,15 +56,16 @@ class ApartImage(NotableImage, kw_only=True):
 
 
 class RegistryReport(JsonReport):
-    """How many of one registry's images are in each state of coverage."""
+    """How many of one registry's images are in each state. The four single counts go by their outlook."""
 
     registry: str
     images: int
-    covered: int
+    image_states: dict[Word, int]
+    protected: int = msgspec.field(name="covered")
     waiting: int
-    wait_seconds: float
-    none: int
+    not_protected: int = msgspec.field(name="none")
     unknown: int
+    wait_seconds: float
     wait_reason: str = ""
     """One of the reasons of a mirror's `copyBacklog`, or `SourceDown`. Empty when nothing waits."""
     wait_cause: str = ""
@@ -110,7 +115,7 @@ class StatusReport(JsonReport):
     failing: list[FailingImage]
     fallbacks: list[FallbackImage]
     registries: list[RegistryReport]
-    exposed: list[ExposedImage]
+    unprotected: list[UnprotectedImage] = msgspec.field(name="exposed")
     own_images: list[str]
     """The images of kuik's own pods, which are never routed and so are not counted."""
     unprotectable: list[ApartImage] = []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from kuik.cli.context.loading import InputOptions, open_snapshot
 from kuik.cli.layout import paragraph
 from kuik.cli.output import say
-from kuik.cli.status.assessment import SOURCE_DOWN, CoveredPulls, count_coverage
+from kuik.cli.status.assessment import SOURCE_DOWN, ProtectedPulls, count_by_registry
 from kuik.cli.status.report import RegistryReport
 from kuik.cluster.api import Api, ApiError
 from kuik.documents.durations import format_duration
@@ -26,14 +26,14 @@ async def watch(
 ) -> None:
     """Shows each registry's progress on standard error, and returns when no image waits for a copy."""
     now = asyncio.get_running_loop().time
-    covered: CoveredPulls = set()
+    protected: ProtectedPulls = set()
     bars: list[str] = []
     with _display() as show:
         while True:
             started = now()
             try:
                 async with open_snapshot(input_options, api) as snapshot:
-                    registries = await count_coverage(snapshot, dead_hosts, covered, namespace)
+                    registries = await count_by_registry(snapshot, dead_hosts, protected, namespace)
             except ApiError as error:
                 if not bars or error.status in (401, 403, 404):
                     raise
@@ -54,13 +54,13 @@ def progress_lines(registries: Sequence[RegistryReport]) -> list[str]:
     width = min(max((len(each.registry) for each in registries), default=0), _HOST_WIDTH)
     lines = []
     for each in registries:
-        bar = "#" * (_BAR_WIDTH * each.covered // each.images)
+        bar = "#" * (_BAR_WIDTH * each.protected // each.images)
         left = f"about {format_duration(each.wait_seconds)} left" if each.waiting else ""
         if each.wait_reason == SOURCE_DOWN:
             left = "waits until it answers"
-        state = left or ("done" if each.covered == each.images else "no copy is due")
+        state = left or ("done" if each.protected == each.images else "no copy is due")
         host = printable(each.registry, width)
-        lines.append(f"{host:{width}} [{bar:-<{_BAR_WIDTH}}] {each.covered}/{each.images} {state}")
+        lines.append(f"{host:{width}} [{bar:-<{_BAR_WIDTH}}] {each.protected}/{each.images} {state}")
         if each.wait_cause:
             lines += paragraph(f"since {each.wait_cause}", indent=2)
     return lines

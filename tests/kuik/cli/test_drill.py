@@ -139,8 +139,8 @@ def test_each_node_that_could_run_a_workload_pulls_and_each_failure_is_told_apar
     } == {
         ("excluded", "skipped", "Excluded"),
         ("nowhere", "unknown", "NoNode"),
-        ("p", "failed", "NoSource"),
-        ("train", "failed", "Unreachable"),
+        ("p", "not protected", "NoSource"),
+        ("train", "not protected", "Unreachable"),
     }
     assert scene.drill("deploy/web").code == 0
 

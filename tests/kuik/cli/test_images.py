@@ -96,7 +96,7 @@ def test_each_column_and_state_of_a_copy(registries, push):
     assert max(map(len, text.splitlines())) <= 100
     assert "There is no copy of 1 image in use" in text
     assert "To delete one, see `kuik prune`" in text
-    assert " ".join(text.split()).endswith("6 whole, 1 broken, 1 outdated, 2 last copies, 2 due for deletion.")
+    assert " ".join(text.split()).endswith("5 protected, 1 outdated, 1 broken, 2 last copies, 2 due for deletion.")
     assert {each["lastCopy"] for each in held("--no-sources", objects=objects)[1].values()} == {None}
 
 

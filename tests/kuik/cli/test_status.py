@@ -22,6 +22,7 @@ def test_counts_what_has_a_second_source_what_waits_and_what_has_none(registries
     ]
     ran = status(objects=objects)
     counts = {"images": 5, "covered": 2, "waiting": 2, "waitSeconds": 360, "none": 1, "unknown": 0}
+    counts["imageStates"] = {"protected": 2, "waiting": 2, "not protected": 1}
     wait = {"waitReason": "Interval", "waitCause": "copy.interval allows one image in 3m0s", "advice": ""}
     assert (ran.code, ran.json["registries"]) == (1, [{"registry": origin} | counts | wait])
     assert [(each["state"], *each["workloads"]) for each in ran.json["exposed"]] == [

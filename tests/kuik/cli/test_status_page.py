@@ -73,7 +73,8 @@ ON A FALLBACK: 1 pod
 
 NOT PROTECTED: 1 of 2 images would or may fail without their registry
 
-  These cannot be copied until {DEAD} answers again. Do not drain the nodes that have them.
+  waiting: These cannot be copied until {DEAD} answers again. Do not drain the nodes that have
+  them.
     {DEAD}/new:1
       default/Pod/new
   Next: kuik recover --all --context=prod

@@ -30,9 +30,9 @@ async def _move_of(snapshot: ClusterSnapshot, usage: ClusterUsage, mirror: Mirro
     found = FoundObstacles()
     _add_recorded(snapshot, needs, mirror, found)
     for kind in needs.unlisted_kinds:
-        found.add(ObstacleCause.COULD_NOT_TELL, f"the {kind}s, which you may not list")
+        found.add(ObstacleCause.UNKNOWN, f"the {kind}s, which you may not list")
     if snapshot.old_verdicts and to_move == 0:
-        found.add(ObstacleCause.COULD_NOT_TELL, "the copies, whose verdicts may be old")
+        found.add(ObstacleCause.UNKNOWN, "the copies, whose verdicts may be old")
     entries = [each for each in mirror.earlier_mirrors if not each.is_destination(snapshot.identity.id)]
     checks = [MoveCheck(snapshot, usage, mirror, each, found) for each in entries]
     unlisted = []
@@ -47,7 +47,7 @@ async def _move_of(snapshot: ClusterSnapshot, usage: ClusterUsage, mirror: Mirro
         earlier_mirrors=[each.path for each in mirror.earlier_mirrors],
         to_move=to_move,
         refused=len(status.refused_earlier_copies),
-        workloads=sorted({name for check in checks for name in check.live_pods()}),
+        workloads=sorted({name for check in checks for name in check.running_workloads()}),
         is_moved=to_move == 0 and not obstacles,
         obstacles=obstacles,
         unlisted=unlisted,

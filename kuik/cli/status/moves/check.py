@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.context.source_questions import SourceQuestions
 from kuik.cli.context.verdicts import Verdicts
 from kuik.cli.status.moves.contents import EarlierContents
 from kuik.cli.status.moves.last_copies import LastCopyCheck
@@ -37,14 +36,14 @@ class MoveCheck:
         self._mirror = mirror
         self._earlier = earlier
         self._found = found
-        questions = SourceQuestions(snapshot)
-        self._successors = Successors(snapshot, Verdicts(snapshot, usage.images, questions), earlier)
-        self._last_copies = LastCopyCheck(snapshot, mirror, self._successors, questions)
+        verdicts = Verdicts(snapshot, usage.images)
+        self._successors = Successors(snapshot, verdicts, earlier)
+        self._last_copies = LastCopyCheck(snapshot, mirror, self._successors, verdicts.questions)
         self._needs_by_origin: dict[Reference, list[ImageNeed]] = defaultdict(list)
         for need in self._needs.workloads:
             self._needs_by_origin[need.origin].append(need)
 
-    def live_pods(self) -> set[str]:
+    def running_workloads(self) -> set[str]:
         """The workloads whose pods still name the earlier mirror."""
         return {name for need, pods in self._needs.pods.items() if self._names_it(need) for name in pods.values()}
 
@@ -68,8 +67,8 @@ class MoveCheck:
 
         await for_each(images, check, at_once=PROBES_AT_ONCE)
         listing, reason = judge_listing(self._earlier, contents.answers, images)
-        if listing is ListingResult.COULD_NOT_TELL:
-            self._found.add(ObstacleCause.COULD_NOT_TELL, f"{self._earlier.path}: {reason}")
+        if listing is ListingResult.UNKNOWN:
+            self._found.add(ObstacleCause.UNKNOWN, f"{self._earlier.path}: {reason}")
         return listing
 
     def _names_it(self, need: ImageNeed) -> bool:

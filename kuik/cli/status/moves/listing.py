@@ -19,7 +19,7 @@ class ListingResult(Enum):
     COMPLETE = auto()
     NO_CATALOG = auto()
     """Only the images that something names are known."""
-    COULD_NOT_TELL = auto()
+    UNKNOWN = auto()
 
 
 class EarlierImage(NamedTuple):
@@ -60,13 +60,13 @@ def judge_listing(
     """Returns how much is known, and the reason if it could not be told."""
     is_complete = answers.catalog_error is None and all(each.path in answers.repositories for each in images)
     if answers.unlisted_kinds and not is_complete:
-        return ListingResult.COULD_NOT_TELL, f"you may not list the {answers.unlisted_kinds[0]}s"
+        return ListingResult.UNKNOWN, f"you may not list the {answers.unlisted_kinds[0]}s"
     if not is_out_of_reach(earlier, answers):
         reason = _why_unread(answers)
     else:
         reason = "" if images else "this machine does not reach it, and there is no CachedImage"
     if reason:
-        return ListingResult.COULD_NOT_TELL, reason
+        return ListingResult.UNKNOWN, reason
     return ListingResult.COMPLETE if is_complete else ListingResult.NO_CATALOG, ""
 
 

@@ -20,7 +20,7 @@ class ObstacleCause(StrEnum):
     LAST_COPY = "LastCopy"
     UNKNOWN_IMAGE = "UnknownImage"
     OTHER_MIRROR = "OtherMirror"
-    COULD_NOT_TELL = "CouldNotTell"
+    UNKNOWN = "Unknown"
 
 
 def cause_of_unserved(verdicts: Iterable[CopyVerdict]) -> ObstacleCause:

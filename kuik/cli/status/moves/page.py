@@ -26,7 +26,7 @@ _ADVICE = {
     ObstacleCause.UNKNOWN_IMAGE: "Nothing tells the origin of these, so they may be last copies. "
     "List each origin in spec.images, or delete them there:",
     ObstacleCause.OTHER_MIRROR: "These have yet to finish their move from the same place:",
-    ObstacleCause.COULD_NOT_TELL: "Could not be checked. Mend the cause, and ask again. "
+    ObstacleCause.UNKNOWN: "Unknown, since they could not be checked. Mend the cause, and ask again. "
     "Nothing more can move from an earlier mirror that is empty or gone for good: remove it from copyFrom.",
 }
 
