@@ -4,13 +4,14 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import yaml
 
 from kuik.documents.manifests import read_manifests
 from kuik.documents.nodes import MANIFESTS, DocumentError
 
+T = TypeVar("T")
 STDIN = "-"
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -69,6 +70,13 @@ def read_file(name: str) -> bytes:
         # A command that failed gives an empty pipe, which must not pass for a clean result.
         raise DocumentError("standard input is empty: check the command before the pipe")
     return data
+
+
+def parse_file(name: str, parse: Callable[[bytes], T]) -> T:
+    """Reads and parses a file or standard input. Its name is added to the errors."""
+    data = read_file(name)
+    with blaming(name):
+        return parse(data)
 
 
 def read_objects(names: Iterable[str], on_note: Callable[[str], None] = lambda _: None) -> Iterator[Document]:

@@ -132,6 +132,11 @@ def _last_text(node: yaml.Node, name: str) -> str:
     return values[-1] if values else ""
 
 
+def is_object(node: yaml.Node) -> bool:
+    """Whether a document is meant as a Kubernetes object, even if it lacks one of the two keys."""
+    return bool(child(node, "kind") or child(node, "apiVersion"))
+
+
 def items_of(node: yaml.Node) -> list[yaml.Node] | None:
     """Returns the items of a list, or None for an empty one or any other object.
 
@@ -147,7 +152,7 @@ def items_of(node: yaml.Node) -> list[yaml.Node] | None:
 
 def implied_fields(parent: yaml.Node, item: yaml.Node) -> dict[str, str]:
     """The fields that an item takes from its list. The API server writes no `kind` in the items of a PodList."""
-    if not isinstance(item, yaml.MappingNode) or child(item, "kind") or child(item, "apiVersion"):
+    if not isinstance(item, yaml.MappingNode) or is_object(item):
         return {}
     kind = text_at(parent, "kind").removesuffix("List")
     return {"apiVersion": text_at(parent, "apiVersion"), "kind": kind} if kind else {}

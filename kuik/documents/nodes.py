@@ -117,6 +117,21 @@ def text_at(node: yaml.Node | None, *steps: str | int) -> str:
     return found.value if isinstance(found, yaml.ScalarNode) and not is_null(found) else ""
 
 
+def items_at(node: yaml.Node, *steps: str | int) -> list[yaml.Node]:
+    """The entries of the list at a path. There are none if it has no list."""
+    found = child(node, *steps)
+    return found.value if isinstance(found, yaml.SequenceNode) else []
+
+
+def section_at(node: yaml.Node, key: str) -> yaml.Node:
+    """The node under a key, or an empty mapping if that is absent or null."""
+    found = child(node, key)
+    if found is None or is_null(found):
+        place = found or node
+        return yaml.MappingNode("", [], place.start_mark, place.end_mark)
+    return found
+
+
 def line_at(node: yaml.Node, *steps: str | int) -> int:
     """The line of as much of the path as exists."""
     line = line_of(node)

@@ -5,38 +5,15 @@ import importlib.util
 import shlex
 import signal
 import sys
-import textwrap
-import time
 
 import click
 
 from kuik.cli.demo import programs
 from kuik.cli.demo.control_plane import ControlPlane
 from kuik.cli.demo.processes import Sandbox
-from kuik.cli.demo.scenario import Scenario
+from kuik.cli.demo.scenario import Scenario, Steps
 from kuik.cli.output import BadInput
 from kuik.cluster.api import ApiError
-
-
-class _Steps:
-    """Prints the demo's steps, each with the time since the start, and starts none after a signal."""
-
-    def __init__(self) -> None:
-        self._started = time.monotonic()
-        self._is_interrupted = False
-
-    def interrupt(self, *_: object) -> None:
-        # Python drops an exception that a signal raises inside a finalizer, so the next step raises it again.
-        self._is_interrupted = True
-        raise KeyboardInterrupt
-
-    def step(self, title: str) -> None:
-        if self._is_interrupted:
-            raise KeyboardInterrupt
-        click.secho(f"\n[{time.monotonic() - self._started:4.1f}s] {title}", bold=True)
-
-    def show(self, observation: str) -> None:
-        click.echo(textwrap.indent(observation.rstrip(), " " * 8))
 
 
 @click.command()
@@ -47,7 +24,7 @@ def command(keep: bool) -> None:
         raise BadInput("the demo needs its extra: install kuik again as `kuik[demo]`")
     if sys.platform != "linux":
         raise BadInput("the demo runs on Linux only: use a virtual machine or WSL")
-    steps = _Steps()
+    steps = Steps()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, steps.interrupt)
     try:
@@ -62,7 +39,7 @@ def command(keep: bool) -> None:
         raise click.ClickException(str(error)) from error
 
 
-def _keep_running(cluster: ControlPlane, steps: _Steps) -> None:
+def _keep_running(cluster: ControlPlane, steps: Steps) -> None:
     kubectl = shlex.quote(str(cluster.sandbox.programs / "kubectl"))
     steps.step("Everything keeps running until Ctrl-C. In another terminal:")
     steps.show(f"export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")

@@ -129,10 +129,9 @@ class ControlPlane:
         content_type = content_type or (MERGE_PATCH if method == "PATCH" else JSON)
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
         data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
-            with self._opener.open(
-                urllib.request.Request(self.url + path, data, headers, method=method), timeout=60
-            ) as answer:
+            with self._opener.open(request, timeout=60) as answer:
                 return json.load(answer) if answer.headers.get_content_type() == JSON else answer.read()
         except urllib.error.HTTPError as error:
             with error:
@@ -152,6 +151,5 @@ class ControlPlane:
     def install_crds(self) -> None:
         for definition in definitions():
             self.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-        wait_until(
-            "the CRDs are served", lambda: all(map(self.answers, (RECORDS_PATH, *(each.api_path for each in KINDS))))
-        )
+        paths = (RECORDS_PATH, *(each.api_path for each in KINDS))
+        wait_until("the CRDs are served", lambda: all(map(self.answers, paths)))

@@ -70,7 +70,5 @@ def _removes_broken_record(control_plane: ControlPlane) -> bool:
     """
     canary = pod_manifest("canary", "-")
     canary["metadata"]["annotations"] = {REWRITES: "-"}
-    return (
-        "annotations"
-        not in control_plane.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", canary)["metadata"]
-    )
+    admitted = control_plane.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", canary)
+    return "annotations" not in admitted["metadata"]

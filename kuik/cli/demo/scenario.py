@@ -2,9 +2,12 @@
 
 import json
 import sys
+import textwrap
+import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
+import click
 import yaml
 
 from kuik.cli.demo.control_plane import ControlPlane
@@ -28,18 +31,31 @@ _MIRROR_SETTINGS = {"trackWorkloads": True, "driftPolicy": "FollowPods", "cleanu
 _PODS = "/api/v1/namespaces/default/pods"
 
 
-class ScenarioOutput(Protocol):
-    """Where the demo reports each step, and what it observed there."""
+class Steps:
+    """Prints the demo's steps, each with the time since the start, and starts none after a signal."""
 
-    def step(self, title: str) -> None: ...
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._is_interrupted = False
 
-    def show(self, observation: str) -> None: ...
+    def interrupt(self, *_: object) -> None:
+        # Python drops an exception that a signal raises inside a finalizer, so the next step raises it again.
+        self._is_interrupted = True
+        raise KeyboardInterrupt
+
+    def step(self, title: str) -> None:
+        if self._is_interrupted:
+            raise KeyboardInterrupt
+        click.secho(f"\n[{time.monotonic() - self._started:4.1f}s] {title}", bold=True)
+
+    def show(self, observation: str) -> None:
+        click.echo(textwrap.indent(observation.rstrip(), " " * 8))
 
 
 class Scenario:
     """Runs the steps of the demo in order, and checks the result of each."""
 
-    def __init__(self, sandbox: Sandbox, output: ScenarioOutput) -> None:
+    def __init__(self, sandbox: Sandbox, output: Steps) -> None:
         self._sandbox = sandbox
         self._output = output
 

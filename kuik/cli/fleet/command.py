@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from msgspec.structs import astuple
 
 from kuik.cli.fleet import rendering
-from kuik.cli.fleet.cross_cluster import parse_cluster, rates, shared_destinations
+from kuik.cli.fleet.cross_cluster import rates, shared_destinations
 from kuik.cli.fleet.folder import FleetFolder, read_fleet
 from kuik.cli.fleet.output import refuse_inside, report_of, setters, write_clusters
 from kuik.cli.fleet.rendering import Rendered
@@ -27,7 +28,6 @@ from kuik.cli.output import (
 )
 from kuik.cluster.target import Target
 from kuik.flags import unused_cluster_uid_flag
-from kuik.runtime.progress import counting
 
 folder_argument = click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
 
@@ -44,12 +44,11 @@ def _render(
     clusters = []
     findings = defaultdict(list)
     with progress("Rendering") as report:
-        step = counting(report, len(names))
         for name in names:
-            clusters.append(rendering.render(fleet.clusters[name][0], fleet.contents, namespace))
+            clusters.append(rendering.render(fleet, name, namespace))
             for finding in rendering.lint(clusters[-1]):
                 findings[finding].append(name)
-            step()
+            report(len(clusters), len(names))
     return clusters, findings
 
 
@@ -90,9 +89,8 @@ def render(folder: Path, cluster: str | None, output: Path | None, explain: bool
     with one_line_errors():
         fleet = read_fleet(folder)
         if cluster and cluster not in fleet.clusters:
-            raise BadInput(
-                f"the fleet has no cluster {cluster!r}: it has {some_of(list(fleet.clusters), 20) or 'none'}"
-            )
+            known = some_of(list(fleet.clusters), 20) or "none"
+            raise BadInput(f"the fleet has no cluster {cluster!r}: it has {known}")
         clusters, findings = _render(fleet, [cluster] if cluster else list(fleet.clusters), namespace)
     print_findings(_with_clusters(findings), errors=True)
     if any(each.severity == "error" for each in findings):
@@ -132,26 +130,16 @@ def check(folder: Path, fail_on: str, output: str) -> None:
         fleet = read_fleet(folder)
         clusters, linted = _render(fleet, list(fleet.clusters), Target().namespace)
         broken = {name for each, names in linted.items() if each.severity == "error" for name in names}
-        parsed = [
-            parse_cluster(each, fleet.clusters[each.cluster.name][1])
-            for each in clusters
-            if each.cluster.name not in broken
-        ]
-        findings = [*_with_clusters(linted), *dict.fromkeys(shared_destinations(parsed))]
-        paces = rates(parsed)
+        valid = [each for each in clusters if each.cluster.name not in broken]
+        findings = [*_with_clusters(linted), *dict.fromkeys(shared_destinations(valid))]
+        load = list(rates(valid))
     if output == "json":
-        per_hour = [
-            {"host": host, "checksPerHour": checks, "copiesPerHour": copies, "adaptiveCopiesAtOnce": at_once}
-            for host, checks, copies, at_once in paces
-        ]
-        print_json(
-            {"clusters": list(fleet.clusters), "findings": [each._asdict() for each in findings], "rates": per_hour}
-        )
+        print_json({"clusters": list(fleet.clusters), "findings": [each._asdict() for each in findings], "rates": load})
     else:
         print_findings(findings)
         print_table(
             ("SOURCE HOST", "CHECKS AN HOUR", "FIXED COPIES AN HOUR", "ADAPTIVE COPIES AT ONCE"),
-            ((each.host, f"{each.checks:g}", f"{each.copies:g}", each.adaptive_copies) for each in paces),
+            ((host, f"{checks:g}", f"{copies:g}", at_once) for host, checks, copies, at_once in map(astuple, load)),
         )
         say(f"Clusters: {len(clusters)}. Findings: {len(findings)}.")
     finish(finding=any(each.severity in FAILING[fail_on] for each in findings))

@@ -36,12 +36,12 @@ def report_of(rendered: Rendered, explain: bool) -> dict[str, object]:
 
 
 def refuse_inside(fleet: FleetFolder, root: Path, output: Path) -> None:
-    if output.resolve().is_relative_to(root.resolve()):
-        relative = output.resolve().relative_to(root.resolve())
-        if not relative.parts or not is_excluded(relative / "cluster" / FILES[0], fleet.fleet.exclude):
-            raise DocumentError(
-                f"{output} is inside the fleet, and would be read next time: exclude it, or write elsewhere"
-            )
+    if not output.resolve().is_relative_to(root.resolve()):
+        return
+    relative = output.resolve().relative_to(root.resolve())
+    if not relative.parts or not is_excluded(relative / "cluster" / FILES[0], fleet.fleet.exclude):
+        problem = f"{output} is inside the fleet, and would be read next time: exclude it, or write elsewhere"
+        raise DocumentError(problem)
 
 
 def write_clusters(output: Path, clusters: list[Rendered], *, prune: bool) -> list[str]:

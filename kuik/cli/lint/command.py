@@ -1,6 +1,7 @@
 """`kuik lint`."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import cast, get_args
 
@@ -8,15 +9,12 @@ import click
 
 from kuik.cli.lint.files import NotKuiks, Shape, lint_file
 from kuik.cli.lint.findings import RULES, Finding, Severity, graded
-from kuik.cli.lint.fleets import fleet_files
-from kuik.cli.lint.foreign import is_helm_template
-from kuik.cli.lint.kustomize import kustomize_files
 from kuik.cli.lint.shared_paths import SharedPaths
+from kuik.cli.lint.unrendered import fleet_files, is_helm_template, kustomize_files
 from kuik.cli.output import BadInput, finish, one_line_errors, output_flag, print_json, progress, say, some_of
 from kuik.documents.files import files_in, read_file
 from kuik.documents.loader import unknown_key
 from kuik.flags import unused_cluster_uid_flag
-from kuik.runtime.progress import counting
 
 FAILING = {"error": {"error"}, "warning": {"error", "warning"}, "never": set[str]()}
 fail_on_flag = click.option("--fail-on", type=click.Choice(list(FAILING)), default="error", show_default=True)
@@ -37,20 +35,30 @@ def print_findings(findings: Sequence[Finding], *, errors: bool = False) -> None
         say(f"{each.file}:{each.line}: {each.severity}: {each.message} [{each.rule}]", errors=errors)
 
 
+def _note_unchecked(what: str, names: Collection[str], advice: str) -> None:
+    if names:
+        say(f"Note: {what} are not checked ({some_of(sorted(names))}): {advice}", errors=True)
+
+
 def _files_to_lint(names: Sequence[str]) -> list[str]:
-    """The named files, and those in the named folders that are not a fleet's."""
+    """The named files, and those in the named folders that no tool has to render first."""
     named = set(names)
     # A link may lead nowhere, and a pipe would never end.
     files = [name for name in files_in(names) if name in named or Path(name).is_file()]
-    in_fleets = fleet_files([name for name in files if name not in named])
-    if in_fleets:
+    if in_fleets := fleet_files([name for name in files if name not in named]):
         folders = some_of(sorted({str(folder) for folder in in_fleets.values()}))
         message = f"a fleet's files are not checked ({folders}): run `kuik fleet check` on the fleet's root folder"
         if len(in_fleets) == len(files):
             # To check nothing must not pass for a clean result.
             raise BadInput(message)
         say(f"Note: {message}", errors=True)
-    return [name for name in files if name not in in_fleets]
+    others = [name for name in files if name not in named and name not in in_fleets]
+    of_kustomize = kustomize_files(others)
+    of_helm = set(filter(is_helm_template, others)) - of_kustomize
+    _note_unchecked("Helm templates", of_helm, "pipe `helm template` into `kuik lint -`")
+    _note_unchecked("kustomize's files", of_kustomize, "pipe `kustomize build` into `kuik lint -`")
+    unrendered = {*in_fleets, *of_kustomize, *of_helm}
+    return [name for name in files if name not in unrendered]
 
 
 @click.command()
@@ -83,37 +91,17 @@ def command(
         raise click.UsageError("name a file, a folder, or - for standard input")
     findings = []
     checked = []
-    unrendered = []
-    foreign = []
     named = {*names, *filename}
     shared_paths = SharedPaths()
     with one_line_errors(), progress("Linting") as report:
         files = _files_to_lint(names + filename)
-        of_kustomize = kustomize_files([name for name in files if name not in named])
-        files = [name for name in files if name not in of_kustomize]
-        step = counting(report, len(files))
-        for name in files:
-            data = read_file(name)
-            found_at = None if name in named else Path(name)
-            if found_at and is_helm_template(found_at, data):
-                unrendered.append(name)
-            else:
-                try:
-                    findings += graded(lint_file(data, shape, shared_paths, found_at), name, dict(rule))
-                except NotKuiks:
-                    foreign.append(name)
-                else:
-                    checked.append(name)
-            step()
-    if unrendered:
-        advice = "pipe `helm template` into `kuik lint -`"
-        say(f"Note: Helm templates are not checked ({some_of(unrendered)}): {advice}", errors=True)
-    if of_kustomize:
-        advice = "pipe `kustomize build` into `kuik lint -`"
-        say(f"Note: kustomize's files are not checked ({some_of(sorted(of_kustomize))}): {advice}", errors=True)
-    if foreign:
-        advice = "name one to check it"
-        say(f"Note: files that do not look like kuik's are not checked ({some_of(foreign)}): {advice}", errors=True)
+        for done, name in enumerate(files, 1):
+            found_at = None if shape or name in named else Path(name)
+            with contextlib.suppress(NotKuiks):
+                findings += graded(lint_file(read_file(name), shape, shared_paths, found_at), name, dict(rule))
+                checked.append(name)
+            report(done, len(files))
+    _note_unchecked("files that do not look like kuik's", {*files} - {*checked}, "name one to check it")
     if output == "json":
         print_json({"files": checked, "findings": [each._asdict() for each in findings]})
     else:

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from kuik.cli.lint.config import lint_config
 from kuik.cli.lint.findings import Finding, refusal
-from kuik.cli.lint.foreign import is_kuiks_document, is_kuiks_text, is_object
+from kuik.cli.lint.foreign import is_kuiks_document, is_kuiks_text
 from kuik.cli.lint.resources import lint_resource
 from kuik.cli.lint.shared_paths import SharedPaths
 from kuik.cli.lint.values import OLD_CHART_KEYS, chart, lint_values
-from kuik.documents.manifests import objects_in, read_manifests
+from kuik.documents.manifests import is_object, objects_in, read_manifests
 from kuik.documents.nodes import DocumentError, child, line_at, line_of
 from kuik.documents.streams import compose
 from kuik.documents.values import value_of
@@ -28,11 +28,11 @@ def lint_file(
 ) -> Iterator[Finding]:
     """The findings in one file. `shared_paths` knows the mirrors of the files before it.
 
-    `found_at` is for a file that was not named, and only lies in a folder. Raises NotKuiks for such a file.
+    `found_at` is for a file that may be another program's. Raises NotKuiks if it is.
     """
     try:
         roots = read_manifests(data).roots
-        if found_at and not shape:
+        if found_at:
             roots = [root for root in roots if is_kuiks_document(root, found_at)]
             if not roots:
                 raise NotKuiks
@@ -52,11 +52,11 @@ def lint_file(
                 has_config = True
                 if len(nodes) == 1:
                     compose(data)  # A config has lower limits.
-                if len(nodes) > 1:
+                else:
                     yield Finding(line_of(node), "invalid-config", "a config must be the only document of its file")
                 yield from lint_config(node)
     except DocumentError as error:
-        if found_at and not shape and not is_kuiks_text(data, found_at):
+        if found_at and not is_kuiks_text(data, found_at):
             raise NotKuiks from error
         yield refusal("invalid-yaml", error)
 

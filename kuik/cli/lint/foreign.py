@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from kuik.cli.lint.outlines import Outline, has_mostly_known_keys, has_own_key, outline_by_indentation, outline_of
-from kuik.documents.manifests import objects_in
-from kuik.documents.nodes import DocumentError, child, text_at
+from kuik.documents.manifests import is_object, objects_in
+from kuik.documents.nodes import DocumentError, text_at
 from kuik.resources.kinds import GROUP
 from kuik.resources.written import kind_in
 
@@ -19,12 +19,6 @@ _OWN_API_VERSION = re.compile(
 _OWN_NAME = re.compile("kuik|kube-image-keeper", re.IGNORECASE)
 _OWN_CHART = re.compile(rb"""^name:[ \t"']*+kube-image-keeper(?![\w-])""", re.MULTILINE)
 _DEPENDENCIES = re.compile(rb"^dependencies:", re.MULTILINE)
-
-
-def is_helm_template(path: Path, data: bytes) -> bool:
-    """Whether a file is among a chart's templates, and is not YAML until Helm has rendered it."""
-    folders = (each for each in path.absolute().parents if each.name == "templates")
-    return b"{{" in data and any((each.parent / "Chart.yaml").is_file() for each in folders)
 
 
 def is_kuiks_document(node: yaml.Node, path: Path) -> bool:
@@ -40,10 +34,6 @@ def is_kuiks_text(data: bytes, path: Path) -> bool:
     """The same for a file that cannot be read. A resource counts only at the top level, and not where it is quoted."""
     text = data.decode(json.detect_encoding(data), errors="replace")
     return bool(_OWN_API_VERSION.search(text)) or _are_own_settings(outline_by_indentation(text), path)
-
-
-def is_object(node: yaml.Node) -> bool:
-    return bool(child(node, "kind") or child(node, "apiVersion"))
 
 
 def _is_own_resource(node: yaml.Node) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from kuik.images.globs import ImageGlobs
 from kuik.images.reference import Reference, reference_or_none
-from kuik.resources.selectors import Selector
+from kuik.resources.selectors import Requirement, Selector
 
 _FOR_ONE_STAR = ("a", "a.a", "1", "", "library")
 _FOR_TWO_STARS = (*_FOR_ONE_STAR, "a.a/a", "a.a/", "/a", "a/a", "a/", "/a/a", "/")
@@ -38,16 +38,9 @@ def _lower_name(text: str) -> str:
 
 
 def can_match_labels(selector: Selector) -> bool:
-    """Whether any labels match a selector.
-
-    It tries each key by itself: absent, with each value that the selector names, and with one that it does not.
-    """
+    """Whether any labels match a selector. None do if it selects no more than "has this key, and lacks it" does."""
     for key in selector.keys:
-        requirements = [each for each in selector.match_expressions if each.key == key]
-        values = {value for each in requirements for value in each.values} | {"?"}
-        trials = (
-            [{key: selector.match_labels[key]}] if key in selector.match_labels else [{}, *({key: v} for v in values)]
-        )
-        if not any(all(each.is_met(labels) for each in requirements) for labels in trials):
+        impossible = (Requirement(key=key, operator="Exists"), Requirement(key=key, operator="DoesNotExist"))
+        if Selector(match_expressions=impossible).includes(selector):
             return False
     return True

@@ -14,6 +14,8 @@ from kuik.resources.model import Alternative, Mirror, Policy, attaches_to_all_po
 from kuik.resources.written import resource_in
 
 _SpecPath = tuple[str | int, ...]
+_Warning = tuple[_SpecPath, str, str]
+"""Where it is, its rule and its message."""
 
 
 def lint_resource(node: yaml.Node, shared_paths: SharedPaths) -> list[Finding]:
@@ -26,7 +28,7 @@ def lint_resource(node: yaml.Node, shared_paths: SharedPaths) -> list[Finding]:
     return [Finding(line_at(node, "spec", *path), rule, message) for path, rule, message in found]
 
 
-def _warnings(policy: Policy, shared_paths: SharedPaths) -> Iterator[tuple[_SpecPath, str, str]]:
+def _warnings(policy: Policy, shared_paths: SharedPaths) -> Iterator[_Warning]:
     for field, selector in (("podSelector", policy.pod_selector), ("namespaceSelector", policy.namespace_selector)):
         if not can_match_labels(selector):
             yield (field,), "pattern-matches-nothing", f"{field} contradicts itself: remove one of its requirements"
@@ -41,46 +43,34 @@ def _warnings(policy: Policy, shared_paths: SharedPaths) -> Iterator[tuple[_Spec
                 changes.append("turn off attachToAllPods")
             message = f"every namespace gets this credential: add a namespaceSelector, or {' and '.join(changes)}"
             yield path, "secret-in-every-namespace", message
-    if not isinstance(policy, Mirror):
-        return
-    if policy.spec.destination.layout == "Nested" and allows_few_levels(policy.host):
-        message = f"{policy.host} allows too few levels of path for most copies: set destination.layout: Flat"
+    if isinstance(policy, Mirror):
+        yield from _mirror_warnings(policy, shared_paths)
+
+
+def _mirror_warnings(mirror: Mirror, shared_paths: SharedPaths) -> Iterator[_Warning]:
+    spec = mirror.spec
+    if spec.destination.layout == "Nested" and allows_few_levels(mirror.host):
+        message = f"{mirror.host} allows too few levels of path for most copies: set destination.layout: Flat"
         yield ("destination", "path"), "layout-too-deep", message
-    if conflict := shared_paths.conflict_of(policy):
+    if conflict := shared_paths.conflict_of(mirror):
         yield ("destination", "path"), "shared-path-cleanup", f"{conflict}. {SHARED_PATH_FIX}"
-    if policy.spec.cleanup.enabled and policy.spec.cleanup.delete_by_digest:
-        message = (
-            "this deletes every tag on a manifest, other clusters' too: remove it unless the destination is yours alone"
-        )
-        yield ("cleanup", "deleteByDigest"), "delete-by-digest", message
-    if (
-        (platforms := policy.spec.platforms)
-        and (platforms.list or platforms.mode == "Auto")
-        and (platforms.mode == "All" or policy.spec.copy_referrers)
-    ):
-        yield (
-            ("platforms",),
-            "platforms-ignored",
-            "every platform is copied: set mode: List or Auto, without copyReferrers",
-        )
-    for path, message in _idle_globs(policy):
-        yield path, "pattern-matches-nothing", message
-
-
-def _idle_globs(mirror: Mirror) -> Iterator[tuple[_SpecPath, str]]:
-    """The globs that match no image, and the included ones whose images the mirror never takes."""
-    for field, patterns in (
-        ("includeImages", mirror.spec.include_images),
-        ("excludeImages", mirror.spec.exclude_images),
-    ):
+    if spec.cleanup.enabled and spec.cleanup.delete_by_digest:
+        problem = "this deletes every tag on a manifest, other clusters' too"
+        fix = "remove it unless the destination is yours alone"
+        yield ("cleanup", "deleteByDigest"), "delete-by-digest", f"{problem}: {fix}"
+    platforms = spec.platforms
+    if platforms and (platforms.list or platforms.mode == "Auto") and (platforms.mode == "All" or spec.copy_referrers):
+        message = "every platform is copied: set mode: List or Auto, without copyReferrers"
+        yield ("platforms",), "platforms-ignored", message
+    for field, patterns in (("includeImages", spec.include_images), ("excludeImages", spec.exclude_images)):
         for index, pattern in enumerate(patterns):
             shown = repr(without_login(pattern))
             if not can_match_an_image(pattern):
                 fix = "write the full name without a scheme or a digest, as docker.io/library/nginx or quay.io/team/**"
-                yield (field, index), f"no image matches {shown}: {fix}"
+                yield (field, index), "pattern-matches-nothing", f"no image matches {shown}: {fix}"
             elif field == "includeImages" and not can_match_an_image(pattern, mirror.covers):
                 problem = f"all that {shown} matches is in excludeImages, which wins, or in the destination"
-                yield (field, index), f"{problem}: remove it, or exclude less"
+                yield (field, index), "pattern-matches-nothing", f"{problem}: remove it, or exclude less"
 
 
 def _credentials(policy: Policy) -> Iterator[tuple[_SpecPath, Auth, bool, bool]]:

@@ -29,11 +29,8 @@ class SharedPaths:
 def _differences(mirror: Mirror, other: Mirror) -> list[str]:
     own = _settings(mirror)
     others = _settings(other)
-    return [
-        f"cleanup.{name} ({value} and {others[name]})"
-        for name, value in own.items()
-        if others.get(name, value) != value
-    ]
+    differing = [name for name in own if name in others and own[name] != others[name]]
+    return [f"cleanup.{name} ({own[name]} and {others[name]})" for name in differing]
 
 
 def _settings(mirror: Mirror) -> dict[str, str]:

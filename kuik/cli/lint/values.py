@@ -14,7 +14,7 @@ from kuik.cli.lint.config import lint_config
 from kuik.cli.lint.findings import Finding
 from kuik.config.schema import BundledRegistry
 from kuik.documents.loader import unknown_key
-from kuik.documents.nodes import child, is_null, line_at
+from kuik.documents.nodes import line_at, section_at
 from kuik.documents.text import some_of
 from kuik.documents.values import unquoted, value_of
 from kuik.resources.bundled_mirror import bundled_mirror
@@ -24,6 +24,7 @@ _ValuePath = tuple[str | int, ...]
 
 OLD_CHART_KEYS = ("manager", "configuration", "controllers", "registry", "cachedImagesExpiryDelay", "architectures")
 OLD_CHART_ADVICE = "it is a value of the Enix v1 or v2 chart, which cannot be upgraded in place. See docs/migrating.md"
+_PORTS = ("port", "metricsPort", "healthPort")
 _ENIX_IMAGE = re.compile(r"((quay|docker|ghcr)\.io/)?enix/kube-image-keeper")
 
 
@@ -40,8 +41,8 @@ def chart() -> Chart:
 
 
 def lint_values(node: yaml.Node) -> list[Finding]:
-    values, config = _over(chart().defaults, value_of(node)), child(node, "config")
-    findings = [] if config is None or is_null(config) else lint_config(config, "config")
+    values = _over(chart().defaults, value_of(node))
+    findings = lint_config(section_at(node, "config"), "config")
     if any(each.rule == "invalid-config" for each in findings):
         del values["config"]  # The schema would say the same, less well.
     refusals = dict(_against_schema(values)) or dict(_against_templates(values))
@@ -70,7 +71,8 @@ def _against_schema(values: Any) -> Iterator[tuple[_ValuePath, str]]:
     import jsonschema  # Slow to import, and only values need it.
 
     for error in jsonschema.Draft7Validator(chart().schema).iter_errors(values):
-        path, expected = tuple(error.absolute_path), error.validator_value
+        path = tuple(error.absolute_path)
+        expected = error.validator_value
         if "propertyNames" in error.absolute_schema_path and isinstance(expected, list):
             key = str(error.instance)
             yield (*path, key), _misplaced(path, key) or unknown_key(key, expected)
@@ -126,16 +128,13 @@ def _dropped(values: dict[str, Any]) -> Iterator[tuple[_ValuePath, str]]:
 
 
 def _against_templates(values: dict[str, Any]) -> Iterator[tuple[_ValuePath, str]]:
-    webhook = values.get("webhook") or {}
     deployed = _deployed(values)
     for process in deployed:
         place = (process, "image") if dig(values, process, "image", "repository") else ("image",)
         if _ENIX_IMAGE.fullmatch(dig(values, *place, "repository") or ""):
             yield (*place, "repository"), "this chart cannot run Enix's image: build kuik's, and see docs/migrating.md"
     for process in {"webhook", "proxy"}.intersection(deployed):
-        if len(set(ports := [values[process].get(name) for name in ("port", "metricsPort", "healthPort")])) < len(
-            ports
-        ):
+        if len({values[process].get(name) for name in _PORTS}) < len(_PORTS):
             yield (process,), "port, metricsPort and healthPort must differ: change one"
     shared = dig(values, "serviceAccount", "name")
     own = [dig(values, process, "serviceAccount", "name") for process in deployed]
@@ -143,7 +142,7 @@ def _against_templates(values: dict[str, Any]) -> Iterator[tuple[_ValuePath, str
         yield ("serviceAccount",), "each process needs a ServiceAccount of its own: set the name under each process"
     if "bundledRegistry" in deployed:
         yield from _of_bundled_registry(values["bundledRegistry"])
-    certificate = webhook.get("certificate") or {}
+    certificate = dig(values, "webhook", "certificate") or {}
     lacks_issuer = certificate.get("createIssuer") is False and not certificate.get("issuerRef")
     if "webhook" in deployed and certificate.get("provider") == "cert-manager" and lacks_issuer:
         yield ("webhook", "certificate"), "cert-manager needs an issuer: set issuerRef, or createIssuer: true"

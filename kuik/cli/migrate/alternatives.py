@@ -7,7 +7,7 @@ repositories or groups, so a set gives one for each repository or group that its
 from typing import NamedTuple
 
 from kuik.cli.migrate.draft import Draft, Json, auth_of
-from kuik.cli.migrate.filters import Selection, quoted, selection_of
+from kuik.cli.migrate.filters import Selection, kept_from_others, quoted, selection_of
 from kuik.cli.migrate.formats import OldResource, OldUpstream, ReplicatedSpec
 from kuik.cli.migrate.regexes import reference_globs
 from kuik.images.hosts import DOCKER_HUB
@@ -60,8 +60,7 @@ def _settings(old: OldResource, upstream: OldUpstream, selection: Selection, dra
     if not (secret := draft.secret_name(old.key, upstream.credential_secret, old.namespace)):
         return settings
     if selection.reaches_others:
-        text = f"So that others do not get Secret {secret}, it is left out."
-        draft.ask(old.key, f"{text} Add it as the auth of {upstream.location}.")
+        draft.ask(old.key, f"{kept_from_others(secret)} Add it as the auth of {upstream.location}.")
         return settings
     if is_always and not old.namespace:
         text = f"With Always, every selected namespace gets Secret {secret}, and not only those that pull with it."

@@ -1,5 +1,7 @@
 """`kuik migrate`."""
 
+from functools import partial
+
 import click
 
 from kuik.cli.context.runner import run
@@ -11,7 +13,7 @@ from kuik.cli.migrate.report import report_lines
 from kuik.cli.output import BadInput, finish, one_line_errors, say
 from kuik.cluster.target import Target
 from kuik.documents.dumping import dump
-from kuik.documents.files import STDIN, blaming, read_file, read_objects
+from kuik.documents.files import STDIN, parse_file, read_objects
 from kuik.flags import cluster_flags
 from kuik.images.hosts import normalise_host
 from kuik.images.paths import parse_group
@@ -76,12 +78,9 @@ def command(
         documents, namespace = (list(read_objects(files)), target.namespace) if files else run(read_cluster(target))
         setup = setup_in(documents)
         if config:
-            data = read_file(config)
-            with blaming(config):
-                setup = with_config(setup, data)
-        draft = convert(
-            setup, Choices(namespace, dict(destination), push_secret, pull_secret, insecure, v1_registry or "")
-        )
+            setup = parse_file(config, partial(with_config, setup))
+        choices = Choices(namespace, dict(destination), push_secret, pull_secret, insecure, v1_registry or "")
+        draft = convert(setup, choices)
     click.echo("---\n".join(dump(new) for _, new in draft.resources), nl=False)
     picks = {"kubeconfig": target.kubeconfig, "context": target.context}
     for line in report_lines(draft, ["kubectl", *(f"--{flag}={value}" for flag, value in picks.items() if value)]):

@@ -86,22 +86,20 @@ def _compare_defaults_of_v2(draft: Draft) -> None:
 
 
 def _check_mirrors(draft: Draft) -> None:
-    mirrors = [spec for _, spec in _mirrors(draft)]
+    mirrors = [spec for _, spec in draft.mirrors]
     old_paths = {each["copyFrom"][0]["path"] for each in mirrors}
     if unknown := sorted(draft.choices.destinations.keys() - old_paths - {""}):
         known = some_of(sorted(old_paths), shown=10) or "none"
         raise DocumentError(f"--destination names {unknown[0]}, which is no old mirror. The old ones are: {known}")
     if any("platforms" not in each for each in mirrors):
-        text = (
-            "By default the old copies have amd64 only. The new mirrors copy every platform, while the origin serves."
-        )
-        draft.note("platforms", text)
+        text = "By default the old copies have amd64 only."
+        draft.note("platforms", f"{text} The new mirrors copy every platform, while the origin serves.")
 
 
 def _check_shared_destinations(draft: Draft) -> None:
     """Asks where one `--destination` joins mirrors that were apart, unless each of them was named."""
     old_paths: dict[str, set[str]] = defaultdict(set)
-    for _, spec in _mirrors(draft):
+    for _, spec in draft.mirrors:
         old_paths[spec["destination"]["path"]].add(spec["copyFrom"][0]["path"])
     for path, joined in old_paths.items():
         if len(joined) > 1 and not joined <= draft.choices.destinations.keys():
@@ -116,17 +114,8 @@ def _check_shared_secrets(draft: Draft) -> None:
         ("--push-secret", "manage", choices.push_secret),
         ("--pull-secret", "pull", choices.pull_secret),
     ):
-        users = [
-            (old, spec["destination"]["path"])
-            for old, spec in _mirrors(draft)
-            if spec["destination"].get(role) == auth_of(secret)
-        ]
-        paths = sorted({path for _, path in users})
+        users = [(old, spec) for old, spec in draft.mirrors if spec["destination"].get(role) == auth_of(secret)]
+        paths = sorted({spec["destination"]["path"] for _, spec in users})
         if len(paths) > 1:
             tell = draft.ask if any(old.namespace for old, _ in users) else draft.note
             tell(flag, f"Secret {secret} is the login for all of {some_of(paths)}. Edit the mirrors that need another.")
-
-
-def _mirrors(draft: Draft) -> list[tuple[OldResource, Json]]:
-    """The spec of each new mirror, with the old resource that it comes from."""
-    return [(old, new["spec"]) for old, new in draft.resources if new["kind"] == MIRROR.name]

@@ -1,5 +1,6 @@
 """The result of a conversion, while it is being put together."""
 
+import itertools
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import msgspec
 from kuik.cli.migrate.formats import OldResource, OldSecret, OldSetup
 from kuik.documents.durations import format_duration
 from kuik.documents.nodes import DocumentError
-from kuik.resources.kinds import API_VERSION, Kind
+from kuik.resources.kinds import API_VERSION, MIRROR, Kind
 from kuik.resources.model import Metadata, policy_of
 
 Json = dict[str, Any]
@@ -54,6 +55,11 @@ class Draft:
         self._names: dict[Kind, set[str]] = {}
         self._secret_names = {choices.push_secret, *_secrets_in(setup, choices.namespace)}
 
+    @property
+    def mirrors(self) -> list[tuple[OldResource, Json]]:
+        """The spec of each new mirror, with the old resource that it comes from."""
+        return [(old, new["spec"]) for old, new in self.resources if new["kind"] == MIRROR.name]
+
     def note(self, subject: str, text: str) -> None:
         self.differences.append(Difference(subject, text, needs_decision=False))
 
@@ -76,9 +82,8 @@ class Draft:
             policy_of(kind, Metadata(name), msgspec.convert(spec, kind.spec))
         except (msgspec.ValidationError, ValueError) as error:
             raise DocumentError(f"its {kind.name} would be refused ({error}): change it", source=old.key) from error
-        self.resources.append(
-            (old, {"apiVersion": API_VERSION, "kind": kind.name, "metadata": {"name": name}, "spec": spec})
-        )
+        new = {"apiVersion": API_VERSION, "kind": kind.name, "metadata": {"name": name}, "spec": spec}
+        self.resources.append((old, new))
 
     def secret_name(self, subject: str, secret: OldSecret | None, own_namespace: str = "") -> str:
         """Returns the name of an old Secret in kuik's namespace, or "" if there is none."""
@@ -116,12 +121,8 @@ def _secrets_in(setup: OldSetup, namespace: str) -> set[str]:
 
 def _free_name(wanted: str, taken: Container[str]) -> str:
     stem = wanted[:_MAX_NAME].rstrip("-.")
-    name = stem
-    number = 1
-    while name in taken:
-        number += 1
-        name = f"{stem}-{number}"
-    return name
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
 
 
 def auth_of(secret: str) -> Json:

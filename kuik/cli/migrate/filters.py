@@ -32,25 +32,25 @@ def selection_of(old: OldResource, spec: FilteredSpec, draft: Draft) -> Selectio
     skipped = (draft.setup.config or V2Config()).skip_labels
 
     pods, reaches_others = _included_pods(old, spec, draft)
-    for text in (*spec.excluded("label"), *skipped):
+    for text in (*spec.expressions("exclude", "label"), *skipped):
         if len(requirements := parse_selector(text)) == 1:
             pods.append(opposite(requirements[0]))
         else:
             draft.ask(old.key, f"No selector can leave out the pods with all of {text!r}, so they are selected too.")
-    if annotations := spec.excluded("annotation"):
+    if annotations := spec.expressions("exclude", "annotation"):
         draft.ask(old.key, no_annotations(annotations))
 
     namespaces = [Requirement(key=NAMESPACE_NAME, operator="In", values=(old.namespace,))] if old.namespace else []
-    for is_included, regexes in ((True, spec.included("namespace")), (False, spec.excluded("namespace"))):
-        found = _namespaces(old, regexes, draft, is_included=is_included)
+    for side in ("include", "exclude"):
+        found = _namespaces(old, spec.expressions(side, "namespace"), draft, is_included=side == "include")
         reaches_others |= found is None
         namespaces += found or []
 
-    images = spec.included("image")
+    images = spec.expressions("include", "image")
     return Selection(
         selectors_of(pods, namespaces),
         [] if any(map(matches_every_image, images)) else images,
-        spec.excluded("image"),
+        spec.expressions("exclude", "image"),
         reaches_others,
     )
 
@@ -79,6 +79,10 @@ def no_annotations(texts: list[str]) -> str:
     )
 
 
+def kept_from_others(secret: str) -> str:
+    return f"So that others do not get Secret {secret}, it is left out."
+
+
 def quoted(texts: list[str]) -> str:
     return some_of([f"'{text}'" for text in texts], shown=16)
 
@@ -90,10 +94,10 @@ def _written(requirement: Requirement) -> Json:
 
 def _included_pods(old: OldResource, spec: FilteredSpec, draft: Draft) -> tuple[list[Requirement], bool]:
     """Returns the requirements on a pod's labels, and whether other pods than the included ones meet them."""
-    if annotations := spec.included("annotation"):
+    if annotations := spec.expressions("include", "annotation"):
         text = f"kuik does not select by annotation, so pods without {quoted(annotations)} are selected too."
         draft.ask(old.key, f"{text} Give the right ones a label, and name it in podSelector.")
-    if not (labels := spec.included("label")):
+    if not (labels := spec.expressions("include", "label")):
         return [], bool(annotations)
     if (requirements := any_of([parse_selector(text) for text in labels])) is None:
         text = f"One selector cannot take any of {quoted(labels)}, so pods with none of them are selected too."

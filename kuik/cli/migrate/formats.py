@@ -1,6 +1,6 @@
 """What the resources and the config of Enix's v1 and v2 hold. An unknown key is refused, since it may matter."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta
 
@@ -17,7 +17,9 @@ MAX_ENTRIES = 100
 Subject = Literal["image", "label", "annotation", "namespace"]
 Name = Annotated[str, Meta(pattern=f"^(?:{NAME_PATTERN})?$", max_length=253)]
 SelectorText = Annotated[str, Meta(extra={"parse": parse_selector})]
-_Texts = Annotated[tuple[str, ...], Meta(max_length=MAX_ENTRIES)]
+T = TypeVar("T")
+_Entries = Annotated[tuple[T, ...], Meta(max_length=MAX_ENTRIES)]
+_Regexes = Annotated[tuple[str, ...], Meta(max_length=1000)]
 
 
 class OldSecret(Validated, frozen=True, kw_only=True):
@@ -43,22 +45,22 @@ class FilterItem(Validated, frozen=True, kw_only=True):
 class OldFilter(Validated, frozen=True, kw_only=True):
     """v2's `spec.filter`."""
 
-    include: Annotated[tuple[FilterItem, ...], Meta(max_length=MAX_ENTRIES)] = ()
-    exclude: Annotated[tuple[FilterItem, ...], Meta(max_length=MAX_ENTRIES)] = ()
+    include: _Entries[FilterItem] = ()
+    exclude: _Entries[FilterItem] = ()
 
 
 class TextFilter(Validated, frozen=True, kw_only=True):
     """v2's `imageFilter`, `namespaceFilter` or `podFilter.annotations`."""
 
-    include: _Texts = ()
-    exclude: _Texts = ()
+    include: _Entries[str] = ()
+    exclude: _Entries[str] = ()
 
 
 class LabelFilter(Validated, frozen=True, kw_only=True):
     """v2's `podFilter.labels`."""
 
-    include: Annotated[tuple[SelectorText, ...], Meta(max_length=MAX_ENTRIES)] = ()
-    exclude: Annotated[tuple[SelectorText, ...], Meta(max_length=MAX_ENTRIES)] = ()
+    include: _Entries[SelectorText] = ()
+    exclude: _Entries[SelectorText] = ()
 
 
 class PodFilter(Validated, frozen=True, kw_only=True):
@@ -112,32 +114,23 @@ class FilteredSpec(Validated, frozen=True, kw_only=True):
     namespace_filter: TextFilter = TextFilter()
     pod_filter: PodFilter = PodFilter()
 
-    def included(self, subject: Subject) -> list[str]:
-        """The expressions of one kind that select, from `filter` and from the field that came before it."""
-        return [*_texts(self.filter.include, subject), *self._older_filter(subject).include]
-
-    def excluded(self, subject: Subject) -> list[str]:
-        return [*_texts(self.filter.exclude, subject), *self._older_filter(subject).exclude]
-
-    def _older_filter(self, subject: Subject) -> TextFilter | LabelFilter:
-        filters: dict[Subject, TextFilter | LabelFilter] = {
+    def expressions(self, side: Literal["include", "exclude"], subject: Subject) -> list[str]:
+        """The expressions about one subject, from `filter` and from the field that came before it."""
+        older = {
             "image": self.image_filter,
             "namespace": self.namespace_filter,
             "label": self.pod_filter.labels,
             "annotation": self.pod_filter.annotations,
         }
-        return filters[subject]
-
-
-def _texts(items: tuple[FilterItem, ...], subject: Subject) -> list[str]:
-    return [text for item in items if (text := getattr(item, subject)) is not None]
+        texts = [getattr(item, subject) for item in getattr(self.filter, side)]
+        return [*(text for text in texts if text is not None), *getattr(older[subject], side)]
 
 
 class SetMirrorSpec(FilteredSpec, frozen=True, kw_only=True):
     """The spec of an ImageSetMirror or a ClusterImageSetMirror."""
 
     priority: int = 0
-    mirrors: Annotated[tuple[OldMirror, ...], Meta(max_length=MAX_ENTRIES)] = ()
+    mirrors: _Entries[OldMirror] = ()
     cleanup: OldCleanup = OldCleanup()
 
 
@@ -145,7 +138,7 @@ class ReplicatedSpec(FilteredSpec, frozen=True, kw_only=True):
     """The spec of a ReplicatedImageSet or a ClusterReplicatedImageSet."""
 
     priority: int = 0
-    upstreams: Annotated[tuple[OldUpstream, ...], Meta(max_length=MAX_ENTRIES)] = ()
+    upstreams: _Entries[OldUpstream] = ()
 
 
 class AvailabilitySpec(FilteredSpec, frozen=True, kw_only=True):
@@ -284,27 +277,21 @@ class V2Config(Validated, frozen=True, kw_only=True):
         return self.registries_monitoring or self.monitoring.registries
 
 
-class V1Values(NamedTuple):
-    """The values of v1's chart that say what is cached, and for how long."""
-
-    ignored_namespaces: tuple[str, ...] = ()
-    object_selector: Selector = Selector()
-    accepted_images: tuple[str, ...] = ()
-    ignored_images: tuple[str, ...] = ()
-    ignores_pull_policy_always: bool = True
-    expiry_days: int = 30
-    architectures: tuple[str, ...] = ()
-    proxy_port: int = 7439
-
-
 class ChartValues(NamedTuple):
-    """The values of v1's or v2's chart, apart from v2's config."""
+    """The values of v1's or v2's chart. A field that is read as it is written has its key in its annotation."""
 
-    v1: V1Values = V1Values()
-    routed_namespaces: Selector = Selector()
-    """The selector of v2's webhook."""
-    insecure_registries: tuple[str, ...] = ()
-    authorities_secret: str = ""
+    config: Annotated[V2Config, "configuration"] = V2Config()
+    ignored_namespaces: Annotated[tuple[Name, ...], "controllers.webhook.ignoredNamespaces"] = ()
+    object_selector: Annotated[Selector, "controllers.webhook.objectSelector"] = Selector()
+    accepted_images: Annotated[_Regexes, "controllers.webhook.acceptedImages"] = ()
+    ignored_images: Annotated[_Regexes, "controllers.webhook.ignoredImages"] = ()
+    ignores_pull_policy_always: Annotated[bool, "controllers.webhook.ignorePullPolicyAlways"] = True
+    expiry_days: Annotated[int, Meta(ge=0, le=36500), "cachedImagesExpiryDelay"] = 30
+    architectures: Annotated[tuple[str, ...], "architectures"] = ()
+    proxy_port: Annotated[int, "proxy.hostPort"] = 7439
+    routed_namespaces: Annotated[Selector, "manager.webhook.namespaceSelector"] = Selector()
+    insecure_registries: Annotated[tuple[str, ...], "insecureRegistries"] = ()
+    authorities_secret: Annotated[Name, "rootCertificateAuthorities.secretName"] = ""
     has_http_proxy: bool = False
     has_account_annotations: bool = False
     other_keys: tuple[str, ...] = ()

@@ -2,9 +2,12 @@
 
 import re
 
+from msgspec.structs import replace
+
 from kuik.resources.selectors import Requirement, check_labels
 
 MAX_LENGTH = 4096
+_OPPOSITES = {"In": "NotIn", "NotIn": "In", "Exists": "DoesNotExist", "DoesNotExist": "Exists"}
 _COMMA = re.compile(r",(?![^()]*\))")
 _WORD = r"[^\s=!(),<>]"
 _PRESENCE = re.compile(rf"(!?)\s*({_WORD}+)")
@@ -35,15 +38,7 @@ def _requirement(text: str) -> Requirement:
 
 def opposite(requirement: Requirement) -> Requirement:
     """The requirement that is met exactly when this one is not."""
-    key = requirement.key
-    match requirement.operator:
-        case "In":
-            return Requirement(key=key, operator="NotIn", values=requirement.values)
-        case "NotIn":
-            return Requirement(key=key, operator="In", values=requirement.values)
-        case "Exists":
-            return Requirement(key=key, operator="DoesNotExist")
-    return Requirement(key=key, operator="Exists")
+    return replace(requirement, operator=_OPPOSITES[requirement.operator])
 
 
 def any_of(selectors: list[list[Requirement]]) -> list[Requirement] | None:

@@ -1,7 +1,7 @@
 """Turns v2's mirrors into ImageMirrors, and its availability checks into ImageMonitors."""
 
 from kuik.cli.migrate.draft import Draft, Json, auth_of, duration_text
-from kuik.cli.migrate.filters import Selection, quoted, selection_of
+from kuik.cli.migrate.filters import Selection, kept_from_others, quoted, selection_of
 from kuik.cli.migrate.formats import (
     AvailabilitySpec,
     OldCleanup,
@@ -81,13 +81,10 @@ def _places(old: OldResource, entry: OldMirror, selection: Selection, draft: Dra
         draft.ask(old.key, f"Secret {old_writer} is for another host, so {path} has no login. Give --push-secret.")
     if writer and not reader:
         text = f"Secret {writer} can push, so no pod gets it, and nodes cannot pull from {path} if that is private."
-        draft.ask(
-            old.key, f"{text} Give --pull-secret with a read-only Secret, or with this one to share it as v2 did."
-        )
+        fix = "Give --pull-secret with a read-only Secret, or with this one to share it as v2 did."
+        draft.ask(old.key, f"{text} {fix}")
     if reader and selection.reaches_others:
-        draft.ask(
-            old.key, f"So that others do not get Secret {reader}, it is left out. Add it as destination.pull.auth."
-        )
+        draft.ask(old.key, f"{kept_from_others(reader)} Add it as destination.pull.auth.")
         reader = ""
     if reader and reader in (writer, old_writer):
         draft.note(old.key, f"Secret {reader} can push. Whoever can create a pod in a selected namespace can read it.")

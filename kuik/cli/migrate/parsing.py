@@ -8,7 +8,7 @@ from kuik.cli.migrate.formats import SPECS, Name, OldResource, OldSetup, V2Confi
 from kuik.cli.migrate.values import is_values, read_values
 from kuik.documents.files import Document, blaming
 from kuik.documents.loader import load_document, load_node
-from kuik.documents.nodes import DocumentError, child, line_of, text_at
+from kuik.documents.nodes import DocumentError, child, line_of, section_at, text_at
 from kuik.documents.streams import compose
 from kuik.images.hosts import normalise_host
 from kuik.resources.kinds import GROUP
@@ -43,7 +43,7 @@ def setup_in(documents: Iterable[Document]) -> OldSetup:
 
 def _resource(kind: str, node: yaml.Node) -> OldResource:
     namespace = _name(node, "namespace") if OLD_KINDS[kind].is_namespaced else ""
-    spec = child(node, "spec") or yaml.MappingNode("", [], node.start_mark, node.end_mark)
+    spec = section_at(node, "spec")
     return OldResource(kind, namespace, _name(node, "name"), load_node(spec, SPECS[kind], "spec"))
 
 
@@ -78,6 +78,6 @@ def with_config(setup: OldSetup, data: bytes) -> OldSetup:
             raise DocumentError("this ConfigMap has no config.yaml: give the one of v2's manager")
         return setup._replace(config=load_document(text.encode(errors="replace"), V2Config))
     if len(documents) == 1 and is_values(documents[0]):
-        config, values = read_values(documents[0])
-        return setup._replace(config=config, values=values)
+        values = read_values(documents[0])
+        return setup._replace(config=values.config, values=values)
     return setup._replace(config=load_document(data, V2Config))

@@ -7,7 +7,7 @@ from kuik.cli.layout import command_lines, paragraph
 from kuik.cli.migrate.draft import Draft
 from kuik.cli.migrate.formats import ChartValues
 from kuik.documents.dumping import dump
-from kuik.resources.kinds import GROUP, MIRROR
+from kuik.resources.kinds import GROUP
 from kuik.resources.old_kinds import OLD_KINDS
 
 _INDENT = 5
@@ -57,15 +57,14 @@ def _steps(draft: Draft, kubectl: Sequence[str]) -> Iterator[MigrationStep]:
     kinds = [OLD_KINDS[name] for name in sorted({each.kind for each in draft.setup.resources})]
     versions = sorted({kind.version for kind in kinds})
     plurals = [f"{kind.plural}.{GROUP}" for kind in kinds]
-    has_mirrors = any(new["kind"] == MIRROR.name for _, new in draft.resources)
+    has_mirrors = bool(draft.mirrors)
 
     text = f"Install kuik in {draft.choices.namespace} as a new Helm release, and leave the old one running."
     if 1 in versions:
-        port = (draft.setup.values or ChartValues()).v1.proxy_port
+        port = (draft.setup.values or ChartValues()).proxy_port
         text += f" v1's proxy has the node's port {port}, so until it is gone, kuik's proxy.port must be another."
     if draft.values:
-        values = dump(draft.values).splitlines()
-        yield MigrationStep(f"{text} Add these values:", [_LEAD + line for line in values])
+        yield MigrationStep(f"{text} Add these values:", [_LEAD + line for line in dump(draft.values).splitlines()])
     else:
         yield MigrationStep(text)
     yield from _secret_steps(draft, kubectl)

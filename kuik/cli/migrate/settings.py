@@ -92,9 +92,8 @@ def _interval(host: str, checks: OldChecks, default: OldChecks, draft: Draft) ->
 
 def _fallback_logins(registries: OldRegistries, draft: Draft) -> list[Json]:
     if secret := registries.default.fallback_credential_secret:
-        draft.ask(
-            _SUBJECT, f"Secret {secret.name} was a fallback for any host. Add a fallbackAuth entry for each host."
-        )
+        text = f"Secret {secret.name} was a fallback for any host."
+        draft.ask(_SUBJECT, f"{text} Add a fallbackAuth entry for each host.")
     entries = []
     for host, checks in _by_host(registries, draft).items():
         if name := draft.secret_name(_SUBJECT, checks.fallback_credential_secret):

@@ -3,7 +3,7 @@
 from kuik.cli.layout import counted
 from kuik.cli.migrate.draft import Draft, Json
 from kuik.cli.migrate.filters import quoted, selectors_of
-from kuik.cli.migrate.formats import CachedImageSpec, ChartValues, OldRepositorySpec, OldResource, V1Values
+from kuik.cli.migrate.formats import CachedImageSpec, ChartValues, OldRepositorySpec, OldResource
 from kuik.cli.migrate.images import image_filters
 from kuik.cli.migrate.mirrors import destination_of, sharing_of
 from kuik.cli.migrate.regexes import anchored
@@ -35,7 +35,7 @@ def convert_v1(resources: list[OldResource], draft: Draft) -> None:
     if draft.setup.values is None:
         text = "Without its values (--config), the chart's defaults are assumed:"
         draft.note(_SUBJECT, f"{text} no further namespace or image is left out, and unused copies stay 30 days.")
-    values = (draft.setup.values or ChartValues()).v1
+    values = draft.setup.values or ChartValues()
     _convert_pull_policy(values, draft)
     text = "Unlike v1, the mirror also takes images that are pinned by digest, and those of workloads without a pod."
     draft.note(_SUBJECT, f"{text} A copy that no origin has any more stays after the retention.")
@@ -65,13 +65,12 @@ def _registry(draft: Draft) -> str:
     if len(found) == 1:
         draft.note(_SUBJECT, f"Its copies are read from {found[0]}. If that is not its registry, give --v1-registry.")
         return found[0]
-    draft.ask(
-        _SUBJECT, f"No single Service looks like its registry, so {_USUAL_REGISTRY} is a guess. Give --v1-registry."
-    )
+    text = f"No single Service looks like its registry, so {_USUAL_REGISTRY} is a guess."
+    draft.ask(_SUBJECT, f"{text} Give --v1-registry.")
     return _USUAL_REGISTRY
 
 
-def _convert_pull_policy(values: V1Values, draft: Draft) -> None:
+def _convert_pull_policy(values: ChartValues, draft: Draft) -> None:
     if values.ignores_pull_policy_always:
         text = "With ignorePullPolicyAlways, which is on by default, v1 left containers with that policy alone."
         draft.note(_SUBJECT, f"{text} kuik copies their images too, and uses such a copy only if the origin fails.")
@@ -79,7 +78,7 @@ def _convert_pull_policy(values: V1Values, draft: Draft) -> None:
         draft.set_value(DEMOTES_FOR_PULL_POLICY, False)
 
 
-def _selectors(values: V1Values, registry: str, draft: Draft) -> Json:
+def _selectors(values: ChartValues, registry: str, draft: Draft) -> Json:
     if values.object_selector.match_labels:
         text = "v1's chart reads only the matchExpressions of objectSelector, so its matchLabels are left out."
         draft.ask(_SUBJECT, f"{text} If they are to count, add them to podSelector.")
@@ -94,7 +93,7 @@ def _selectors(values: V1Values, registry: str, draft: Draft) -> Json:
     return selectors_of([_NOT_OPTED_OUT, *values.object_selector.match_expressions], [namespaces])
 
 
-def _images(values: V1Values, draft: Draft) -> Json:
+def _images(values: ChartValues, draft: Draft) -> Json:
     """v1's expressions match any part of an image's name."""
     accepted = [anchored(regex) for regex in values.accepted_images]
     ignored = [anchored(regex) for regex in values.ignored_images]

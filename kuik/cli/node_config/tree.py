@@ -36,17 +36,16 @@ def node_config(
     plain = set(_plain_hosts(catalog)) - trusted
     tree = {}
     for host in sorted({*proxied, *trusted, *plain}):
+        scheme = "http" if host in plain else "https"
         # A JSON string is a TOML string too.
-        server = json.dumps(
-            f"{'http' if host in plain else 'https'}://{'registry-1.docker.io' if host == DOCKER_HUB else host}"
-        )
+        server = json.dumps(f"{scheme}://{'registry-1.docker.io' if host == DOCKER_HUB else host}")
         trust = [] if host not in trusted else [f'ca = "{CA_FILE}"' if host in bundles else "skip_verify = true"]
         # containerd 1.6 refuses a file without a host table, so a host without the proxy names itself.
         mirror = [f"[host.{json.dumps(f'http://{proxy}')}]"] if host in proxied else [f"[host.{server}]", *trust]
         lines = [MARK, f"server = {server}", *trust, "", *mirror, 'capabilities = ["pull", "resolve"]']
-        tree[host] = {HOSTS_FILE: "\n".join(lines) + "\n"} | (
-            {CA_FILE: bundles[host] + "\n"} if host in bundles else {}
-        )
+        tree[host] = {HOSTS_FILE: "\n".join(lines) + "\n"}
+        if host in bundles:
+            tree[host][CA_FILE] = bundles[host] + "\n"
     for host in bundled:
         tree[host][CRIO_FILE] = f"{MARK}\n[[registry]]\nlocation = {json.dumps(host)}\ninsecure = true\n"
     return tree

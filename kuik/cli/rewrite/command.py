@@ -15,7 +15,7 @@ from kuik.cli.output import BadInput, finish, one_line_errors, print_json, progr
 from kuik.cli.rewrite.manifest_file import ManifestFile, joined
 from kuik.cli.rewrite.routing import RewriteOptions, RoutedImage, route_all
 from kuik.documents.dumping import dump
-from kuik.documents.files import STDIN, Document, blaming, files_in, read_file
+from kuik.documents.files import STDIN, Document, blaming, files_in, parse_file
 from kuik.documents.transforms import DROPPED, Transform
 from kuik.documents.values import is_same
 
@@ -56,7 +56,7 @@ def command(
         raise BadInput("--pin has to ask the registries for digests: drop --no-probe")
     refuse_two_pipes(manifests := manifests or (STDIN,), input_options)
     with one_line_errors():
-        files = {name: _read(name) for name in files_in(manifests)}
+        files = {name: parse_file(name, ManifestFile) for name in files_in(manifests)}
         inputs = InputObjects(Document(name, node) for name, file in files.items() for node in file.nodes)
     _print_notes(files)
     if not inputs.documents:
@@ -81,12 +81,6 @@ def command(
         if each.message:
             say(f"{each.object}: {each.image}: {each.message}", errors=True)
     finish(finding=any(each.result is None for each in outcomes))
-
-
-def _read(name: str) -> ManifestFile:
-    data = read_file(name)
-    with blaming(name):
-        return ManifestFile(data)
 
 
 def _print_notes(files: dict[str, ManifestFile]) -> None:

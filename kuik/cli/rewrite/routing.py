@@ -60,6 +60,7 @@ class ObjectRouter:
     def __init__(self, snapshot: ClusterSnapshot, options: RewriteOptions, item: dict[str, Any]) -> None:
         self.outcomes: list[RoutedImage] = []
         self._snapshot = snapshot
+        self._notes = snapshot.notes
         self._options = options
         self._item = item
         self._routed_texts: set[str] = set()
@@ -73,25 +74,26 @@ class ObjectRouter:
             raise ValueError("a rule replaces it with something that is no object: give that rule a path")
         if item is not DROPPED and (pod := pod_in(item)) and pod.spec:
             item = copy.deepcopy(item)
-            await self._route_template(
-                dig(item, *template_path(item) or ()), pod, name_of(item, self._options.namespace)[1]
-            )
+            _, namespace = name_of(item, self._options.namespace)
+            await self._route_template(dig(item, *template_path(item) or ()), pod, namespace)
         elif not self._routed_texts and has_containers(item):
-            self._snapshot.notes.append(f"{self.name} has containers, and is of no built-in kind: see --rules")
+            self._notes.append(f"{self.name} has containers, and is of no built-in kind: see --rules")
         elif item is not DROPPED and (unrouted := self._unrouted_fields()):
-            self._snapshot.notes.append(
+            self._notes.append(
                 f"{self.name} is of no built-in kind, and was left with {', '.join(unrouted)}: see --rules"
             )
         left_out = [image for image in images_in_settings(self._item) if image not in self._routed_texts]
         if left_out and item is not DROPPED:
-            self._snapshot.notes.append(left_out_note(self.name, left_out))
+            self._notes.append(left_out_note(self.name, left_out))
         return item
+
+    def _report(self, image: str, result: str | None, message: str) -> None:
+        self.outcomes.append(RoutedImage(object=self.name, image=image, result=result, message=message))
 
     def _unrouted_fields(self) -> list[str]:
         fields = image_fields(self._item)
-        return [
-            each for each in fields.plain + fields.unclear if each not in self._routed_texts and reference_or_none(each)
-        ]
+        images = filter(reference_or_none, fields.plain + fields.unclear)
+        return [each for each in images if each not in self._routed_texts]
 
     async def _route_template(self, template: dict[str, Any], pod: Pod, namespace: str) -> None:
         context = await self._snapshot.context_of(namespace, pod)
@@ -113,13 +115,13 @@ class ObjectRouter:
         jsonpatch.apply_patch(template, patch_for(plan), in_place=True)
         for _, made in plan.rewritten:
             if isinstance(by := self._snapshot.catalog.policies[made.by], Mirror) and not by.tracks_workloads:
-                self._snapshot.notes.append(
+                self._notes.append(
                     f"{by.key} keeps a copy only for its retention after the last pod: see trackWorkloads"
                 )
         for slot in image_slots(pod.spec):
             text = plan.new_images.get(slot.pointer, slot.image)
             if is_left_to_istio(slot) or (text and reference_or_none(text) is None):
-                self._snapshot.notes.append(unclear_note(self.name, [text]))
+                self._notes.append(unclear_note(self.name, [text]))
                 continue
             rewrite = plan.after.rewrites.get(slot.key)
             if self._options.pin and slot.pull_policy != "Never" and winners.get(slot.key, True):
@@ -135,7 +137,7 @@ class ObjectRouter:
         if plan.pull_secrets() or (plan.pod.spec and plan.pod.spec.pull_secret_names):
             plan.attached_secrets = attached
         elif attached:
-            self._snapshot.notes.append(
+            self._notes.append(
                 f"{', '.join(attached)} is left for the webhook to attach where a template names no pull Secret: "
                 "naming it would take away those of the ServiceAccount"
             )
@@ -146,7 +148,7 @@ class ObjectRouter:
         There is no pod here to carry a record, or the name of a Secret.
         """
         if is_template(text) or is_unbuilt(text):
-            self._snapshot.notes.append(unclear_note(self.name, [text]))
+            self._notes.append(unclear_note(self.name, [text]))
             return text
         if (image := reference_or_none(text)) is None:
             raise ValueError("an `image: route` rule leads to text that is no image: check its path")
@@ -160,7 +162,7 @@ class ObjectRouter:
         if self._options.pin:
             routed = await self._pinned(routed, text, context)
         if _loses_always(text, routed):
-            self._snapshot.notes.append(
+            self._notes.append(
                 f"{self.name}: a rule routes {text}, whose new name is not pulled `Always` by default: set the policy"
             )
         return routed
@@ -181,11 +183,7 @@ class ObjectRouter:
             notes.append(
                 f"the pod no longer gets its ServiceAccount's {', '.join(context.secrets.names)}: name them too"
             )
-        self.outcomes.append(
-            RoutedImage(
-                object=self.name, image=offer.origin, result=winner.text if winner else None, message="; ".join(notes)
-            )
-        )
+        self._report(offer.origin, winner.text if winner else None, "; ".join(notes))
         # A template outlives an outage, so it does not record that nothing was available.
         return Choice(order, winner, complete=winner is not None)
 
@@ -206,9 +204,7 @@ class ObjectRouter:
             except RegistryError as error:
                 problem = error.message
         result = f"{text}@{digest}" if digest else None
-        self.outcomes.append(
-            RoutedImage(object=self.name, image=text, result=result, message=problem and f"not pinned: {problem}")
-        )
+        self._report(text, result, problem and f"not pinned: {problem}")
         return result or text
 
     def _candidate_for(self, image: Reference, origin: str, context: PodContext) -> Candidate:
@@ -230,9 +226,8 @@ def _keeping_pull_policy(slot: ImageSlot, new_image: str) -> list[PatchOperation
     if slot.pull_policy or not _loses_always(slot.image, new_image):
         return []
     parent, _, field = slot.pointer.rpartition("/")
-    return [
-        {"op": "add", "path": f"{parent}/{'imagePullPolicy' if field == 'image' else 'pullPolicy'}", "value": "Always"}
-    ]
+    policy_field = "imagePullPolicy" if field == "image" else "pullPolicy"
+    return [{"op": "add", "path": f"{parent}/{policy_field}", "value": "Always"}]
 
 
 async def route_all(
