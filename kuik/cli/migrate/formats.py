@@ -1,6 +1,6 @@
 """What the resources and the config of Enix's v1 and v2 hold. An unknown key is refused, since it may matter."""
 
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Meta
 
@@ -42,32 +42,18 @@ class FilterItem(Validated, frozen=True, kw_only=True):
             raise ValueError("an item has one of image, label, annotation and namespace: keep exactly one")
 
 
-class OldFilter(Validated, frozen=True, kw_only=True):
-    """v2's `spec.filter`."""
+class OldFilter(Validated, Generic[T], frozen=True, kw_only=True):
+    """v2's `spec.filter`, or one of the filters of texts that came before it."""
 
-    include: _Entries[FilterItem] = ()
-    exclude: _Entries[FilterItem] = ()
-
-
-class TextFilter(Validated, frozen=True, kw_only=True):
-    """v2's `imageFilter`, `namespaceFilter` or `podFilter.annotations`."""
-
-    include: _Entries[str] = ()
-    exclude: _Entries[str] = ()
-
-
-class LabelFilter(Validated, frozen=True, kw_only=True):
-    """v2's `podFilter.labels`."""
-
-    include: _Entries[SelectorText] = ()
-    exclude: _Entries[SelectorText] = ()
+    include: _Entries[T] = ()
+    exclude: _Entries[T] = ()
 
 
 class PodFilter(Validated, frozen=True, kw_only=True):
     """v2's `podFilter`."""
 
-    labels: LabelFilter = LabelFilter()
-    annotations: TextFilter = TextFilter()
+    labels: OldFilter[SelectorText] = OldFilter()
+    annotations: OldFilter[str] = OldFilter()
 
 
 class OldCleanup(Validated, frozen=True, kw_only=True):
@@ -102,16 +88,16 @@ class OldMirror(OldPlace, frozen=True, kw_only=True):
 class OldUpstream(OldPlace, frozen=True, kw_only=True):
     """An entry of `upstreams`."""
 
-    image_filter: TextFilter = TextFilter()
+    image_filter: OldFilter[str] = OldFilter()
     discard_alternative: bool = False
 
 
 class FilteredSpec(Validated, frozen=True, kw_only=True):
     """What every spec of v2 has."""
 
-    filter: OldFilter = OldFilter()
-    image_filter: TextFilter = TextFilter()
-    namespace_filter: TextFilter = TextFilter()
+    filter: OldFilter[FilterItem] = OldFilter()
+    image_filter: OldFilter[str] = OldFilter()
+    namespace_filter: OldFilter[str] = OldFilter()
     pod_filter: PodFilter = PodFilter()
 
     def expressions(self, side: Literal["include", "exclude"], subject: Subject) -> list[str]:

@@ -9,7 +9,6 @@ from kuik.cli.migrate.formats import (
     OldMirror,
     OldResource,
     SetMirrorSpec,
-    TextFilter,
     V2Config,
 )
 from kuik.cli.migrate.images import image_filters
@@ -34,7 +33,7 @@ def convert_mirror(old: OldResource, spec: SetMirrorSpec, draft: Draft) -> None:
         new["cleanup"] = _cleanup(old, entry.cleanup or spec.cleanup, draft)
         new |= sharing_of(old.key, draft)
         draft.add(old, MIRROR, new, str(number).zfill(len(str(len(entries)))) if len(entries) > 1 else "")
-    if spec.filter == OldFilter() and spec.image_filter == TextFilter():
+    if spec.filter == OldFilter() and spec.image_filter == OldFilter():
         draft.note(old.key, "It has no filter. Some releases of v2 then copy nothing, and the new mirror copies all.")
 
 
