@@ -72,3 +72,14 @@ def test_pods_still_start_with_the_webhook_scaled_to_zero(cluster):
     assert cluster.own_pods("webhook") == []
     assert cluster.run(cluster.pod(f"{registry.host}/app:1")) == f"{registry.host}/app:1"
     cluster.install()
+
+
+def test_the_image_has_bytecode_for_all_that_the_processes_import(cluster):
+    script = (
+        "import os, sys, webhook.command, mirror.command, syncer.command, kuik.store.command, kuik.proxy.command;"
+        "files = {getattr(each, '__cached__', None) for each in list(sys.modules.values())} - {None};"
+        "print([each for each in files if not os.path.exists(each)])"
+    )
+    cluster.await_rollout()
+    pod = cluster.own_pods("reconciler")[0]["metadata"]["name"]
+    assert cluster.kubectl("-n", NAMESPACE, "exec", pod, "--", "python", "-c", script) == "[]"

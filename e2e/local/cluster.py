@@ -50,11 +50,8 @@ def run(node_count, suite):
 
 def _build_release(folder, commit):
     """Builds the image of an earlier commit, and returns the variables that lead to it and to its chart."""
-    source = folder / "source"
-    source.mkdir(parents=True)
-    subprocess.run(["tar", "-xC", source], input=subprocess.check_output(["git", "archive", commit]), check=True)
-    chart = source / "charts/kube-image-keeper"
-    return {"RELEASE_LAYOUT": str(image.build(folder, source)), "E2E_RELEASE_CHART": str(chart)}
+    layout, source = image.build_commit(folder, commit)
+    return {"RELEASE_LAYOUT": str(layout), "E2E_RELEASE_CHART": str(source / "charts/kube-image-keeper")}
 
 
 class _ControlPlane(ControlPlane):

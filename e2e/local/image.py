@@ -41,7 +41,7 @@ def build(folder, source=Path()):
     dockerfile = (source / "Dockerfile").read_text()
     base, version = re.search(r"^FROM (\S+:(3\.\d+)\S*)", dockerfile, re.MULTILINE).groups()
     # A stand-in that was made in another way has the same name, so each recipe gets a store of its own.
-    recipe = repr((base, DEBIAN_SUITE, VARIABLES, SCRIPTS, inspect.getsource(_stand_in)))
+    recipe = repr((base, DEBIAN_SUITE, VARIABLES, SCRIPTS, *map(inspect.getsource, (_stand_in, _without_bytecode))))
     storage = programs.cache_folder() / f"images-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     prefix = program("buildah").parents[1]
     builder = [
@@ -74,6 +74,19 @@ def build(folder, source=Path()):
     return folder / "image"
 
 
+def build_commit(folder, commit):
+    """Builds the image of a commit of this repository. Returns the folders of the image and of its source."""
+    source = folder / "source"
+    source.mkdir(parents=True)
+    subprocess.run(["tar", "-xC", source], input=subprocess.check_output(["git", "archive", commit]), check=True)
+    return build(folder, source), source
+
+
+def _without_bytecode(member):
+    """The real base image has none."""
+    return None if member.name.endswith(("/__pycache__", ".pyc")) else member
+
+
 def _stand_in(target, version):
     """Writes the base image's files to a tar archive, and returns its path."""
     # In a namespace of its own, a run that is interrupted leaves no mounts behind.
@@ -84,7 +97,7 @@ def _stand_in(target, version):
     python = programs.install((f"python {version}.*", "pip", "libstdcxx")).parent
     with tarfile.open(target, "a") as archive:
         for part in ("bin", "lib"):
-            archive.add(python / part, f"usr/local/{part}")
+            archive.add(python / part, f"usr/local/{part}", filter=_without_bytecode)
         archive.add(Path(ssl.get_default_verify_paths().cafile or CERTIFICATES).resolve(), CERTIFICATES)
         for path, content in SCRIPTS.items():
             script = tarfile.TarInfo(path)
