@@ -1917,7 +1917,7 @@ spec:
                     required:
                     - ref
                 sharedNames:
-                  description: Its names in Enix's v2, which drops the host.
+                  description: Its names in earlier mirrors that other origins may have too.
                   type: array
                   items:
                     type: string
