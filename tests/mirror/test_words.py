@@ -12,7 +12,7 @@ from kuik.cli.explain.explanation import explain
 from kuik.cli.images import page as images_page
 from kuik.cli.images.listing import list_images
 from kuik.cli.preflight import command as preflight_command
-from kuik.cli.preflight.pulling import PullChecker, pulls_in
+from kuik.cli.preflight.availability import PullChecker, pulls_in
 from kuik.cli.states import Word
 from kuik.cli.status import page as status_page
 from kuik.cli.status.assessment import assess

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from kuik.cli.context.pod_context import PodContext
 from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.context.workloads import WorkloadPod
 from kuik.copies.image import KnownImage
 from kuik.copies.pod_digests import with_pod_digests
 from kuik.copies.records import recorded_uses, with_record
@@ -19,7 +19,7 @@ from kuik.inventory.retention import Usage
 from kuik.inventory.running import PulledFrom, RunningDigest, StartTimes, running_digest
 from kuik.inventory.users import user_of
 from kuik.resources.model import Mirror
-from kuik.resources.pods import Pod, PullSecrets
+from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import sources_for
 from kuik.routing.catalog import Scope
 from kuik.runtime.clock import Clock
@@ -28,10 +28,10 @@ from kuik.runtime.clock import Clock
 class _NotedPod:
     """A pod, which is looked at closely only if one of its images is asked for. Most never are."""
 
-    def __init__(self, context: PodContext, pod: Pod) -> None:
-        self.scope = context.scope
-        self._template = context.template
-        self._pod = pod
+    def __init__(self, workload: WorkloadPod) -> None:
+        self.scope = workload.context.scope
+        self._template = workload.context.template
+        self._pod = workload.pod
 
     @cached_property
     def live(self) -> LivePod | None:
@@ -47,8 +47,8 @@ class KnownImages:
         self._clock = Clock()
         self._pods: dict[Reference, list[_NotedPod]] = defaultdict(list)
 
-    def note(self, context: PodContext, pod: Pod, origins: Iterable[Reference | None]) -> None:
-        noted = _NotedPod(context, pod)
+    def note(self, workload: WorkloadPod, origins: Iterable[Reference | None]) -> None:
+        noted = _NotedPod(workload)
         for origin in set(filter(None, origins)):
             self._pods[origin].append(noted)
 

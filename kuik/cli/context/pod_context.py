@@ -88,7 +88,7 @@ class PodContextReader:
         if STATIC_POD_ANNOTATION in pod.annotations:
             why_unseen = STATIC_POD
         spellings = spellings_of(pod, read_records(pod.annotations).origins_as_written)
-        secrets = PullSecrets(namespace, await self._pull_secret_names(namespace, pod), spellings)
+        secrets = PullSecrets(namespace, await self.pull_secret_names(namespace, pod), spellings)
         scope = self._catalog.scope(labels, pod.labels)
         return PodContext(
             scope,
@@ -134,7 +134,7 @@ class PodContextReader:
                 return spec.platforms_on(await asyncio.shield(self._known_nodes))
         return spec.platforms_on(KnownNodes())
 
-    async def _pull_secret_names(self, namespace: str, pod: Pod) -> tuple[str, ...]:
+    async def pull_secret_names(self, namespace: str, pod: Pod) -> tuple[str, ...]:
         """Returns the names of a pod's pull Secrets. A new pod that names none gets those of its ServiceAccount."""
         names = pod.spec.pull_secret_names if pod.spec else ()
         if names or (pod.metadata and pod.metadata.uid):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from kuik.images.reference import reference_or_none
 from kuik.inventory.pull_refusals import REFUSAL
 from kuik.registry.errors import CheckReason
-from kuik.resources.pods import ContainerStateWaiting, ImageSlot, images_named_in
+from kuik.resources.pods import ContainerStateWaiting, ContainerStatus, ImageSlot, images_named_in
 
 PULL_ERRORS = (
     "ErrImagePull",
@@ -59,6 +59,12 @@ _NODE_FIXES = {
     "SignatureValidationFailed": "Set copyReferrers, and let the nodes' signature policy accept the mirror's names.",
     CheckReason.UNREACHABLE.value: "See the firewall or the proxy between the node and {host}.",
 }
+
+
+def pull_error_in(status: ContainerStatus | None) -> ContainerStateWaiting | None:
+    """What the kubelet says of a container that waits for an image which it cannot pull."""
+    waiting = status.state.waiting if status and status.state else None
+    return waiting if waiting and waiting.reason in PULL_ERRORS else None
 
 
 def cause_of(waiting: ContainerStateWaiting) -> str:

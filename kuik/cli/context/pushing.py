@@ -5,7 +5,7 @@ Nothing is pushed until the origin is reserved and the copy has a record, or cle
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Iterable
 from functools import partial
 
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
@@ -43,37 +43,28 @@ def privacy_check(
     )
 
 
-class MirrorReservation:
-    """Reserves some images on one mirror, and waits for the reconciler to record their copies."""
+async def reserve(api: Api, mirror: Mirror, origins: Iterable[Reference], until: float) -> None:
+    """Has a mirror want some images until then. Each change also has the reconciler look them up again."""
+    path = f"{MIRROR.api_path}/{mirror.name}"
+    expiries = dict.fromkeys(origins, until)
+    for tries_left in reversed(range(_CONFLICT_TRIES)):
+        metadata = read_resource(MIRROR, await api.request("GET", path)).metadata
+        try:
+            reservations = with_reservations(metadata.annotations.preflight, expiries, time.time())
+            change = {"resourceVersion": metadata.resource_version, "annotations": {PREFLIGHT: reservations}}
+            await api.request("PATCH", path, {"metadata": change}, content_type=MERGE_PATCH)
+            return
+        except ValueError as error:
+            raise InvalidRequest(f"{mirror.key}: {error}") from error
+        except ApiError as error:
+            if error.status != 409 or not tries_left:
+                raise
 
-    def __init__(self, api: Api, mirror: Mirror, origins: Collection[Reference]) -> None:
-        self._api = api
-        self._mirror = mirror
-        self._origins = origins
-        self._path = f"{MIRROR.api_path}/{mirror.name}"
 
-    async def reserve(self, until: float) -> None:
-        """Has the mirror want the images until then. Each change also has it look them up again."""
-        for tries_left in reversed(range(_CONFLICT_TRIES)):
-            metadata = read_resource(MIRROR, await self._api.request("GET", self._path)).metadata
-            try:
-                reservations = with_reservations(
-                    metadata.annotations.preflight, dict.fromkeys(self._origins, until), time.time()
-                )
-                change = {"resourceVersion": metadata.resource_version, "annotations": {PREFLIGHT: reservations}}
-                await self._api.request("PATCH", self._path, {"metadata": change}, content_type=MERGE_PATCH)
-            except ValueError as error:
-                raise InvalidRequest(f"{self._mirror.key}: {error}") from error
-            except ApiError as error:
-                if error.status != 409 or not tries_left:
-                    raise
-            else:
-                return
-
-    async def await_record(self, stored: Reference) -> CopyRecord:
-        """Waits until a tag's record says that it may be pushed, and returns that record."""
-        while True:
-            body = await self._api.find(f"{RECORDS_PATH}/{record_name(copy_key(stored))}")
-            if body and (record := read_record(body)).push_started and record.entries_of(self._mirror.name):
-                return record
-            await asyncio.sleep(POLL_INTERVAL)
+async def await_record(api: Api, mirror: Mirror, stored: Reference) -> CopyRecord:
+    """Waits until a tag's record says that it may be pushed, and returns that record."""
+    while True:
+        body = await api.find(f"{RECORDS_PATH}/{record_name(copy_key(stored))}")
+        if body and (record := read_record(body)).push_started and record.entries_of(mirror.name):
+            return record
+        await asyncio.sleep(POLL_INTERVAL)

@@ -5,14 +5,14 @@ import contextlib
 from collections.abc import Awaitable, Container, Hashable, Iterator, Sequence
 
 from kuik.cli.context.access import NoNetwork, SnapshotSecrets, UserOrder
-from kuik.cli.context.bundled import Reach, read_reach
+from kuik.cli.context.bundled_reach import Reach, read_reach
 from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.inputs import InputObjects
 from kuik.cli.context.pod_context import PodContextReader
 from kuik.cli.context.records import ClusterRecords, OldVerdicts, entry_for
 from kuik.cli.states import ImageState, Word, state_of_copy, state_of_source
 from kuik.cluster.api import Api, ApiError
-from kuik.cluster.hooks import Registration, is_served
+from kuik.cluster.hooks import Registration
 from kuik.cluster.nodes import list_platforms
 from kuik.config.live import LiveConfig
 from kuik.config.schema import Config
@@ -26,6 +26,7 @@ from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.auth.session import RegistryClient
 from kuik.registry.errors import CheckReason
 from kuik.registry.pullable import CheckedBlobs, Depth, PullCheck
+from kuik.resources.auth import CredentialRef
 from kuik.resources.copies import MirrorEntry, Unprotected
 from kuik.resources.model import Mirror, Resource
 from kuik.resources.pods import PullSecrets
@@ -82,6 +83,7 @@ class ClusterSnapshot:
         self.notes = notes
         pod_contexts = PodContextReader(inputs, api, self.catalog, registration, notes)
         self.find = pod_contexts.find
+        self.pull_secret_names = pod_contexts.pull_secret_names
         self.context_of = pod_contexts.context_of
         self.probe_seconds: dict[tuple[Candidate, PullSecrets], float] = {}
         self._verdicts: dict[tuple[Candidate, PullSecrets], Verdict] = {}
@@ -89,8 +91,13 @@ class ClusterSnapshot:
         self.checked_blobs = CheckedBlobs()
         self._nodes: asyncio.Future[tuple[Platform, ...]] | None = None
         self._reach: asyncio.Future[Reach] | None = None
-        self._is_served: asyncio.Future[bool] | None = None
         self._probes = asyncio.Semaphore(PROBES_AT_ONCE)
+
+    @property
+    def cluster(self) -> Api:
+        """The API server, for work that is never done on files."""
+        assert self.api is not None
+        return self.api
 
     def set_records(self, records: ClusterRecords) -> None:
         self.records = records
@@ -213,18 +220,6 @@ class ClusterSnapshot:
                 return f"{resource.key} is not ready ({ready.reason})"
         return ""
 
-    async def why_new_pods_are_unrouted(self) -> str:
-        """Says why no webhook would route a pod now. Empty if one would, or if that is not known."""
-        if self.lacks_webhook:
-            return "no kuik webhook is registered"
-        if self.api is None or self.registration is None:
-            return ""
-        self._is_served = self._is_served or asyncio.ensure_future(is_served(self.api, self.registration.webhook))
-        try:
-            return "" if await asyncio.shield(self._is_served) else "kuik's webhook is not ready"
-        except ApiError:
-            return ""
-
     async def reach_of(self, host: str) -> Reach:
         """What stands between a cold node and a host, if that is the bundled registry. Raises ApiError."""
         settings = self.config.bundled_registry
@@ -274,6 +269,10 @@ class ClusterSnapshot:
         """Whether a failure may be this machine's alone, so that a node could still pull the candidate."""
         is_silent = verdict.reason in (CheckReason.UNREACHABLE, CheckReason.QUOTA_EXCEEDED)
         return is_silent or self.lacks_access(candidate, secrets, verdict)
+
+    def may_lack_login(self, auth: CredentialRef | None) -> bool:
+        """Whether the cluster may have a login for a resource that this user cannot get."""
+        return bool(self.secrets.unreadable) or bool(auth and (auth.provider or self.api is None))
 
     def lacks_access(self, candidate: Candidate, secrets: PullSecrets, verdict: Verdict) -> bool:
         """Whether a refusal may only show that this user does not have the credential that the cluster has."""

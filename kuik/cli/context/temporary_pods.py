@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -10,6 +9,7 @@ import msgspec
 from kuik.cli.context.objects import list_objects
 from kuik.cli.context.rights import is_about_the_user
 from kuik.cli.context.whole_pod import WholePod
+from kuik.cli.output import say
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
 from kuik.resources.templates import collection_of, dig
@@ -43,10 +43,9 @@ async def admitted_or_refused(api: Api, pod: object, namespace: str) -> WholePod
 class TemporaryPods:
     """Owns a command's pods in one namespace, from the request that creates each until `delete` or `close`."""
 
-    def __init__(self, api: Api, namespace: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, api: Api, namespace: str) -> None:
         self._api = api
         self._namespace = namespace
-        self._warn = warn
         self._path = collection_of("Pod", namespace)
         self._creations: dict[str, asyncio.Task[bytes]] = {}
         self._adopted: list[str] = []
@@ -95,7 +94,7 @@ class TemporaryPods:
                     return
                 if not tries_left:
                     command = f"kubectl delete pod -n {self._namespace} {name}"
-                    self._warn(f"A pod is left until its deadline ({error}). Run `{command}`")
+                    say(f"A pod is left until its deadline ({error}). Run `{command}`", errors=True)
                 await asyncio.sleep(_DELETE_PAUSE)
             else:
                 return

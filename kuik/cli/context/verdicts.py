@@ -40,7 +40,7 @@ class Verdicts:
     def __init__(self, snapshot: ClusterSnapshot, images: KnownImages, *, may_ask_sources: bool = True) -> None:
         self.questions = SourceQuestions(snapshot, may_ask=may_ask_sources)
         self._snapshot = snapshot
-        self._images = images
+        self.images = images
         self._clock = Clock()
         self._readers = {each.key: MirrorReader(snapshot, each) for each in snapshot.catalog.mirrors}
 
@@ -68,7 +68,7 @@ class Verdicts:
         reason = judged.verdict.reason
         if reason not in (Unprotected.WAITING, Unprotected.OUTDATED) or not self.questions.take_turn():
             return judged
-        image = self._images.of_mirror(mirror, origin)
+        image = self.images.of_mirror(mirror, origin)
         if reason == Unprotected.WAITING:
             image = replace(image, state=CopyState.NOT_COPIED, copy=None, failure=None)
         else:
@@ -85,7 +85,7 @@ class Verdicts:
         self, mirror: Mirror, stored: Reference, origin: Reference | None, secrets: PullSecrets | None
     ) -> JudgedCopy:
         now = self._clock.now()
-        image = self._images.of_mirror(mirror, origin) if origin else self._without_origin(mirror, stored)
+        image = self.images.of_mirror(mirror, origin) if origin else self._without_origin(mirror, stored)
         checked = await self._readers[mirror.key].read(stored, secrets, image.copy)
         content = checked.content
         if checked.doubt:

@@ -72,17 +72,11 @@ async def live_pods(snapshot: ClusterSnapshot, namespace: str | None = None) -> 
                 yield workload._replace(name=f"{workload.namespace}/{controller}") if controller else workload
         return
     async for body in list_all(snapshot.api, collection_of("Pod", namespace), UNFINISHED):
-        workload = named_pod(body)
-        if DRILL_LABEL not in workload.pod.labels:
-            yield workload
-
-
-def named_pod(body: msgspec.Raw) -> NamedPod:
-    """Decodes a pod of the API server, under the name of its controller."""
-    pod = msgspec.json.decode(body, type=Pod)
-    assert pod.metadata and pod.metadata.namespace
-    name = pod.controller or f"Pod/{pod.metadata.name}"
-    return NamedPod(f"{pod.metadata.namespace}/{name}", pod.metadata.namespace, pod)
+        pod = msgspec.json.decode(body, type=Pod)
+        assert pod.metadata and pod.metadata.namespace
+        name = pod.controller or f"Pod/{pod.metadata.name}"
+        if DRILL_LABEL not in pod.labels:
+            yield NamedPod(f"{pod.metadata.namespace}/{name}", pod.metadata.namespace, pod)
 
 
 async def workload_templates(snapshot: ClusterSnapshot, namespace: str | None = None) -> AsyncIterator[NamedPod]:

@@ -2,29 +2,35 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
 
-import msgspec
-
-from kuik.cli.context.bundled import find_node_problem, list_store_pods
-from kuik.cli.doctor.checks import Check, CheckState
+from kuik.cli.context.bundled_reach import find_node_problem, list_store_pods
+from kuik.cli.context.loading import find_config
+from kuik.cli.context.objects import find_object, list_objects
+from kuik.cli.context.temporary_pods import dry_run
+from kuik.cli.doctor.checks import Check, state_of_replicas
 from kuik.cli.doctor.pod_trouble import Trouble, find_trouble
 from kuik.cluster.api import Api, ApiError
-from kuik.cluster.listing import list_all
 from kuik.config.schema import BundledRegistry
+from kuik.documents.nodes import DocumentError
 from kuik.resources.bundled_mirror import NAME, PATH, bundled_mirror
 from kuik.resources.bundled_pods import COMPONENT, FORWARDER, REGISTRY, StorePod
 from kuik.resources.conditions import DESTINATION_UNREACHABLE, NODES_CANNOT_PULL
 from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, read_resource
-from kuik.resources.templates import dig
+from kuik.resources.templates import collection_of, dig
 
 PREFIX = "bundled "
 _WHILE_STARTING = (DESTINATION_UNREACHABLE, NODES_CANNOT_PULL, "SecretNotFound")
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
-async def bundled_registry(api: Api, namespace: str, settings: BundledRegistry) -> AsyncIterator[Check]:
+async def bundled_registry(api: Api, namespace: str) -> AsyncIterator[Check]:
+    try:
+        config = await find_config(api, namespace)
+    except (ApiError, DocumentError):
+        return  # The check of the config reports it.
+    if config is None or (settings := config.bundled_registry) is None:
+        return
     checks = [await _storage(api, namespace, settings)]
     pods = await list_store_pods(api, namespace)
     if not _any_fails(checks):
@@ -50,35 +56,31 @@ async def _storage(api: Api, namespace: str, settings: BundledRegistry) -> Check
         return Check(name, "warning", message, "Upgrade with --set bundledRegistry.storage.ephemeral=false")
     if not settings.claim:
         return Check(name, "ok", "S3")
-    body = await api.find(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{settings.claim}")
-    if body is None:
+    if (claim := await find_object(api, "PersistentVolumeClaim", namespace, settings.claim)) is None:
         fix = "Create it, or upgrade without bundledRegistry.storage.existingClaim"
         return Check(name, "failed", f"the claim {settings.claim} does not exist", fix)
-    claim = msgspec.json.decode(body)
     if (phase := dig(claim, "status", "phase")) == "Bound":
         if await _is_on_one_node(api, claim["spec"]["volumeName"]):
             message = f"the volume of {settings.claim} is on one node, so every copy is lost when that is replaced"
             return Check(name, "warning", message, "Use a StorageClass of network volumes, or bundledRegistry.s3")
         return Check(name, "ok", f"the claim {settings.claim} is bound")
     storage_class = dig(claim, "spec", "storageClassName")
-    cause = (
-        f"the StorageClass {storage_class} has given it no volume"
-        if storage_class
-        else "there is no default StorageClass"
-    )
+    cause = "there is no default StorageClass"
+    if phase == "Lost":
+        cause = "its PersistentVolume is gone"
+    elif storage_class:
+        cause = f"the StorageClass {storage_class} has given it no volume"
     fix = (
         f"See `kubectl describe pvc -n {namespace} {settings.claim}`. Give it a PersistentVolume, or delete it and "
         "upgrade with --set bundledRegistry.storage.className=NAME"
     )
-    if phase == "Lost":
-        cause = "its PersistentVolume is gone"
     return Check(name, "failed", f"the claim {settings.claim} is {phase}: {cause}", fix)
 
 
 async def _is_on_one_node(api: Api, volume: str) -> bool:
     """False if the user may not read the volume."""
     with contextlib.suppress(ApiError):
-        found = msgspec.json.decode(await api.request("GET", f"/api/v1/persistentvolumes/{volume}"))
+        found = await find_object(api, "PersistentVolume", "", volume)
         terms = dig(found, "spec", "nodeAffinity", "required", "nodeSelectorTerms") or ()
         keys = (
             each["key"] for term in terms for each in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
@@ -90,7 +92,7 @@ async def _is_on_one_node(api: Api, volume: str) -> bool:
 def _registry(pods: list[StorePod], namespace: str, trouble: Trouble | None) -> Check:
     replicas = [each for each in pods if each.component == REGISTRY]
     ready = sum(each.is_ready for each in replicas)
-    state: CheckState = "failed" if not ready else "warning" if ready < len(replicas) else "ok"
+    state = state_of_replicas(ready, len(replicas))
     if trouble and state != "ok":
         return Check(f"{PREFIX}registry", state, f"{ready} of {len(replicas)} ready: {trouble.message}", trouble.fix)
     fix = "" if state == "ok" else _see_pods(namespace, REGISTRY)
@@ -113,12 +115,12 @@ def _see_pods(namespace: str, component: str) -> str:
 
 async def _pod_security(api: Api, namespace: str) -> Check | None:
     """Tries a forwarder's pod, since the level may be the cluster's default, and the namespace may be exempt."""
-    path = f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
-    async for body in list_all(api, path, {"labelSelector": f"{COMPONENT}={FORWARDER}"}):
-        pod: dict[str, Any] = msgspec.json.decode(body)["spec"]["template"]
+    query = {"labelSelector": f"{COMPONENT}={FORWARDER}"}
+    for daemon_set in await list_objects(api, collection_of("DaemonSet", namespace), query):
+        pod = daemon_set["spec"]["template"]
         pod["metadata"]["generateName"] = "kuik-doctor-"
         try:
-            await api.request("POST", f"/api/v1/namespaces/{namespace}/pods", pod, query={"dryRun": "All"})
+            await dry_run(api, namespace, pod)
         except ApiError as error:
             if "violates PodSecurity" in str(error) or await _has_strict_label(api, namespace):
                 message = f"the Pod Security level of {namespace} refuses them, since they use the nodes' network"
@@ -128,7 +130,7 @@ async def _pod_security(api: Api, namespace: str) -> Check | None:
 
 
 async def _has_strict_label(api: Api, namespace: str) -> bool:
-    found = msgspec.json.decode(await api.request("GET", f"/api/v1/namespaces/{namespace}"))
+    found = await find_object(api, "Namespace", "", namespace)
     return dig(found, "metadata", "labels", _POD_SECURITY) in ("baseline", "restricted")
 
 

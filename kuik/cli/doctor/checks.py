@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Literal, NamedTuple
 
-from kuik.cli.reports import JsonReport
 from kuik.cluster.api import ApiError
 
 CheckState = Literal["ok", "skipped", "warning", "unknown", "failed"]
@@ -22,25 +21,19 @@ class Check(NamedTuple):
     """No other failure explains this one."""
 
 
-class CheckReport(JsonReport):
-    """One row of `kuik doctor`'s report."""
-
-    name: str
-    state: CheckState
-    message: str
-    fix: str
+def state_of_replicas(ready: int, wanted: int) -> CheckState:
+    return "failed" if not ready else "warning" if ready < wanted else "ok"
 
 
-def report_of(checks: Sequence[Check]) -> list[CheckReport]:
+def rows_of(checks: Sequence[Check]) -> list[Check]:
     """Returns the rows to show. A check that fails only because another does is skipped, so each cause stands once."""
-    failures = [each for each in checks if each.state == "failed"]
-    explained = {name for each in failures for name in each.explains}
-    rows = []
-    for each in checks:
-        if each.name in explained and each.state not in ("ok", "skipped") and not each.has_own_cause:
-            each = Check(each.name, "skipped", "it follows from another failure")
-        rows.append(CheckReport(name=each.name, state=each.state, message=each.message, fix=each.fix))
-    return rows
+    explained = {name for each in checks if each.state == "failed" for name in each.explains}
+
+    def row_of(check: Check) -> Check:
+        follows = check.name in explained and check.state not in ("ok", "skipped") and not check.has_own_cause
+        return Check(check.name, "skipped", "it follows from another failure") if follows else check
+
+    return list(map(row_of, checks))
 
 
 async def gather(name: str, checks: AsyncIterator[Check]) -> list[Check]:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from yarl import URL
 
-from kuik.cli.context.bundled import list_store_pods
+from kuik.cli.context.bundled_reach import list_store_pods
 from kuik.cli.context.rights import missing_right
 from kuik.cli.context.sandboxes import pause_images
 from kuik.cli.context.snapshot import ClusterSnapshot
@@ -14,7 +14,7 @@ from kuik.cli.doctor.checks import Check
 from kuik.cli.doctor.processes import deployed_processes
 from kuik.cli.doctor.rescue import half_started_workloads
 from kuik.cli.output import some_of
-from kuik.cluster.api import Api, ApiError
+from kuik.cluster.api import ApiError
 from kuik.cluster.hooks import HOOK_NAME, Configuration
 from kuik.cluster.listing import list_all
 from kuik.images.hosts import split_port
@@ -31,7 +31,7 @@ _NAME = "cold start"
 
 async def cold_start(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
     try:
-        checks = await _circles(snapshot, snapshot.api) if snapshot.api else []
+        checks = await _circles(snapshot) if snapshot.api else []
     except ApiError as error:
         if not (right := missing_right(error)):
             raise
@@ -40,25 +40,25 @@ async def cold_start(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
         yield each
 
 
-async def _circles(snapshot: ClusterSnapshot, api: Api) -> list[Check]:
-    workloads = await deployed_processes(api, snapshot.namespace)
+async def _circles(snapshot: ClusterSnapshot) -> list[Check]:
+    workloads = await deployed_processes(snapshot.cluster, snapshot.namespace)
     templates = {name: item["spec"]["template"] for name, item in workloads.items() if name not in (REGISTRY, "proxy")}
     if not templates:
         return []
     circles = [
-        *_through_dns(templates, await _does_bucket_need_dns(snapshot, api)),
-        *[each async for each in _through_webhooks(snapshot, api, templates)],
+        *_through_dns(templates, await _does_bucket_need_dns(snapshot)),
+        *[each async for each in _through_webhooks(snapshot, templates)],
         *[each for mirror in snapshot.catalog.mirrors async for each in _through_services(snapshot, mirror, templates)],
         *await _through_started_containers(snapshot, templates),
     ]
     return circles or [Check(_NAME, "ok", "kuik's pods wait for no DNS, webhook or proxy in the cluster")]
 
 
-async def _does_bucket_need_dns(snapshot: ClusterSnapshot, api: Api) -> bool:
+async def _does_bucket_need_dns(snapshot: ClusterSnapshot) -> bool:
     settings = snapshot.config.bundled_registry
     if settings is None or settings.s3_endpoint is None:
         return False
-    return any(each.uses_cluster_dns for each in await list_store_pods(api, snapshot.namespace))
+    return any(each.uses_cluster_dns for each in await list_store_pods(snapshot.cluster, snapshot.namespace))
 
 
 def _through_dns(templates: Mapping[str, Any], does_bucket_need_dns: bool) -> Iterator[Check]:
@@ -73,13 +73,15 @@ def _through_dns(templates: Mapping[str, Any], does_bucket_need_dns: bool) -> It
         yield Check(_NAME, "warning", message, "Set dnsPolicy: Default in the chart's values")
 
 
-async def _through_webhooks(snapshot: ClusterSnapshot, api: Api, templates: Mapping[str, Any]) -> AsyncIterator[Check]:
+async def _through_webhooks(snapshot: ClusterSnapshot, templates: Mapping[str, Any]) -> AsyncIterator[Check]:
     """A webhook in the cluster that denies pods while it is down keeps kuik from starting, and so itself too."""
     labels = dig(await snapshot.find("Namespace", "", snapshot.namespace), "metadata", "labels") or {}
     blocking = {
         hook.name
         for kind in ("mutating", "validating")
-        async for body in list_all(api, f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations")
+        async for body in list_all(
+            snapshot.cluster, f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+        )
         for hook in msgspec.json.decode(body, type=Configuration).webhooks
         if hook.name != HOOK_NAME and hook.client_config.service and hook.blocks_pods_while_down
         if any(not hook.why_not_called(labels, each["metadata"]["labels"]) for each in templates.values())

@@ -7,7 +7,7 @@ import click
 from kuik.cli.context.flags import input_flags, labels_flag
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run
-from kuik.cli.doctor.checks import CheckReport, report_of
+from kuik.cli.doctor.checks import Check, rows_of
 from kuik.cli.doctor.dry_runs import DryRunOptions
 from kuik.cli.doctor.examination import examine
 from kuik.cli.layout import table_lines
@@ -40,13 +40,14 @@ def command(
       kuik doctor --wait 60s && kubectl apply -f workloads/
     """
     with progress("Checking") as report:
-        checks = report_of(run(examine(input_options, DryRunOptions(namespace, labels), wait, report)))
-    print_report(output, {"checks": checks}, _page(checks))
+        checks = rows_of(run(examine(input_options, DryRunOptions(namespace, labels), wait, report)))
+    rows = [{"name": each.name, "state": each.state, "message": each.message, "fix": each.fix} for each in checks]
+    print_report(output, {"checks": rows}, _page(checks))
     states = {each.state for each in checks}
     finish(finding="failed" in states, unknown="unknown" in states)
 
 
-def _page(checks: list[CheckReport]) -> Iterator[str]:
+def _page(checks: list[Check]) -> Iterator[str]:
     yield from table_lines(("CHECK", "RESULT", "DETAIL"), ((each.name, each.state, each.message) for each in checks))
     for each in checks:
         if each.fix:

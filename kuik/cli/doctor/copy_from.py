@@ -95,8 +95,6 @@ def _unreadable(
     if verdict.reason is not CheckReason.UNAUTHORIZED:
         fix = f"See that {earlier.host} is up, and check the entry's path and insecure. This was tried from here"
         return Check(name, "failed", message, fix)
-    auth = earlier.auth
-    lacks_login = bool(snapshot.secrets.unreadable) or bool(auth and (auth.provider or snapshot.api is None))
-    if lacks_login and not verdict.had_credential:
+    if snapshot.may_lack_login(earlier.auth) and not verdict.had_credential:
         return Check(name, "skipped", f"{earlier.host} answers, and its credential cannot be tried from here")
     return Check(name, "failed", message, "Give the entry an auth that may pull, or renew its password")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from kuik.cli.context import temporary_pods
 from kuik.cli.context.snapshot import ClusterSnapshot
+from kuik.cli.context.temporary_pods import dry_run
 from kuik.cli.doctor.checks import Check
 from kuik.cli.doctor.processes import deployed_processes
 from kuik.cluster.api import Api, ApiError
@@ -52,10 +52,6 @@ def _pod(labels: Mapping[str, str]) -> dict[str, Any]:
     return {"metadata": {"generateName": "kuik-doctor-", "labels": labels}, "spec": {"containers": [container]}}
 
 
-async def _create(api: Api, namespace: str, pod: Mapping[str, Any]) -> Any:
-    return msgspec.json.decode(await temporary_pods.dry_run(api, namespace, pod))
-
-
 async def _namespaces(api: Api, only: str | None) -> dict[str, dict[str, str]]:
     """Returns the labels of each namespace. `default` comes first, and the system's own last."""
     found = {}
@@ -72,7 +68,7 @@ class DryRunOptions(NamedTuple):
     labels: Mapping[str, str]
 
 
-async def admission(api: Api, own_namespace: str, dry_run: DryRunOptions) -> AsyncIterator[Check]:
+async def admission(api: Api, own_namespace: str, options: DryRunOptions) -> AsyncIterator[Check]:
     """Checks that the API server calls the webhook, with a dry-run pod that has a broken record.
 
     The webhook removes a record that does not decode, and with the pull policy Never it asks no registry.
@@ -85,8 +81,8 @@ async def admission(api: Api, own_namespace: str, dry_run: DryRunOptions) -> Asy
             yield Check("admission", "failed", "no MutatingWebhookConfiguration calls kuik", "Install the chart")
         return
     hook = registration.webhook
-    namespaces = await _namespaces(api, dry_run.namespace)
-    canary = _pod({**hook.object_selector.example(), **dry_run.labels})
+    namespaces = await _namespaces(api, options.namespace)
+    canary = _pod({**hook.object_selector.example(), **options.labels})
     canary["spec"]["containers"][0]["imagePullPolicy"] = "Never"
     seen = [name for name, labels in namespaces.items() if hook.namespace_selector.selects(labels)]
     result = Check("admission", "failed", "the webhook selects no such namespace", "See -n, and its namespaceSelector")
@@ -94,7 +90,7 @@ async def admission(api: Api, own_namespace: str, dry_run: DryRunOptions) -> Asy
         for pod in filter(None, (canary, await _model_pod(api, namespace, hook.object_selector, lambda _: True))):
             pod["metadata"]["annotations"] = pod["metadata"].get("annotations", {}) | {REWRITES: "-"}
             try:
-                yield _verdict_on(await _create(api, namespace, pod), namespace)
+                yield _verdict_on(msgspec.json.decode(await dry_run(api, namespace, pod)), namespace)
                 return
             except ApiError as error:
                 result = _not_tried("admission", str(error))
@@ -114,20 +110,21 @@ def _verdict_on(admitted: Any, namespace: str) -> Check:
     return Check("admission", "failed", f"a dry-run pod in {namespace} was admitted without the webhook", fix)
 
 
-async def policies(snapshot: ClusterSnapshot, api: Api, mirror: Mirror, dry_run: DryRunOptions) -> AsyncIterator[Check]:
+async def policies(snapshot: ClusterSnapshot, mirror: Mirror, options: DryRunOptions) -> AsyncIterator[Check]:
     """Checks whether anything would deny a pod that runs this mirror's copy."""
+    api = snapshot.cluster
     name = f"policy {mirror.key}"
     hook = snapshot.registration and snapshot.registration.webhook
     selected = [
         namespace
-        for namespace, labels in (await _namespaces(api, dry_run.namespace)).items()
+        for namespace, labels in (await _namespaces(api, options.namespace)).items()
         if mirror.namespace_selector.selects(labels) and (not hook or hook.namespace_selector.selects(labels))
     ]
     admitted = 0
     unclear = ""
     for namespace in selected[:MAX_NAMESPACES]:
         model = await _model_pod(api, namespace, mirror.pod_selector, mirror.covers)
-        control = model or _pod({**mirror.pod_selector.example(), **dry_run.labels})
+        control = model or _pod({**mirror.pod_selector.example(), **options.labels})
         if not (refusal := await _refusal(api, namespace, _with_copies(control, mirror, snapshot.identity.id))):
             admitted += 1
         elif pull_path(mirror) and (mirror.pull_secret in str(refusal) or "imagePullSecrets" in str(refusal)):
@@ -164,7 +161,7 @@ def _is_unrelated(refusal: ApiError) -> bool:
 
 async def _refusal(api: Api, namespace: str, pod: Mapping[str, Any]) -> ApiError | None:
     try:
-        await _create(api, namespace, pod)
+        await dry_run(api, namespace, pod)
     except ApiError as error:
         return error
     return None

@@ -1,9 +1,9 @@
 """Runs the checks in order."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
-from kuik.cli.context.loading import InputOptions, connect_inputs, find_config, open_snapshot
+from kuik.cli.context.loading import InputOptions, connect_inputs, open_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.doctor import bundled, dry_runs, installation, processes, resources
 from kuik.cli.doctor.checks import Check, gather
@@ -58,22 +58,12 @@ async def _until_installed(api: Api, input_options: InputOptions, dry_run: DryRu
             *await gather("certificate", installation.certificate(api, namespace)),
             *await gather("cluster ID", installation.cluster_id(api, namespace)),
             *([] if input_options.config else await gather("config", installation.config(api, namespace))),
-            *await gather("bundled registry", _of_bundled_registry(api, namespace)),
+            *await gather("bundled registry", bundled.bundled_registry(api, namespace)),
             *await gather("admission", dry_runs.admission(api, namespace, dry_run)),
         ]
         if is_last or is_healthy(checks):
             return checks
         await asyncio.sleep(RETRY_INTERVAL)
-
-
-async def _of_bundled_registry(api: Api, namespace: str) -> AsyncIterator[Check]:
-    try:
-        config = await find_config(api, namespace)
-    except (ApiError, DocumentError):
-        return  # The check of the config reports it.
-    if config and config.bundled_registry:
-        async for each in bundled.bundled_registry(api, namespace, config.bundled_registry):
-            yield each
 
 
 async def _namespace(api: Api, input_options: InputOptions) -> str:
@@ -104,9 +94,7 @@ async def _of_resources(
                 checks.append(Check(f"cleanup {mirror.key}", "warning", conflict, SHARED_PATH_FIX))
             checks += await gather(f"rescue {mirror.key}", rescue_in_place(snapshot, mirror))
             if snapshot.api and mirror.spec.rewrite_policy != "None":
-                checks += await gather(
-                    f"policy {mirror.key}", dry_runs.policies(snapshot, snapshot.api, mirror, dry_run)
-                )
+                checks += await gather(f"policy {mirror.key}", dry_runs.policies(snapshot, mirror, dry_run))
         step()
     checks += resources.backlogs(snapshot)
     checks += await gather("cold start", cold_start(snapshot))

@@ -7,6 +7,8 @@ from functools import partial
 import msgspec
 
 from kuik.cli.context.loading import find_config
+from kuik.cli.context.objects import object_at
+from kuik.cli.context.rights import unless_forbidden
 from kuik.cli.doctor.checks import Check, CheckState
 from kuik.cli.doctor.processes import NEEDS_PROCESS
 from kuik.cluster.api import METADATA_ONLY_LIST, Api, ApiError
@@ -33,10 +35,10 @@ async def crds(api: Api) -> AsyncIterator[Check]:
     is_any_missing = False
     for wanted in definitions():
         name = wanted["metadata"]["name"]
-        body = await api.find(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")
-        is_any_missing |= body is None
-        if body is None or msgspec.json.decode(body)["spec"]["versions"] != wanted["spec"]["versions"]:
-            problems.append(f"{name} {'is missing' if body is None else 'is not the one of this kuik'}")
+        found = await object_at(api, f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")
+        is_any_missing |= found is None
+        if found is None or found["spec"]["versions"] != wanted["spec"]["versions"]:
+            problems.append(f"{name} {'is missing' if found is None else 'is not the one of this kuik'}")
     if problems:
         yield Check("crds", "failed", "; ".join(problems), _APPLY_CRDS, _ALL_THAT_RUNS if is_any_missing else ())
     else:
@@ -45,17 +47,12 @@ async def crds(api: Api) -> AsyncIterator[Check]:
 
 async def old_resources(api: Api) -> AsyncIterator[Check]:
     """Warns of the resources of Enix's v1 and v2, which look like protection and are none of kuik's."""
-    found = []
+    found: list[str] = []
     for kind, path in (await served_old_kinds(api)).items():
-        try:
+        with unless_forbidden(found, f"{kind} (you may not list them)"):
             page = await api.request("GET", path, query={"limit": "1"}, accept=METADATA_ONLY_LIST)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            found.append(f"{kind} (you may not list them)")
-            continue
-        if msgspec.json.decode(page)["items"]:
-            found.append(kind)
+            if msgspec.json.decode(page)["items"]:
+                found.append(kind)
     if found:
         message = f"kuik does not act on these kinds of Enix's v1 or v2: {', '.join(found)}"
         yield Check("old resources", "warning", message, "Run `kuik migrate`, and follow its steps")
@@ -94,25 +91,21 @@ async def certificate(api: Api, namespace: str) -> AsyncIterator[Check]:
 async def cluster_id(api: Api, namespace: str) -> AsyncIterator[Check]:
     try:
         identity = await read_identity(api, namespace)
-    except (ApiError, StartupError) as error:
-        if isinstance(error, ApiError) and error.status != 404:
+    except StartupError as error:
+        fix = f"Restore the ConfigMap {CONFIG_MAP}"
+        yield Check("cluster ID", "failed", str(error), fix, _ALL_THAT_RUNS, has_own_cause=True)
+        return
+    except ApiError as error:
+        if error.status != 404:
             raise
         fix = f"Run the reconciler, or restore the ConfigMap {CONFIG_MAP}"
         waiting = ("process webhook", "process proxy", "admission")
-        if isinstance(error, ApiError):
-            yield Check("cluster ID", "failed", f"ConfigMap {namespace}/{CONFIG_MAP} does not exist", fix, waiting)
-        else:
-            yield Check("cluster ID", "failed", str(error), f"Restore the ConfigMap {CONFIG_MAP}", _ALL_THAT_RUNS, True)
+        yield Check("cluster ID", "failed", f"ConfigMap {namespace}/{CONFIG_MAP} does not exist", fix, waiting)
         return
     if identity.is_foreign:
         fix = f"If that cluster is gone, set clusterUID to {identity.cluster_uid} in {CONFIG_MAP}. If not, delete it"
-        yield Check(
-            "cluster ID",
-            "failed",
-            f"{identity.id} is another cluster's, so mirrors are read-only",
-            fix,
-            has_own_cause=True,
-        )
+        message = f"{identity.id} is another cluster's, so mirrors are read-only"
+        yield Check("cluster ID", "failed", message, fix, has_own_cause=True)
     else:
         yield Check("cluster ID", "ok", identity.id)
 

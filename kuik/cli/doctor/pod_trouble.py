@@ -1,11 +1,12 @@
 """Says why the pods of one of kuik's workloads are not ready, and what to do."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
+from kuik.cli.context.objects import list_objects
 from kuik.cli.context.pull_errors import PULL_ERRORS, UNKNOWN, cause_of, fix_on_node, summary_of
 from kuik.cluster.api import Api, ApiError
 from kuik.cluster.listing import list_all
@@ -39,19 +40,11 @@ async def find_trouble(api: Api, namespace: str, component: str) -> Trouble | No
     mounts = {}
     with contextlib.suppress(ApiError):
         query = UNFINISHED | {"labelSelector": f"{COMPONENT}={component}"}
-        pods = [msgspec.json.decode(body) async for body in list_all(api, collection_of("Pod", namespace), query)]
+        pods = await list_objects(api, collection_of("Pod", namespace), query)
         events = list_all(api, collection_of("Event", namespace), SANDBOX_EVENTS)
         sandboxes = {failure.pod_uid: failure async for body in events if (failure := read_sandbox_failure(body))}
-        async for body in list_all(api, collection_of("Event", namespace), _MOUNT_EVENTS):
-            event = msgspec.json.decode(body)
+        for event in await list_objects(api, collection_of("Event", namespace), _MOUNT_EVENTS):
             mounts[event["involvedObject"].get("uid", "")] = event.get("message", "")
-    return trouble_of(pods, sandboxes, mounts)
-
-
-def trouble_of(
-    pods: Sequence[dict[str, Any]], sandboxes: Mapping[str, SandboxFailure], mounts: Mapping[str, str]
-) -> Trouble | None:
-    """`sandboxes` and `mounts` are the failures that events report, by the pod's UID."""
     staying = (each for each in pods if "deletionTimestamp" not in each["metadata"])
     troubles = (trouble for each in staying for trouble in _troubles(each, sandboxes, mounts))
     return max(troubles, key=lambda each: each.is_specific, default=None)

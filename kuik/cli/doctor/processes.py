@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import msgspec
-
-from kuik.cli.doctor.checks import Check, CheckState
+from kuik.cli.context.objects import list_objects
+from kuik.cli.doctor.checks import Check, state_of_replicas
 from kuik.cli.doctor.pod_trouble import Trouble, find_trouble, refusal_of
 from kuik.cluster.api import Api
 from kuik.cluster.lease import find_holder
-from kuik.cluster.listing import list_all
 from kuik.resources.bundled_pods import COMPONENT, FORWARDER, REGISTRY
 from kuik.resources.templates import collection_of, dig
 
@@ -30,20 +28,15 @@ class _Replicas(NamedTuple):
     ready: int
     wanted: int
 
-    @property
-    def state(self) -> CheckState:
-        return "failed" if not self.ready else "warning" if self.ready < self.wanted else "ok"
-
 
 async def deployed_processes(api: Api, namespace: str) -> dict[str, dict[str, Any]]:
     """Returns kuik's Deployments and DaemonSets, by the process that they run."""
     found = {}
     for kind in ("Deployment", "DaemonSet"):
-        async for body in list_all(api, collection_of(kind, namespace), {"labelSelector": COMPONENT}):
-            item = msgspec.json.decode(body) | {"kind": kind}
+        for item in await list_objects(api, collection_of(kind, namespace), {"labelSelector": COMPONENT}):
             arguments = dig(item, "spec", "template", "spec", "containers")[0].get("args", ())
             if any(each.startswith("--cluster-resource-namespace") for each in arguments):
-                found[item["metadata"]["labels"][COMPONENT]] = item
+                found[item["metadata"]["labels"][COMPONENT]] = item | {"kind": kind}
     return found
 
 
@@ -78,15 +71,16 @@ def _replicas_of(item: Mapping[str, Any]) -> _Replicas:
 
 def _plain_check(process: str, item: Mapping[str, Any]) -> Check:
     replicas = _replicas_of(item)
+    state = state_of_replicas(*replicas)
     where = f"-n {item['metadata']['namespace']} {item['kind'].lower()}s/{item['metadata']['name']}"
     fix = f"See `kubectl describe {where}` and `kubectl logs {where}`"
     if not replicas.wanted and item["kind"] == "Deployment":
         fix = f"Run `kubectl scale {where} --replicas=2`"
     return Check(
         f"process {process}",
-        replicas.state,
+        state,
         f"{replicas.ready} of {replicas.wanted} ready",
-        "" if replicas.state == "ok" else fix,
+        "" if state == "ok" else fix,
         explains=NEEDS_PROCESS.get(process, ()),
         has_own_cause=not replicas.wanted,
     )

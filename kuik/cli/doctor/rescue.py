@@ -10,8 +10,6 @@ from kuik.cli.output import some_of
 from kuik.credentials.injection import is_named_for_rescue, pull_path
 from kuik.images.reference import reference_or_none
 from kuik.resources.model import Mirror
-from kuik.resources.pods import PodSpec
-from kuik.resources.templates import dig
 from kuik.routing.attaching import attached_secrets, images_of
 
 _ATTACH = "destination.pull.attachToAllPods: false"
@@ -70,16 +68,9 @@ async def half_started_workloads(snapshot: ClusterSnapshot, staying_up: Containe
             if pull_path(mirror) and mirror.spec.rewrite_policy != "None" and _needs_login(snapshot, mirror, str(image))
         }
         if needed and not context.why_unseen:
-            for secret in sorted(needed - await _secrets_without_webhook(snapshot, namespace, pod.spec)):
+            for secret in sorted(needed.difference(await snapshot.pull_secret_names(namespace, pod))):
                 found[secret].append(name)
     return found
-
-
-async def _secrets_without_webhook(snapshot: ClusterSnapshot, namespace: str, spec: PodSpec) -> set[str]:
-    if spec.pull_secret_names:
-        return set(spec.pull_secret_names)
-    account = await snapshot.find("ServiceAccount", namespace, spec.service_account_name or "default")
-    return {each.get("name") for each in dig(account, "imagePullSecrets") or ()}
 
 
 def _needs_login(snapshot: ClusterSnapshot, mirror: Mirror, image: str) -> bool:

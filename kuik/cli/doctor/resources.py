@@ -58,7 +58,8 @@ async def _secret(
 
 
 async def resource_checks(snapshot: ClusterSnapshot, resource: Resource) -> AsyncIterator[Check]:
-    policy, name, describe = resource.policy, resource.key, f"See `kubectl describe {resource.key}`"
+    policy = resource.policy
+    name = resource.key
     if policy is None:
         yield Check(name, "failed", resource.problem, "Fix its spec. `kuik lint` checks it")
         return
@@ -71,7 +72,8 @@ async def resource_checks(snapshot: ClusterSnapshot, resource: Resource) -> Asyn
     if ready and ready.status != "True":
         is_of_destination = ready.reason in DESTINATION_REASONS
         explains = () if is_of_destination else (f"copies {name}",)
-        yield Check(name, "failed", f"{ready.reason}: {ready.message}", describe, explains, not is_of_destination)
+        fix = f"See `kubectl describe {name}`"
+        yield Check(name, "failed", f"{ready.reason}: {ready.message}", fix, explains, not is_of_destination)
     elif ready is None and snapshot.api:
         yield Check(name, "warning", "it has no status yet", "If that lasts, see the reconciler's log")
     else:
@@ -128,14 +130,12 @@ async def _destination_from_here(snapshot: ClusterSnapshot, resource: Resource, 
         state: CheckState = "unknown" if is_unsure else "failed"
         return Check(name, state, manage.cause, manage.fix + where, has_own_cause=manage.reason != MANAGE_REFUSED)
     pull = await examination._replace(access=snapshot.user_access).as_node()
-    auth = mirror.pull_auth
-    lacks_pull = bool(snapshot.secrets.unreadable) or bool(auth and (auth.provider or snapshot.api is None))
     if refused and not (resource.ready and resource.ready.reason in DESTINATION_REASONS):
         message = f"{len(refused)} copies fail there, such as {refused[0].message}"
         return Check(name, "failed", message, _fix_for_copy(refused[0], mirror))
     if pull is None:
         return Check(name, "ok", f"{mirror.host} answers")
-    if lacks_pull and pull.reason in (PULL_REFUSED, PULL_MISSING):
+    if snapshot.may_lack_login(mirror.pull_auth) and pull.reason in (PULL_REFUSED, PULL_MISSING):
         return Check(name, "skipped", f"{mirror.host} answers, and its pull credential cannot be tried from here")
     return Check(name, "failed", f"pods could not pull: {pull.cause}", pull.fix)
 
@@ -208,10 +208,6 @@ def backlogs(snapshot: ClusterSnapshot) -> Iterator[Check]:
             yield Check(f"backlog {host}", "warning", f"{images} images wait for a copy: {wait}", advice)
 
 
-def _node_credentials(host: str) -> str:
-    return f'set registries."{host}".nodeCredentials: true in the config'
-
-
 async def cloud_hosts(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
     """Suggests `nodeCredentials` for each cloud registry that pods use and that refuses kuik."""
     samples: dict[str, tuple[Candidate, PullSecrets]] = {}
@@ -223,4 +219,5 @@ async def cloud_hosts(snapshot: ClusterSnapshot) -> AsyncIterator[Check]:
         verdict = await snapshot.probe(candidate, secrets)
         if verdict.reason is CheckReason.UNAUTHORIZED and not snapshot.lacks_access(candidate, secrets, verdict):
             message = f"it refuses {candidate.text}, so the webhook takes it for unavailable"
-            yield Check(f"host {host}", "warning", message, f"If nodes can pull from it, {_node_credentials(host)}")
+            fix = f'If nodes can pull from it, set registries."{host}".nodeCredentials: true in the config'
+            yield Check(f"host {host}", "warning", message, fix)

@@ -10,7 +10,7 @@ from kuik.cli.context.temporary_pods import admitted_or_refused
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.pods import DrillSetting, trial_pod, with_small_resources
 from kuik.cli.drill.report import StepVerdict
-from kuik.cli.drill.workloads import DrilledWorkload
+from kuik.cli.drill.templates import DrilledWorkload
 from kuik.cli.states import Word
 from kuik.cluster.api import Api, ApiError
 from kuik.inventory.live_pods import ContainerUse, State

@@ -1,6 +1,5 @@
 """`kuik drill`."""
 
-from functools import partial
 from pathlib import Path
 
 import click
@@ -15,7 +14,7 @@ from kuik.cli.context.temporary_pods import TemporaryPods
 from kuik.cli.drill.drill import DrillOptions, drill
 from kuik.cli.drill.page import page
 from kuik.cli.drill.report import DrillReport
-from kuik.cli.output import BadInput, finish, output_flag, print_report, progress, say
+from kuik.cli.output import BadInput, finish, output_flag, print_report, progress
 from kuik.cli.states import Word
 from kuik.cluster.target import Target
 from kuik.documents.durations import Duration
@@ -65,10 +64,9 @@ def command(
     options = DrillOptions(namespace, subject, sample, timeout)
 
     async def work(snapshot: ClusterSnapshot) -> DrillReport:
-        assert snapshot.api is not None
-        pods = TemporaryPods(snapshot.api, namespace, partial(say, errors=True))
+        pods = TemporaryPods(snapshot.cluster, namespace)
         with progress("Pulling") as show:
-            drilling = drill(snapshot, snapshot.api, pods, options, show)
+            drilling = drill(snapshot, pods, options, show)
             return await until_signal(drilling, pods.close, "The drill's pods are deleted")
 
     report = run_on_snapshot(InputOptions(target, config=config, asks_registries=False, changes_cluster=True), work)

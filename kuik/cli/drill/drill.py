@@ -20,10 +20,10 @@ from kuik.cli.context.temporary_pods import TemporaryPods
 from kuik.cli.drill.admission import AdmittedImage, admit
 from kuik.cli.drill.caches import NodeCaches
 from kuik.cli.drill.pods import DrillSetting
-from kuik.cli.drill.pulling import Puller
+from kuik.cli.drill.puller import Puller
 from kuik.cli.drill.report import HAD_LAYERS, DrillReport, DrillStep, StepVerdict
 from kuik.cli.drill.sample import ReroutedImage, choose_pulls
-from kuik.cli.drill.workloads import all_workloads, named_workload
+from kuik.cli.drill.templates import all_workloads, named_workload
 from kuik.cli.states import Word
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
@@ -58,8 +58,9 @@ class DrillOptions(NamedTuple):
 
 
 async def drill(
-    snapshot: ClusterSnapshot, api: Api, pods: TemporaryPods, options: DrillOptions, show: ShowProgress
+    snapshot: ClusterSnapshot, pods: TemporaryPods, options: DrillOptions, show: ShowProgress
 ) -> DrillReport:
+    api = snapshot.cluster
     namespace = options.namespace
     await _check_ready(snapshot, api, namespace)
     subject = options.subject

@@ -125,13 +125,13 @@ async def _explain(
 ) -> Explanation:
     ranking = await rank_and_probe(snapshot, pull.offer, pull.secrets, probe=probe)
     ranked = ranking.candidates
-    reasons = (
-        (resource.key, *why(resource, pull.origin, pull.scope, context.namespace_labels, pod.labels))
-        for resource in snapshot.resources
-    )
+    reasons = [
+        ResourceReason(each.key, *why(each, pull.origin, pull.scope, context.namespace_labels, pod.labels))
+        for each in snapshot.resources
+    ]
     return Explanation(
         image=str(pull.origin),
-        resources=[ResourceReason(name=name, applies=applies, reason=reason) for name, applies, reason in reasons],
+        resources=reasons,
         candidates=[*(_report(snapshot, each, pull.secrets) for each in ranked), *_not_offered(snapshot, pull)],
         picked=ranking.picked.candidate.text if ranking.picked else None,
         winner=ranking.winner.text if ranking.winner else None,

@@ -8,11 +8,10 @@ from kuik.cli.context.flags import config_flag, duration_flag, read_namespace
 from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.failback.assessment import Assessor
-from kuik.cli.failback.controllers import Controllers
+from kuik.cli.failback.assessor import Assessor
 from kuik.cli.failback.eviction import Evictor
 from kuik.cli.failback.page import page
-from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, StayReason
+from kuik.cli.failback.report import LEFT_ALONE, StayReason, WorkloadReport
 from kuik.cli.layout import paragraph
 from kuik.cli.output import finish, output_flag, print_report, progress, say
 from kuik.cluster.target import Target
@@ -50,20 +49,18 @@ def command(
       kuik failback -n shop -l app=web --yes
     """
 
-    async def work(snapshot: ClusterSnapshot) -> FailbackReport:
-        assert snapshot.api
-        controllers = Controllers(snapshot.api)
-        assessor = Assessor(snapshot, snapshot.api, controllers, target)
+    async def work(snapshot: ClusterSnapshot) -> list[WorkloadReport]:
+        assessor = Assessor(snapshot, target)
         with progress("Checking") as show:
             workloads = await assessor.workloads(namespace, selector, show)
         if evicts:
             ready = [each for each in workloads if each.report.state == "ready"]
-            await Evictor(snapshot.api, controllers, assessor, timeout, _tell).run(ready)
-        return FailbackReport(workloads=[each.report for each in workloads])
+            await Evictor(snapshot.cluster, assessor, timeout, _tell).run(ready)
+        return [each.report for each in workloads]
 
-    report = run_on_snapshot(InputOptions(target, config=config, changes_cluster=evicts), work)
-    print_report(output, report, page(report, is_filtered=bool(namespace or selector)))
-    reasons = {each.reason for each in report.workloads if each.reason} - LEFT_ALONE
+    reports = run_on_snapshot(InputOptions(target, config=config, changes_cluster=evicts), work)
+    print_report(output, {"workloads": reports}, page(reports, is_filtered=bool(namespace or selector)))
+    reasons = {each.reason for each in reports if each.reason} - LEFT_ALONE
     finish(finding=bool(reasons - {StayReason.UNKNOWN}), unknown=bool(reasons))
 
 

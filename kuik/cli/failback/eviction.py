@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from kuik.cli.context.rights import is_about_the_user, missing_right
 from kuik.cli.context.whole_pod import WholePod
-from kuik.cli.failback.assessment import NO_CONTROLLER, Assessor, FallbackWorkload
-from kuik.cli.failback.controllers import Controllers, Family
+from kuik.cli.failback.assessor import NO_CONTROLLER, Assessor, FallbackWorkload
+from kuik.cli.failback.controllers import Family
 from kuik.cli.failback.readiness import why_not_ready
 from kuik.cli.failback.report import Obstacle, StayReason, WorkloadReport
 from kuik.cluster.api import Api, ApiError
@@ -52,12 +52,10 @@ def _staying(family: Family) -> int:
 class Evictor:
     """Brings workloads back, and notes in their reports how far each got."""
 
-    def __init__(
-        self, api: Api, controllers: Controllers, assessor: Assessor, timeout: float, tell: Callable[[str], None]
-    ) -> None:
+    def __init__(self, api: Api, assessor: Assessor, timeout: float, tell: Callable[[str], None]) -> None:
         """`timeout` is for each wait: for a disruption budget, and for a replacement. `tell` gets each step."""
         self._api = api
-        self._controllers = controllers
+        self._controllers = assessor.controllers
         self._assessor = assessor
         self._timeout = timeout
         self._tell = tell

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kuik.cli.failback.report import LEFT_ALONE, FailbackReport, StayReason, WorkloadReport
+from kuik.cli.failback.report import LEFT_ALONE, StayReason, WorkloadReport
 from kuik.cli.layout import command_lines, counted, paragraph
 from kuik.cli.reports import grouped
 
@@ -16,17 +16,17 @@ _TITLES = {
 }
 
 
-def page(report: FailbackReport, *, is_filtered: bool) -> Iterator[str]:
-    if not report.workloads:
+def page(reports: Sequence[WorkloadReport], *, is_filtered: bool) -> Iterator[str]:
+    if not reports:
         yield "No selected pod runs on a fallback." if is_filtered else "No pod runs on a fallback."
         return
-    sections = grouped(report.workloads, _section_of)
+    sections = grouped(reports, _section_of)
     for section, title in _TITLES.items():
         if workloads := sections.get(section):
             yield f"{title}: {counted(len(workloads), 'workload')}"
             yield from _left_alone(workloads) if section == "alone" else _in_detail(workloads)
             yield ""
-    yield from paragraph(_summary(report.workloads))
+    yield from paragraph(_summary(reports))
 
 
 def _section_of(workload: WorkloadReport) -> str:

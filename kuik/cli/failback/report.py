@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from kuik.cli.context.replacement import Irreplaceable
 from kuik.cli.reports import JsonReport
 
 
@@ -31,16 +32,7 @@ class StayReason(StrEnum):
     HALTED = "Halted"
 
 
-LEFT_ALONE = frozenset(
-    (
-        StayReason.BARE_POD,
-        StayReason.STATIC_POD,
-        StayReason.JOB,
-        StayReason.ALWAYS,
-        StayReason.IN_TEMPLATE,
-        StayReason.ONE_POD,
-    )
-)
+LEFT_ALONE = frozenset((*map(StayReason, Irreplaceable), StayReason.ALWAYS, StayReason.ONE_POD))
 """The reasons that no wait will change. They are not findings."""
 
 
@@ -83,9 +75,3 @@ class WorkloadReport(JsonReport, kw_only=True):
         self.message = obstacle.message
         self.command = obstacle.command
         self.has_one_pod |= obstacle.reason is StayReason.ONE_POD
-
-
-class FailbackReport(JsonReport):
-    """Everything that `kuik failback` reports."""
-
-    workloads: list[WorkloadReport]

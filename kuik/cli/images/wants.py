@@ -74,7 +74,7 @@ class CopyUsers:
     def _add(self, workload: WorkloadPod) -> None:
         context = workload.context
         uses = [use for _, use in container_uses(workload.pod, context)]
-        self.images.note(context, workload.pod, (use.origin for use in uses))
+        self.images.note(workload, (use.origin for use in uses))
         used = set()
         named = set()
         for use in uses:

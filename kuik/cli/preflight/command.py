@@ -10,18 +10,9 @@ from kuik.cli.context.loading import InputOptions
 from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.layout import table_lines
-from kuik.cli.output import (
-    BadInput,
-    finish,
-    one_line_errors,
-    output_flag,
-    print_report,
-    progress,
-    say,
-    some_of,
-)
-from kuik.cli.preflight.copying import CopyReport, copy_ahead
-from kuik.cli.preflight.pulling import ImageReport, PullChecker, pulls_in
+from kuik.cli.output import BadInput, finish, one_line_errors, output_flag, print_report, progress, say, some_of
+from kuik.cli.preflight.availability import ImageReport, PullChecker, pulls_in
+from kuik.cli.preflight.copy_ahead import CopyReport, copy_ahead
 from kuik.cli.states import ImageState, Word
 from kuik.documents.files import read_objects
 from kuik.documents.transforms import Transform

@@ -24,8 +24,7 @@ async def prune(
     deletes: bool,
     timeout: float,
 ) -> PruneReport:
-    api = snapshot.api
-    assert api
+    api = snapshot.cluster
     await snapshot.records_are_read
     # A status is no substitute here. If the snapshot could not read the records, this says why.
     records = (snapshot.records if snapshot.trusts_records else await list_records(api)).by_copy.values()

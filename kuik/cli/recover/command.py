@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from functools import partial
 
 import click
 
@@ -15,19 +14,10 @@ from kuik.cli.context.signals import until_signal
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.copy.progress import BytesCopied
 from kuik.cli.layout import WIDTH
-from kuik.cli.output import (
-    BadInput,
-    CommandFailed,
-    finish,
-    output_flag,
-    print_report,
-    progress,
-    say,
-    some_of,
-)
+from kuik.cli.output import BadInput, CommandFailed, finish, output_flag, print_report, progress, some_of
 from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.helper_spec import DEFAULT_CONTENT_DIR, HelperImage, HelperSettings, blobs_folder
-from kuik.cli.recover.recovery import Recovery, RecoveryOptions, RecoveryReport
+from kuik.cli.recover.recovery import RecoveryOptions, RecoveryReport, recover
 from kuik.cli.recover.survey import PodSurvey
 from kuik.cli.states import Word
 from kuik.images.platforms import Platform
@@ -97,29 +87,25 @@ def command(
     _check_flags(image, everything, digest, timeout, input_options)
 
     async def work(snapshot: ClusterSnapshot) -> list[RecoveryReport]:
-        assert snapshot.api is not None
         refuse_foreign_id(snapshot)
         if not snapshot.catalog.mirrors:
             raise CommandFailed("the cluster has no ImageMirror to store an image in: create one first")
         survey = PodSurvey(snapshot, image)
-        await survey.read(snapshot.api)
+        await survey.read()
         if image and not survey.wanted:
             raise CommandFailed(_why_unwanted(image, survey))
-        namespace = helper_namespace or snapshot.namespace
 
         def images_for(node: str) -> list[HelperImage]:
             images = [HelperImage(str(helper_image))] if helper_image else survey.helper_images(node)
             return [each._replace(pull_secrets=helper_pull_secret or each.pull_secrets) for each in images]
 
-        settings = HelperSettings(namespace, content_dir, math.ceil(timeout))
-        helpers = HelperPods(snapshot.api, settings, images_for, partial(say, errors=True))
+        settings = HelperSettings(helper_namespace or snapshot.namespace, content_dir, math.ceil(timeout))
+        helpers = HelperPods(snapshot.cluster, settings, images_for)
         options = RecoveryOptions(image, digest, platform, timeout)
         with progress("Recovering", of_bytes=True) as report:
-            recovery = Recovery(
-                snapshot, snapshot.api, survey.images, helpers, options, BytesCopied(report), partial(say, errors=True)
-            )
+            recovery = recover(snapshot, survey, helpers, options, BytesCopied(report))
             aftermath = "No partial tag is left: run the command again to go on"
-            return await until_signal(recovery.run(survey.wanted), helpers.close, aftermath)
+            return await until_signal(recovery, helpers.close, aftermath)
 
     reports = run_on_snapshot(input_options._replace(changes_cluster=True), work)
     if everything:

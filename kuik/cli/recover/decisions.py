@@ -19,7 +19,7 @@ class NotRecoverable(Exception):
     """An image cannot be recovered. The message says why, and what to do."""
 
 
-class Sighting(NamedTuple):
+class StartedContainer(NamedTuple):
     """A container that a node has started with an image."""
 
     node: str
@@ -60,18 +60,18 @@ def believed_digest(scope: Scope, mirror: Mirror, container: ContainerUse) -> st
     return digest if candidate and candidate.reference in trusted else ""
 
 
-def digest_to_recover(origin: Reference, sightings: Collection[Sighting], chosen: str) -> str:
+def digest_to_recover(origin: Reference, started: Collection[StartedContainer], chosen: str) -> str:
     """The digest that the tag gets. `chosen` is that of `--digest`, if any.
 
     When pods disagree, none wins: any pod can become the newest, on a node that has an old image cached.
     """
-    if not sightings:
+    if not started:
         raise NotRecoverable("no node has started it, so none is known to have it: push it again")
     if origin.digest:
         return origin.digest
-    believed = {each.digest for each in sightings if each.digest}
+    believed = {each.digest for each in started if each.digest}
     workloads: dict[str, set[str]] = {}
-    for each in sightings:
+    for each in started:
         if digest := each.digest or each.doubted:
             workloads.setdefault(digest, set()).add(each.workload)
     if not workloads:
@@ -95,10 +95,10 @@ def digest_to_recover(origin: Reference, sightings: Collection[Sighting], chosen
 
 
 def nodes_with(
-    digests: Collection[str], sightings: Iterable[Sighting], nodes: Mapping[str, NodeFacts]
+    digests: Collection[str], started: Iterable[StartedContainer], nodes: Mapping[str, NodeFacts]
 ) -> list[NodeFacts]:
     """The nodes that report one of these digests, by name."""
-    names = sorted({each.node for each in sightings if (each.digest or each.doubted) in digests})
+    names = sorted({each.node for each in started if (each.digest or each.doubted) in digests})
     return [nodes.get(name) or NodeFacts(name, None, "it is gone from the cluster") for name in names]
 
 

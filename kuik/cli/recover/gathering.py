@@ -34,7 +34,7 @@ async def gather_image(
                     raise
                 cause = str(error) or "no node of that platform runs it"
                 raise NotRecoverable(f"{platform} cannot be read, unless --platform leaves it out: {cause}") from error
-    kept = {child.digest for child in top.children if child.digest in stored or await _is_whole(store, child)}
+    kept = {child.digest for child in top.children if child.digest in stored or await _is_intact(store, child)}
     lacking = [child for child in top.children if child.digest not in kept]
     if not lacking:
         return top
@@ -61,7 +61,7 @@ async def _prove_one_of(store: NodeStore, children: Sequence[Descriptor], platfo
     raise failures[0]
 
 
-async def _is_whole(store: NodeStore, child: Descriptor) -> bool:
+async def _is_intact(store: NodeStore, child: Descriptor) -> bool:
     try:
         await _prove(store, child, None)
     except BlobUnavailable:

@@ -55,17 +55,11 @@ class NodeAnswer(NamedTuple):
 class HelperPods:
     """Owns a command's helper pods: one for each node that is read, from its first request until `close`."""
 
-    def __init__(
-        self,
-        api: Api,
-        settings: HelperSettings,
-        images_for: Callable[[str], Sequence[HelperImage]],
-        warn: Callable[[str], None],
-    ) -> None:
+    def __init__(self, api: Api, settings: HelperSettings, images_for: Callable[[str], Sequence[HelperImage]]) -> None:
         self._api = api
         self._settings = settings
         self._images_for = images_for
-        self._pods = TemporaryPods(api, settings.namespace, warn)
+        self._pods = TemporaryPods(api, settings.namespace)
         self._is_prepared = False
         self._names: dict[str, str] = {}
         """By node, the name of each pod that may exist."""

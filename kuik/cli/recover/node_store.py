@@ -8,6 +8,7 @@ from yarl import URL
 from kuik.cli.output import some_of
 from kuik.cli.recover.decisions import NodeFacts, NotRecoverable
 from kuik.cli.recover.helper_pods import HelperPods, NodeAnswer, NodeFailed
+from kuik.cli.reports import grouped
 from kuik.images.platforms import Platform
 from kuik.images.reference import is_digest
 from kuik.registry.auth.session import RegistryClient, Session
@@ -30,9 +31,7 @@ class BlobUnavailable(NotRecoverable):
     """None of the nodes that were asked has a good blob. `findings` has the reason of each."""
 
     def __init__(self, findings: Mapping[str, str]) -> None:
-        nodes_by_finding: dict[str, list[str]] = {}
-        for node, finding in findings.items():
-            nodes_by_finding.setdefault(finding, []).append(node)
+        nodes_by_finding = grouped(findings, lambda node: findings[node])
         super().__init__("; ".join(f"node {some_of(nodes)}: {finding}" for finding, nodes in nodes_by_finding.items()))
 
 

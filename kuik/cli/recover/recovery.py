@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from kuik.cli.context.concurrency import PROBES_AT_ONCE
-from kuik.cli.context.known_images import KnownImages
-from kuik.cli.context.pushing import MirrorReservation
-from kuik.cli.context.records import entry_for
+from kuik.cli.context.concurrency import map_concurrently
+from kuik.cli.context.pushing import await_record, privacy_check, reserve
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.verdicts import Verdicts
+from kuik.cli.output import say
 from kuik.cli.recover.decisions import (
     NodeFacts,
     NotRecoverable,
@@ -25,12 +26,12 @@ from kuik.cli.recover.decisions import (
 from kuik.cli.recover.gathering import gather_image
 from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.node_store import NodeStore
-from kuik.cli.recover.readers import readers_of_copy
-from kuik.cli.recover.survey import WantedImage, read_nodes
+from kuik.cli.recover.survey import PodSurvey, WantedImage, read_nodes
 from kuik.cli.reports import JsonReport
-from kuik.cluster.api import Api
 from kuik.copies.content import content_of, is_of_use, missing_platforms
-from kuik.copies.privacy import with_users
+from kuik.copies.image import KnownImage
+from kuik.copies.privacy import WAYS_OUT, with_users
+from kuik.copying.reader import SourceReader
 from kuik.copying.storing import TagWriter
 from kuik.images.platforms import ATTESTATION, Platform
 from kuik.images.reference import Reference
@@ -45,11 +46,11 @@ from kuik.resources.pods import PullSecrets
 from kuik.routing.candidates import Candidate
 from kuik.routing.probing.probe import Verdict
 from kuik.routing.probing.prober import NODES_OWN
-from kuik.runtime.tasks import for_each
 
 RECORD_TIMEOUT = 60.0
 HOLD = 3600.0
 """How long a mirror wants a recovered image after the command's time is up, should its pods go."""
+RecoveryResult = Literal["recovered", "present", "available", "failed", "unknown"]
 
 
 class RecoveryReport(JsonReport):
@@ -58,7 +59,7 @@ class RecoveryReport(JsonReport):
     image: str
     mirror: str
     reference: str
-    result: Literal["recovered", "present", "available", "failed", "unknown"] = "unknown"
+    result: RecoveryResult = "unknown"
     digest: str = ""
     """What the copy's tag points at."""
     running_digest: str = ""
@@ -80,111 +81,100 @@ class RecoveryOptions(NamedTuple):
     timeout: float
 
 
-class _ImageJob(NamedTuple):
-    """One image of one mirror, with its report."""
+class RecoverySetting(NamedTuple):
+    """What the recoveries of one command share."""
 
-    origin: Reference
-    mirror: Mirror
-    wanted: WantedImage
-    report: RecoveryReport
+    snapshot: ClusterSnapshot
+    verdicts: Verdicts
+    helpers: HelperPods
+    nodes: dict[str, NodeFacts]
+    options: RecoveryOptions
+    progress: Progress
+    copiers: dict[str, Copier]
+    """By the destination's host."""
 
 
-class Recovery:
+async def recover(
+    snapshot: ClusterSnapshot, survey: PodSurvey, helpers: HelperPods, options: RecoveryOptions, progress: Progress
+) -> list[RecoveryReport]:
     """Finds which of the wanted images have no source, and copies those from their nodes."""
+    verdicts = Verdicts(snapshot, survey.images)
+    nodes = await read_nodes(snapshot.cluster)
+    setting = RecoverySetting(snapshot, verdicts, helpers, nodes, options, progress, defaultdict(Copier))
+    jobs = [ImageRecovery(setting, origin, mirror, wanted) for (origin, mirror), wanted in survey.wanted.items()]
+    jobs.sort(key=lambda job: (job.report.image, job.report.mirror))
 
-    def __init__(
-        self,
-        snapshot: ClusterSnapshot,
-        api: Api,
-        images: KnownImages,
-        helpers: HelperPods,
-        options: RecoveryOptions,
-        progress: Progress,
-        announce: Callable[[str], None],
-    ) -> None:
-        self._announce = announce
-        self._snapshot = snapshot
-        self._api = api
-        self._images = images
-        self._verdicts = Verdicts(snapshot, images)
-        self._dropped: dict[tuple[Reference, str], str] = {}
-        """By origin and mirror: what the newest pods run, where the origin has dropped that."""
-        self._helpers = helpers
-        self._options = options
-        self._progress = progress
-        self._nodes: dict[str, NodeFacts] = {}
-        self._copiers: dict[str, Copier] = {}
+    async def is_lost(job: ImageRecovery) -> bool:
+        with _reporting_failure(job.report):
+            return await job.needs_nodes()
+        return False
 
-    async def run(self, wanted: dict[tuple[Reference, Mirror], WantedImage]) -> list[RecoveryReport]:
-        jobs = [self._job(origin, mirror, image) for (origin, mirror), image in wanted.items()]
-        jobs.sort(key=lambda job: (job.report.image, job.report.mirror))
-        self._nodes = await read_nodes(self._api)
-        lost: list[_ImageJob] = []
+    # A timeout is what each unfinished report says.
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(options.timeout):
+            for job in itertools.compress(jobs, await map_concurrently(is_lost, jobs)):
+                with _reporting_failure(job.report):
+                    await job.recover()
+                await helpers.remove_surplus()
+    return [job.report for job in jobs]
 
-        async def sort_out(job: _ImageJob) -> None:
-            with _reporting_failure(job.report):
-                if await self._needs_nodes(job):
-                    lost.append(job)
 
-        try:
-            async with asyncio.timeout(self._options.timeout):
-                await for_each(jobs, sort_out, at_once=PROBES_AT_ONCE)
-                for job in sorted(lost, key=lambda job: job.report.image):
-                    with _reporting_failure(job.report):
-                        await self._recover(job)
-                    await self._helpers.remove_surplus()
-        except TimeoutError:
-            pass  # That is what each unfinished report says.
-        return [job.report for job in jobs]
+class ImageRecovery:
+    """Recovers one image to one mirror, and keeps its report."""
 
-    def _job(self, origin: Reference, mirror: Mirror, wanted: WantedImage) -> _ImageJob:
-        copy = mirror.copy_name(origin, self._snapshot.identity.id).in_pod
-        return _ImageJob(
-            origin, mirror, wanted, RecoveryReport(image=str(origin), mirror=mirror.key, reference=str(copy))
-        )
+    def __init__(self, setting: RecoverySetting, origin: Reference, mirror: Mirror, wanted: WantedImage) -> None:
+        self._setting = setting
+        self._snapshot = setting.snapshot
+        self._options = setting.options
+        self._origin = origin
+        self._mirror = mirror
+        self._wanted = wanted
+        self._name = mirror.copy_name(origin, setting.snapshot.identity.id)
+        self._dropped_digest = ""
+        """What the newest pods run, where the origin has dropped that."""
+        self.report = RecoveryReport(str(origin), mirror.key, str(self._name.in_pod))
 
-    async def _needs_nodes(self, job: _ImageJob) -> bool:
+    @property
+    def _node_platforms(self) -> list[Platform]:
+        return platforms_of(self._setting.nodes.values())
+
+    async def needs_nodes(self) -> bool:
         """Whether neither the copy nor a source has the image. Otherwise its report is final."""
-        _, found = await self._look_up(job)
-        await self._note_if_dropped(job)
-        if found and self._is_complete(job, found):
-            self._report_present(job, found.manifest)
+        _, found = await self._look_up()
+        await self._note_if_dropped()
+        if found and self._is_complete(found):
+            self._report_present(found.manifest)
             return False
-        if found and self._replaces(job, found):
+        if found and self._replaces(found):
             return True
         # The reconciler gives up neither what pods run nor what some node can pull for other content.
-        digest = source_digest_of(found.manifest) if found and self._is_of_use(found) else self._dropped_digest(job)
+        digest = source_digest_of(found.manifest) if found and self._is_of_use(found) else self._dropped_digest
         doubt = ""
-        for candidate, secrets in sorted(job.wanted.sources, key=lambda source: (bool(source[0].by), source[1])):
+        for candidate, secrets in sorted(self._wanted.sources, key=lambda source: (bool(source[0].by), source[1])):
             verdict = await self._verdict_at(candidate, secrets, digest)
             if verdict.is_available and verdict.credential != NODES_OWN:
-                job.report.result = "available"
-                job.report.message = f"{candidate.text} is available, so the reconciler copies it from there"
+                self.report.result = "available"
+                self.report.message = f"{candidate.text} is available, so the reconciler copies it from there"
                 return False
             is_gone = verdict.reason in (CheckReason.NOT_FOUND, CheckReason.INCOMPLETE)
             if not is_gone or self._snapshot.lacks_access(candidate, secrets, verdict):
                 doubt = verdict.message or f"only nodes can read {candidate.text}"
-        if doubt and self._options.image is None and not self._fails_in_cluster(job):
-            job.report.message = f"a source may still have it ({doubt}): name the image to recover it anyway"
+        if doubt and self._options.image is None and not self._fails_in_cluster():
+            self.report.message = f"a source may still have it ({doubt}): name the image to recover it anyway"
             return False
         return True
 
-    async def _note_if_dropped(self, job: _ImageJob) -> None:
+    async def _note_if_dropped(self) -> None:
         """Finds out from the image's verdict whether only nodes have what its newest pods run."""
-        stored = self._snapshot.stored_name(job.mirror, job.origin)
-        judged = self._verdicts.recorded(job.mirror, stored, job.origin)
-        digest = (await self._verdicts.with_origins_word(judged, job.mirror, job.origin)).dropped_digest
-        if digest and any(each.digest == digest for each in job.wanted.sightings):
-            self._dropped[job.origin, job.mirror.key] = digest
+        verdicts = self._setting.verdicts
+        judged = verdicts.recorded(self._mirror, self._name.stored, self._origin)
+        digest = (await verdicts.with_origins_word(judged, self._mirror, self._origin)).dropped_digest
+        if digest and any(each.digest == digest for each in self._wanted.started):
+            self._dropped_digest = self._options.digest or digest
 
-    def _dropped_digest(self, job: _ImageJob) -> str:
-        dropped = self._dropped.get((job.origin, job.mirror.key), "")
-        return dropped and (self._options.digest or dropped)
-
-    def _replaces(self, job: _ImageJob, found: FoundCopy) -> bool:
-        """Whether the tag has other content than that, which is then kept under an anchor."""
-        digest = self._dropped_digest(job)
-        return bool(digest) and not _content_of(found).has(digest)
+    def _replaces(self, found: FoundCopy) -> bool:
+        """Whether the tag has other content than the dropped digest, which is then kept under an anchor."""
+        return bool(self._dropped_digest) and not _content_of(found).has(self._dropped_digest)
 
     async def _verdict_at(self, source: Candidate, secrets: PullSecrets, digest: str) -> Verdict:
         """Whether a source has the image's name, and the digest too if there is one."""
@@ -194,132 +184,130 @@ class Recovery:
         pinned = replace(source.reference, tag="", digest=digest)
         return await self._snapshot.pull_verdict(replace(source, reference=pinned, text=str(pinned)), secrets)
 
-    def _fails_in_cluster(self, job: _ImageJob) -> bool:
+    def _fails_in_cluster(self) -> bool:
         """Whether the reconciler cannot copy it either. This machine may only lack a route or a login."""
-        record = self._snapshot.records.get(self._snapshot.stored_name(job.mirror, job.origin))
-        entry = entry_for(record, job.mirror.name, job.report.image)
+        entry = self._snapshot.entry_of(self._mirror, self._origin)
         return entry is not None and entry.failure is not None and not entry.failure.at_destination
 
-    async def _look_up(self, job: _ImageJob) -> tuple[CopyTarget, FoundCopy | None]:
-        name = job.mirror.copy_name(job.origin, self._snapshot.identity.id)
-        if not name.is_pullable:
+    async def _look_up(self) -> tuple[CopyTarget, FoundCopy | None]:
+        if not self._name.is_pullable:
             raise NotRecoverable("the copy's name would pass 255 characters: give the mirror `layout: Flat`")
-        destination = await self._snapshot.user_access.open_destination(job.mirror, name.stored)
-        target = CopyTarget(self._copiers.setdefault(name.stored.host, Copier()), destination, name.stored.tag)
-        return target, await target.find_copy(job.origin, self._snapshot.identity.id)
+        stored = self._name.stored
+        destination = await self._snapshot.user_access.open_destination(self._mirror, stored)
+        target = CopyTarget(self._setting.copiers[stored.host], destination, stored.tag)
+        return target, await target.find_copy(self._origin, self._snapshot.identity.id)
 
-    def _nodes_with(self, job: _ImageJob, *digests: str) -> list[NodeFacts]:
-        return nodes_with(digests, job.wanted.sightings, self._nodes)
+    def _nodes_with(self, *digests: str) -> list[NodeFacts]:
+        return nodes_with(digests, self._wanted.started, self._setting.nodes)
 
     def _platforms_needed(self, nodes: list[NodeFacts]) -> list[Platform]:
         return list(self._options.platforms) or platforms_of(nodes)
 
-    def _is_complete(self, job: _ImageJob, found: FoundCopy) -> bool:
-        """Whether a copy is whole, and has the platform of each node that runs its image."""
-        trim = None if job.origin.digest else trim_of(found.manifest)
-        nodes = self._nodes_with(job, trim.upstream_digest) if trim else []
+    def _is_complete(self, found: FoundCopy) -> bool:
+        """Whether a copy is not broken, and has the platform of each node that runs its image."""
+        trim = None if self._origin.digest else trim_of(found.manifest)
+        nodes = self._nodes_with(trim.upstream_digest) if trim else []
         needed = self._platforms_needed(nodes) if nodes else []
-        return (
-            not self._replaces(job, found)
-            and self._serves_all_nodes(found)
-            and not platforms_lacking(found.manifest, needed)
+        serves_all_nodes = not found.fault or (
+            self._is_of_use(found) and not missing_platforms(_content_of(found), self._node_platforms)
         )
-
-    def _serves_all_nodes(self, found: FoundCopy) -> bool:
-        nodes = platforms_of(self._nodes.values())
-        return not found.fault or (self._is_of_use(found) and not missing_platforms(_content_of(found), nodes))
+        return serves_all_nodes and not self._replaces(found) and not platforms_lacking(found.manifest, needed)
 
     def _is_of_use(self, found: FoundCopy) -> bool:
-        return is_of_use(_content_of(found), platforms_of(self._nodes.values()))
+        return is_of_use(_content_of(found), self._node_platforms)
 
-    def _report_present(self, job: _ImageJob, copy: Manifest) -> None:
-        running = {self._options.digest} if self._options.digest else {each.digest for each in job.wanted.sightings}
+    def _report_present(self, copy: Manifest) -> None:
+        running = {self._options.digest} if self._options.digest else {each.digest for each in self._wanted.started}
         running.discard("")
-        is_other = running and running.isdisjoint({*copy.digests, source_digest_of(copy), job.origin.digest})
+        is_other = running and running.isdisjoint({*copy.digests, source_digest_of(copy), self._origin.digest})
         if is_other and self._options.image:
             raise NotRecoverable(
                 f"its copy is {copy.digest}, and not {min(running)}. A tag that exists is never moved on a node's "
                 "word: delete the copy's tag first, if no pod needs it"
             )
-        _describe(job.report, copy)
-        job.report.result = "present"
-        job.report.message = ""
+        self._report_copy("present", copy)
 
-    async def _recover(self, job: _ImageJob) -> None:
+    def _report_copy(self, result: RecoveryResult, copy: Manifest, message: str = "") -> None:
+        self.report.result = result
+        self.report.digest = copy.digest
+        self.report.message = message
+        if trim_of(copy):
+            platforms = {each.platform for each in copy.children} - {None, ATTESTATION}
+            self.report.platforms = sorted(map(str, platforms))
+
+    async def recover(self) -> None:
         # Another mirror of the same path may have got it since.
-        target, found = await self._look_up(job)
-        if found and self._is_complete(job, found):
-            self._report_present(job, found.manifest)
+        target, found = await self._look_up()
+        if found and self._is_complete(found):
+            self._report_present(found.manifest)
             return
-        image = self._images.of_mirror(job.mirror, job.origin)
-        job.report.readers = await readers_of_copy(self._snapshot, job.mirror, image)
-        store, copy = await self._read_from_nodes(job, found)
+        image = self._setting.verdicts.images.of_mirror(self._mirror, self._origin)
+        self.report.readers = await self._readers_of(image)
+        store, copy = await self._read_from_nodes(found)
         if found and not found.fault and copy.digest == found.manifest.digest:
-            self._report_present(job, copy)
+            self._report_present(copy)
             return
-        self._announce(f"{job.origin} will be readable by {'; '.join(job.report.readers)}")
-        reservation = MirrorReservation(self._api, job.mirror, [job.origin])
+        say(f"{self._origin} will be readable by {'; '.join(self.report.readers)}", errors=True)
+        api = self._snapshot.cluster
         until = time.time() + self._options.timeout + HOLD
-        await reservation.reserve(until)
+        await reserve(api, self._mirror, [self._origin], until)
         try:
             async with asyncio.timeout(RECORD_TIMEOUT):
-                await reservation.await_record(image.name.stored)
+                await await_record(api, self._mirror, image.name.stored)
         except TimeoutError:
-            job.report.message = "the reconciler did not record its copy, so nothing is pushed: see `kuik doctor`"
+            self.report.message = "the reconciler did not record its copy, so nothing is pushed: see `kuik doctor`"
             return
-        image = with_users(image, image.users, self._snapshot.config, job.mirror, content_of(copy, {}, ()))
-        writer = TagWriter(target, image, job.mirror, self._snapshot.identity.id)
-        await writer.write(SourceImage(store.repository, copy), found, progress=self._progress)
+        image = with_users(image, image.users, self._snapshot.config, self._mirror, content_of(copy, {}, ()))
+        writer = TagWriter(target, image, self._mirror, self._snapshot.identity.id)
+        await writer.write(SourceImage(store.repository, copy), found, progress=self._setting.progress)
         if fault := (await target.examine(copy)).fault:
             raise RegistryError(f"it took the image, and still {fault}").on(Side.DESTINATION)
-        _describe(job.report, copy)
-        job.report.result = "recovered"
-        job.report.nodes = sorted(store.used)
-        job.report.message = self._left_out(copy)
+        lacking = ", ".join(map(str, platforms_lacking(copy, self._node_platforms)))
+        self._report_copy("recovered", copy, f"nodes of {lacking} cannot start it" if lacking else "")
+        self.report.nodes = sorted(store.used)
         # A renewed reservation makes the reconciler look at the destination again.
-        await reservation.reserve(until)
+        await reserve(api, self._mirror, [self._origin], until)
 
-    async def _read_from_nodes(self, job: _ImageJob, found: FoundCopy | None) -> tuple[NodeStore, Manifest]:
+    async def _read_from_nodes(self, found: FoundCopy | None) -> tuple[NodeStore, Manifest]:
         """Returns the nodes' store, and the manifest for the tag.
 
         A tag that exists keeps its content, unless only nodes have what its newest pods run.
         """
-        sightings = job.wanted.sightings
-        if found and self._replaces(job, found):
-            sightings = {each for each in sightings if not _content_of(found).has(each.digest)}
+        started = self._wanted.started
+        if found and self._replaces(found):
+            started = {each for each in started if not _content_of(found).has(each.digest)}
             found = None
-        if found and not job.origin.digest:
+        if found and not self._origin.digest:
             digest = source_digest_of(found.manifest)
-            nodes = self._nodes_with(job, digest, *found.manifest.digests)
+            nodes = self._nodes_with(digest, *found.manifest.digests)
         else:
-            digest = digest_to_recover(job.origin, sightings, self._options.digest)
-            nodes = self._nodes_with(job, digest)
+            digest = digest_to_recover(self._origin, started, self._options.digest)
+            nodes = self._nodes_with(digest)
         if found and not nodes:
             raise NotRecoverable(f"its copy is broken, and no node runs that content: {found.fault}")
-        job.report.running_digest = digest
-        await self._helpers.prepare()
-        store = NodeStore(self._helpers, nodes)
+        self.report.running_digest = digest
+        await self._setting.helpers.prepare()
+        store = NodeStore(self._setting.helpers, nodes)
         if found and found.fault:
             return store, found.manifest
         platforms = self._platforms_needed(nodes)
         stored = found.manifest.digests if found else frozenset()
-        return store, await gather_image(store, digest, platforms, is_pinned=bool(job.origin.digest), stored=stored)
+        return store, await gather_image(store, digest, platforms, is_pinned=bool(self._origin.digest), stored=stored)
 
-    def _left_out(self, copy: Manifest) -> str:
-        lacking = [str(each) for each in platforms_lacking(copy, platforms_of(self._nodes.values()))]
-        return f"nodes of {', '.join(lacking)} cannot start it" if lacking else ""
+    async def _readers_of(self, image: KnownImage) -> list[str]:
+        """Says who will be able to read the copy, since no origin can say whether it is private.
+
+        Raises NotRecoverable for an image that the reconciler has refused to copy, which the nodes must not undo.
+        """
+        sharing = image.privacy.sharing
+        if sharing and sharing.objection and image.copy is None:
+            raise NotRecoverable(f"it is private, and {sharing.objection}. {WAYS_OUT}")
+        check = privacy_check(self._snapshot, self._mirror, image.users, SourceReader(self._snapshot.cluster_access))
+        return await check.readers_at_destination(image)
 
 
 def _content_of(found: FoundCopy) -> CopyContent:
     return content_of(found.manifest, {}, (each.platform for each in found.manifest.children), damaged=found.damaged)
-
-
-def _describe(report: RecoveryReport, copy: Manifest) -> None:
-    report.digest = copy.digest
-    if trim_of(copy):
-        report.platforms = sorted(
-            {str(each.platform) for each in copy.children if each.platform not in (None, ATTESTATION)}
-        )
 
 
 @contextlib.contextmanager

@@ -8,17 +8,19 @@ import msgspec
 from kuik.cli.context.known_images import KnownImages
 from kuik.cli.context.pod_context import PodContext
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
-from kuik.cli.context.workloads import named_pod, process_container
-from kuik.cli.recover.decisions import NodeFacts, Sighting, believed_digest
+from kuik.cli.context.workloads import WorkloadPod, process_container, workload_pods
+from kuik.cli.recover.decisions import NodeFacts, StartedContainer, believed_digest
 from kuik.cli.recover.helper_spec import HELPER_LABEL, HelperImage
 from kuik.cluster.api import Api
 from kuik.cluster.listing import list_all
+from kuik.cluster.nodes import NODES
 from kuik.images.platforms import platforms_in
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import ContainerUse, live_pod, with_origins
 from kuik.resources.model import Mirror
+from kuik.resources.nodes import Node, read_node
 from kuik.resources.pods import UNFINISHED, Pod, PullSecrets, image_slots
-from kuik.resources.templates import dig, has_ready_condition
+from kuik.resources.templates import collection_of
 from kuik.routing.candidates import Candidate, offer_for, sources_of_copy
 
 _OWN_FLAG = b"--cluster-resource-namespace"
@@ -26,23 +28,11 @@ _OWN_FLAG = b"--cluster-resource-namespace"
 MAX_HELPER_IMAGES = 3
 
 
-class _Placement(msgspec.Struct, rename="camel"):
-    """The field of a pod's spec that names its node."""
-
-    node_name: str = ""
-
-
-class _PlacedPod(msgspec.Struct):
-    """A pod, decoded only for its node."""
-
-    spec: _Placement
-
-
 @dataclass
 class WantedImage:
     """What the pods that one mirror selects say about one image."""
 
-    sightings: set[Sighting] = field(default_factory=set)
+    started: set[StartedContainer] = field(default_factory=set)
     sources: set[tuple[Candidate, PullSecrets]] = field(default_factory=set)
 
 
@@ -61,14 +51,14 @@ class PodSurvey:
         self._own_images: dict[str, list[HelperImage]] = {}
         """By node: the image of a process of kuik's there, and then its other sources."""
 
-    async def read(self, api: Api) -> None:
-        async for body in list_all(api, "/api/v1/pods", UNFINISHED):
-            workload, namespace, pod = named_pod(body)
-            node = msgspec.json.decode(body, type=_PlacedPod).spec.node_name
-            if namespace == self._snapshot.namespace and _OWN_FLAG in bytes(body):
-                await self._note_own(pod, node)
-            if HELPER_LABEL not in pod.labels:
-                await self._note_images(workload, namespace, pod, node)
+    async def read(self) -> None:
+        snapshot = self._snapshot
+        async for workload in workload_pods(snapshot):
+            if HELPER_LABEL not in workload.pod.labels:
+                self._note_images(workload)
+        async for body in list_all(snapshot.cluster, collection_of("Pod", snapshot.namespace), UNFINISHED):
+            if _OWN_FLAG in bytes(body):
+                await self._note_own(msgspec.json.decode(body, type=Pod))
 
     def helper_images(self, node: str) -> list[HelperImage]:
         """The images to try for a helper: kuik's own, which the node may have already, and then its copies."""
@@ -80,13 +70,14 @@ class PodSurvey:
             )
         return images
 
-    async def _note_images(self, workload: str, namespace: str, pod: Pod, node: str) -> None:
+    def _note_images(self, workload: WorkloadPod) -> None:
+        pod = workload.pod
+        context = workload.context
         live = live_pod(pod)
         if live is None or pod.spec is None:
             return
-        context = await self._snapshot.context_of(namespace, pod)
         live = with_origins(context.scope, live, context.template)
-        self.images.note(context, pod, (each.origin for each in live.workload.containers))
+        self.images.note(workload, (each.origin for each in live.workload.containers))
         for slot, container in zip(image_slots(pod.spec), live.workload.containers, strict=True):
             origin = container.origin
             if origin is None:
@@ -102,19 +93,21 @@ class PodSurvey:
                 wanted = self.wanted[origin, mirror]
                 sources = sources_of_copy(context.scope, mirror, origin)
                 wanted.sources.update((each, context.secrets) for each in sources if not each.needs_proof)
-                if node and pod.has_pulled(slot.key, slot.image):
+                if pod.spec.node_name and pod.has_pulled(slot.key, slot.image):
                     digest = origin.digest or believed_digest(context.scope, mirror, container)
                     doubted = "" if digest else believed_digest(context.scope, mirror, _as_reported(container))
-                    wanted.sightings.add(Sighting(node, workload, digest, doubted))
+                    wanted.started.add(StartedContainer(pod.spec.node_name, workload.name, digest, doubted))
 
-    async def _note_own(self, pod: Pod, node: str) -> None:
+    async def _note_own(self, pod: Pod) -> None:
         container = process_container(pod)
         if not (pod.spec and container and container.name and container.image):
             return
         if not pod.has_pulled(container.name, container.image):
             return
         context = await self._snapshot.context_of(self._snapshot.namespace, pod)
-        self._own_images[node] = _with_fallbacks(HelperImage(container.image, pod.spec.pull_secret_names), context)
+        self._own_images[pod.spec.node_name or ""] = _with_fallbacks(
+            HelperImage(container.image, pod.spec.pull_secret_names), context
+        )
 
 
 def _as_reported(container: ContainerUse) -> ContainerUse:
@@ -135,17 +128,17 @@ def _with_fallbacks(own: HelperImage, context: PodContext) -> list[HelperImage]:
 
 
 async def read_nodes(api: Api) -> dict[str, NodeFacts]:
-    nodes = [node_facts(msgspec.json.decode(body)) async for body in list_all(api, "/api/v1/nodes")]
+    nodes = [node_facts(read_node(body)) async for body in list_all(api, NODES)]
     return {node.name: node for node in nodes}
 
 
-def node_facts(node: object) -> NodeFacts:
-    info = dig(node, "status", "nodeInfo") or {}
-    platforms = platforms_in([f"{info.get('operatingSystem')}/{info.get('architecture')}"])
-    runtime = info.get("containerRuntimeVersion", "")
+def node_facts(node: Node) -> NodeFacts:
+    info = node.status.node_info
+    system = info.operating_system
+    runtime = info.container_runtime_version
     problem = ""
-    if not has_ready_condition(node):
+    if not node.is_ready:
         problem = "it is not ready: bring it back"
-    elif not runtime.startswith("containerd") or info.get("operatingSystem") != "linux":
-        problem = f"it runs {runtime} on {info.get('operatingSystem')}, and only containerd on Linux can be read"
-    return NodeFacts(dig(node, "metadata", "name"), next(iter(platforms), None), problem)
+    elif not runtime.startswith("containerd") or system != "linux":
+        problem = f"it runs {runtime} on {system}, and only containerd on Linux can be read"
+    return NodeFacts(node.metadata.name, next(iter(platforms_in([f"{system}/{info.architecture}"])), None), problem)

@@ -12,7 +12,7 @@ from kuik.cli.reports import grouped
 from kuik.cli.states import Word, count_words
 from kuik.cli.status import apart
 from kuik.cli.status.incidents import failing_images, fallback_images
-from kuik.cli.status.moves.assessment import moves_of
+from kuik.cli.status.moves.check import moves_of
 from kuik.cli.status.protection import LEFT_OUT, PROTECTED, UNPROTECTABLE, Protection, without_origin
 from kuik.cli.status.report import NotableImage, RegistryReport, StatusReport, StorageReport, UnprotectedImage
 from kuik.cli.status.second_sources import SecondSources

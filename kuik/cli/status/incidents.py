@@ -1,6 +1,7 @@
 """Asks the registries why pods are stuck or on a fallback."""
 
-from collections.abc import Collection, Iterable, Iterator
+import contextlib
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from kuik.cli.context.concurrency import map_concurrently
@@ -21,18 +22,20 @@ from kuik.cli.status.apart import PAUSE_FIX
 from kuik.cli.status.remedies import NextPodFacts, Remedy
 from kuik.cli.status.report import FailingImage, FallbackImage
 from kuik.cli.status.usage import ClusterUsage, FallbackGroup, PodName, StuckGroup
+from kuik.cluster.api import ApiError
+from kuik.cluster.hooks import is_served
 from kuik.images.reference import Reference, reference_or_none
 from kuik.registry.errors import CheckReason
 from kuik.resources.pods import ContainerStateWaiting
 from kuik.resources.sandboxes import SANDBOX_FAILED
-from kuik.routing.candidates import Candidate
 from kuik.routing.probing.prober import NODES_OWN
 from kuik.routing.probing.race import best
 from kuik.runtime.redaction import without_secrets
 
 
 async def failing_images(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list[FailingImage]:
-    stuck = await map_concurrently(partial(_failing_image, snapshot, usage), usage.stuck)
+    why_unrouted = await _why_new_pods_are_unrouted(snapshot, usage) if usage.stuck else ""
+    stuck = await map_concurrently(partial(_failing_image, snapshot, usage, why_unrouted), usage.stuck)
     found = [*_failed_sandboxes(usage), *stuck]
     return sorted(found, key=lambda each: (each.image, each.workloads, each.pods))
 
@@ -60,7 +63,9 @@ def _failed_sandboxes(usage: ClusterUsage) -> Iterator[FailingImage]:
         )
 
 
-async def _failing_image(snapshot: ClusterSnapshot, usage: ClusterUsage, group: StuckGroup) -> FailingImage:
+async def _failing_image(
+    snapshot: ClusterSnapshot, usage: ClusterUsage, why_unrouted: str, group: StuckGroup
+) -> FailingImage:
     states = usage.stuck[group]
     pods = sorted(states)
     image = reference_or_none(group.image)
@@ -71,8 +76,9 @@ async def _failing_image(snapshot: ClusterSnapshot, usage: ClusterUsage, group: 
     facts = NextPodFacts()
     remedy = remedies.describe(pods[0])
     if group.pull and image and is_about_the_source(cause):
-        facts, cause_here = await _ask_sources(snapshot, usage, group.pull, image, group.other_pulls)
-        facts = facts._replace(fix_on_node=fix_on_node(cause, image.host))
+        facts, cause_here = await _ask_sources(snapshot, group.pull, image, group.other_pulls, why_unrouted)
+        is_recoverable = bool(group.pull.scope.mirrors_of(group.pull.origin)) and group.pull.origin in usage.on_nodes
+        facts = facts._replace(is_recoverable=is_recoverable, fix_on_node=fix_on_node(cause, image.host))
         remedy = remedies.for_stuck(pods, origin, facts, group.irreplaceable, rescues=snapshot.config.rescue.enabled)
         if cause == UNKNOWN:
             cause = cause_here
@@ -90,13 +96,10 @@ async def _failing_image(snapshot: ClusterSnapshot, usage: ClusterUsage, group: 
 
 
 async def _ask_sources(
-    snapshot: ClusterSnapshot, usage: ClusterUsage, pull: ImagePull, failing: Reference, others: Collection[ImagePull]
+    snapshot: ClusterSnapshot, pull: ImagePull, failing: Reference, others: Collection[ImagePull], why_unrouted: str
 ) -> tuple[NextPodFacts, str]:
     """Returns what a new pod would find, and the cause for which the failing image fails from here."""
     ranking = await rank_and_probe(snapshot, pull.offer, pull.secrets, probe=True)
-    # A pod that fails has the reconciler demote its source, so the next one gets the first that can be pulled.
-    first = best([each.verdict for each in ranking.candidates])
-    winner = None if first is None else ranking.candidates[first].candidate
     cause = UNKNOWN
     unasked_host = ""
     for candidate, _, verdict in ranking.candidates:
@@ -106,30 +109,30 @@ async def _ask_sources(
             unasked_host = unasked_host or candidate.reference.host
         if candidate.reference == failing and not snapshot.lacks_access(candidate, pull.secrets, verdict):
             cause = verdict.reason.value
-    other_winners = [await _winner_of(snapshot, each) for each in others] if winner else []
+    # A pod that fails has the reconciler demote its source, so the next one gets the first that is available.
+    first = best([each.verdict for each in ranking.candidates])
+    if first is None:
+        return NextPodFacts(unasked_host=unasked_host), cause
+    winner = ranking.candidates[first].candidate
+    other_winners = [(await first_available(snapshot, each.offer, each.secrets, probe=True))[1] for each in others]
+    resources = {each.by for each in (winner, *other_winners) if each and each.by}
     facts = NextPodFacts(
-        winner=winner.text if winner else "",
-        is_unchanged=winner is not None and winner.reference == failing,
-        unasked_host=unasked_host,
-        is_recoverable=bool(pull.scope.mirrors_of(pull.origin)) and pull.origin in usage.on_nodes,
+        winner=winner.text,
+        is_unchanged=winner.reference == failing,
         lacks_other_image=not all(other_winners),
-        obstacle=await _obstacle_to(snapshot, usage, [winner, *other_winners]),
+        obstacle=(snapshot.why_not_ready(resources) or why_unrouted) if resources else "",
     )
     return facts, cause
 
 
-async def _obstacle_to(snapshot: ClusterSnapshot, usage: ClusterUsage, winners: Iterable[Candidate | None]) -> str:
-    """Says why a new pod may not start, although each of its images has a source that answers this machine."""
-    needed = {each.by for each in winners if each and each.by}
-    if not needed:
-        return ""
-    missed = "pods that replace evicted ones have missed kuik's webhook too" if usage.evictions_failed else ""
-    return snapshot.why_not_ready(needed) or await snapshot.why_new_pods_are_unrouted() or missed
-
-
-async def _winner_of(snapshot: ClusterSnapshot, pull: ImagePull) -> Candidate | None:
-    _, winner = await first_available(snapshot, pull.offer, pull.secrets, probe=True)
-    return winner
+async def _why_new_pods_are_unrouted(snapshot: ClusterSnapshot, usage: ClusterUsage) -> str:
+    """Says why no webhook would route a pod now. Empty if one would, or if that is not known."""
+    if snapshot.lacks_webhook:
+        return "no kuik webhook is registered"
+    with contextlib.suppress(ApiError):
+        if snapshot.registration and not await is_served(snapshot.cluster, snapshot.registration.webhook):
+            return "kuik's webhook is not ready"
+    return "pods that replace evicted ones have missed kuik's webhook too" if usage.evictions_failed else ""
 
 
 async def fallback_images(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list[FallbackImage]:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kuik.cli.context.known_images import KnownImages
-from kuik.cli.context.pull_errors import PULL_ERRORS, failed_slot
+from kuik.cli.context.pull_errors import failed_slot, pull_error_in
 from kuik.cli.context.pulls import ImagePull, pulls_of
 from kuik.cli.context.replacement import Irreplaceable, why_irreplaceable
 from kuik.cli.context.sandboxes import sandbox_failures
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.subjects import refuse_unknown_namespace
 from kuik.cli.context.workloads import WorkloadPod, live_pods, process_container, workload_pods
-from kuik.cli.status.moves.needs import ImageNeeds
+from kuik.cli.status.moves.named_images import ImageNeeds
 from kuik.cluster.api import ApiError
 from kuik.images.reference import Reference
 from kuik.inventory.duties import Duty, duty_of
@@ -130,10 +130,11 @@ class ClusterUsage:
         self.fallbacks = {group: pods for group, pods in left.items() if pods}
 
     def _add(self, workload: WorkloadPod) -> None:
-        context = workload.context
         is_own = workload.namespace == self._snapshot.namespace and process_container(workload.pod) is not None
-        images = {slot: (use, pull) for slot, use, pull in pulls_of(workload.pod, context, self._snapshot.config)}
-        self.images.note(context, workload.pod, (use.origin for use, _ in images.values()))
+        images = {
+            slot: (use, pull) for slot, use, pull in pulls_of(workload.pod, workload.context, self._snapshot.config)
+        }
+        self.images.note(workload, (use.origin for use, _ in images.values()))
         self._note_incidents(workload, images)
         self.needs.note(workload)
         is_for_network = duty_of(workload.pod, workload.namespace) is Duty.NETWORK
@@ -184,12 +185,9 @@ def _cron_jobs_of(workloads: Iterable[str]) -> set[str]:
 
 def _failures_of(pod: Pod, images: _PodImages) -> dict[ImageSlot, ContainerStateWaiting]:
     statuses = pod.container_statuses
-    failures = {}
-    for slot in images:
-        status = statuses.get(slot.key)
-        if status and status.state and status.state.waiting and status.waiting_reason in PULL_ERRORS:
-            failures[failed_slot(slot, status.state.waiting, images)] = status.state.waiting
-    return failures
+    return {
+        failed_slot(slot, error, images): error for slot in images if (error := pull_error_in(statuses.get(slot.key)))
+    }
 
 
 def _pulls_of(images: _PodImages) -> frozenset[ImagePull]:

@@ -105,7 +105,7 @@ def routed(shared_lab, registries):
 
 @pytest.fixture
 def scene(routed, registries, monkeypatch):
-    monkeypatch.setattr("kuik.cli.drill.pulling.POLL_INTERVAL", 0.05)
+    monkeypatch.setattr("kuik.cli.drill.puller.POLL_INTERVAL", 0.05)
     scene, done = Scene(routed, registries[1]), threading.Event()
     kubelets = threading.Thread(target=scene.play_kubelets, args=(done,))
     kubelets.start()
@@ -185,7 +185,7 @@ def test_a_node_that_has_the_image_downloads_another_copy_or_is_said_not_to(scen
 
 
 def test_a_first_refusal_is_no_failure_while_the_secret_is_new_and_the_third_is(scene, monkeypatch):
-    monkeypatch.setattr("kuik.cli.drill.pulling.PULL_SECRET_PREFIX", "own")
+    monkeypatch.setattr("kuik.cli.drill.puller.PULL_SECRET_PREFIX", "own")
     scene.deploy("web", nodeName="a", secrets=["own"])
     scene.errors["a"] = "401 Unauthorized"
     assert scene.drill("--timeout=500ms").code == 3
@@ -239,7 +239,7 @@ def test_a_full_quota_is_named_and_one_with_room_for_one_pod_is_waited_for(scene
 
     set_used(0)
     until(lambda: not is_full())
-    monkeypatch.setattr("kuik.cli.drill.pulling.no_room", free_it_just_after_a_refusal)
+    monkeypatch.setattr("kuik.cli.drill.puller.no_room", free_it_just_after_a_refusal)
     assert scene.drill().code == 0
     assert [each["metadata"]["labels"].get("app") for each in scene.seen.values()] == [None, None]
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from kuik.cli.context.whole_pod import WholePod
-from kuik.cli.failback.assessment import Assessor
+from kuik.cli.failback.assessor import Assessor
 from kuik.cli.failback.eviction import Evictor
 from kuik.cli.failback.readiness import has_one_pod
 from kuik.cli.failback.restart import restart_advice

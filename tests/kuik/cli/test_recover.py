@@ -9,10 +9,11 @@ import tracemalloc
 
 import pytest
 
+from kuik.resources.pods import DRILL_LABEL
 from tests.support import images
 from tests.support.kubelets import Kubelets
 from tests.support.lab import path_of, until
-from tests.support.objects import auth, copy_of, failing_to_pull, mirror, pod, pull_secret, running
+from tests.support.objects import auth, copy_of, failing_to_pull, mirror, pod, pull_secret, rewritten_pod, running
 from tests.support.registries import PASSWORD, Distribution
 
 OWN_IMAGE = "127.0.0.1:1/kuik:1"
@@ -312,3 +313,15 @@ def test_the_nodes_do_not_undo_the_refusal_of_a_private_image(scene, lab, sandbo
     until(lambda: any(each.get("reason") == "Private" for each in lab.records()))
     origin.child.stop()
     assert "privateImages: Share" in scene.refusal()
+
+
+@pytest.mark.parametrize("command", ["recover", "failback"])
+def test_a_pod_of_a_drill_says_nothing_of_what_runs(scene, monkeypatch, command):
+    monkeypatch.setattr("kuik.cli.recover.recovery.RECORD_TIMEOUT", 0.1)
+    scene.node("a1", images.image())
+    drilled = rewritten_pod(scene.image, scene.copy, name="drilled", labels={DRILL_LABEL: "1"}, nodeName="a1")
+    scene.start(drilled, images.digest(b"what the copy had"))
+    if command == "recover":
+        assert "did not record its copy" in scene.report()["message"]
+    else:
+        assert scene.lab.run("failback").out == "No pod runs on a fallback.\n"

@@ -1,11 +1,14 @@
+import json
+
 import msgspec
 import pytest
 
-from kuik.cli.recover.decisions import NotRecoverable, Sighting, believed_digest, digest_to_recover
+from kuik.cli.recover.decisions import NotRecoverable, StartedContainer, believed_digest, digest_to_recover
 from kuik.cli.recover.helper_spec import blobs_folder, start_failure
 from kuik.cli.recover.survey import node_facts
 from kuik.images.reference import parse_reference
 from kuik.inventory.live_pods import live_pod
+from kuik.resources.nodes import read_node
 from kuik.resources.pods import Pod
 from tests.support.commands import kuik
 from tests.support.objects import DIGEST, alternative, catalog, copy_of, mirror, pod, rewritten_pod, running, selector
@@ -41,7 +44,9 @@ def test_only_a_digest_from_where_the_mirror_would_copy_is_believed(item, is_bel
 
 
 def choose(digests, chosen="", image=IMAGE):
-    return digest_to_recover(parse_reference(image), [Sighting("n", "shop/Pod/p", each) for each in digests], chosen)
+    return digest_to_recover(
+        parse_reference(image), [StartedContainer("n", "shop/Pod/p", each) for each in digests], chosen
+    )
 
 
 def test_the_digest_is_the_one_that_pods_agree_on_or_the_user_picks_or_the_image_pins():
@@ -89,7 +94,8 @@ def test_a_helper_that_will_not_start_is_not_waited_for(status, warnings, expect
 def test_only_containerd_on_linux_is_read(system, runtime):
     info = {"operatingSystem": system, "architecture": "amd64", "containerRuntimeVersion": runtime}
     status = {"nodeInfo": info, "conditions": [{"type": "Ready", "status": "True"}]}
-    assert "only containerd on Linux" in node_facts({"metadata": {"name": "n"}, "status": status}).problem
+    node = read_node(json.dumps({"metadata": {"name": "n"}, "status": status}))
+    assert "only containerd on Linux" in node_facts(node).problem
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,77 @@
-"""Finds all that would be lost, or could not start, if one earlier mirror were switched off."""
+"""Finds all that would be lost, or could not start, if the earlier mirrors were switched off."""
 
 from collections import defaultdict
 
 from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.verdicts import Verdicts
+from kuik.cli.reports import grouped
+from kuik.cli.status.moves.completeness import EarlierImage, ListingResult, judge_listing
 from kuik.cli.status.moves.contents import EarlierContents
-from kuik.cli.status.moves.last_copies import LastCopyCheck
-from kuik.cli.status.moves.listing import EarlierImage, ListingResult, judge_listing
-from kuik.cli.status.moves.needs import ImageNeed
+from kuik.cli.status.moves.named_images import ImageNeed, ImageNeeds
 from kuik.cli.status.moves.obstacles import FoundObstacles, ObstacleCause, cause_of_unserved
-from kuik.cli.status.moves.successors import Successors
+from kuik.cli.status.moves.remaining import RemainingSources
+from kuik.cli.status.report import MoveReport
 from kuik.cli.status.usage import ClusterUsage
 from kuik.images.reference import Reference, reference_or_none
 from kuik.resources.earlier_mirror import EarlierMirror
 from kuik.resources.model import Mirror
-from kuik.resources.status import images_to_move
+from kuik.resources.status import MirrorStatus, images_to_move
 from kuik.runtime.tasks import for_each
+
+
+async def moves_of(snapshot: ClusterSnapshot, usage: ClusterUsage) -> list[MoveReport]:
+    await usage.needs.add_templates()
+    return [
+        await _move_of(snapshot, usage, resource.policy, resource.status)
+        for resource in snapshot.resources
+        if isinstance(resource.policy, Mirror) and isinstance(resource.status, MirrorStatus)
+        if resource.policy.earlier_mirrors
+    ]
+
+
+async def _move_of(snapshot: ClusterSnapshot, usage: ClusterUsage, mirror: Mirror, status: MirrorStatus) -> MoveReport:
+    needs = usage.needs
+    to_move = images_to_move(status)
+    found = FoundObstacles()
+    _add_recorded(snapshot, needs, mirror, found)
+    for kind in needs.unlisted_kinds:
+        found.add(ObstacleCause.UNKNOWN, f"the {kind}s, which you may not list")
+    if snapshot.old_verdicts and to_move == 0:
+        found.add(ObstacleCause.UNKNOWN, "the copies, whose verdicts may be old")
+    entries = [each for each in mirror.earlier_mirrors if not each.is_destination(snapshot.identity.id)]
+    checks = [MoveCheck(snapshot, usage, mirror, each, found) for each in entries]
+    unlisted = []
+    for earlier, check in zip(entries, checks, strict=True):
+        await check.check_pods_and_mirrors()
+        # This reads every image that is there, so it waits until the reconciler has done its part.
+        if to_move == 0 and await check.check_contents() is ListingResult.NO_CATALOG:
+            unlisted.append(earlier.path)
+    obstacles = found.report()
+    return MoveReport(
+        mirror=mirror.key,
+        earlier_mirrors=[each.path for each in mirror.earlier_mirrors],
+        to_move=to_move,
+        refused=len(status.refused_earlier_copies),
+        workloads=sorted({name for check in checks for name in check.running_workloads()}),
+        is_moved=to_move == 0 and not obstacles,
+        obstacles=obstacles,
+        unlisted=unlisted,
+    )
+
+
+def _add_recorded(snapshot: ClusterSnapshot, needs: ImageNeeds, mirror: Mirror, found: FoundObstacles) -> None:
+    """Names the images that the reconciler has found at an earlier mirror, and has not moved."""
+    users: dict[str, set[str]] = defaultdict(set)
+    for need, workloads in needs.workloads.items():
+        users[str(need.origin)].update(workloads)
+    for _, entry in snapshot.records.of_mirror(mirror):
+        if entry.earlier_copies:
+            cause = ObstacleCause.REFUSED if entry.refused_copies else cause_of_unserved([entry.verdict])
+            found.add(cause, entry.origin, users[entry.origin])
+        if origin := reference_or_none(entry.origin):
+            for digest in entry.left_behind:
+                found.add(ObstacleCause.OTHER_VERSION, f"{origin.repository}@{digest}", needs.running[origin, digest])
 
 
 class MoveCheck:
@@ -31,17 +86,12 @@ class MoveCheck:
         found: FoundObstacles,
     ) -> None:
         self._snapshot = snapshot
-        self._cluster_id = snapshot.identity.id
         self._needs = usage.needs
         self._mirror = mirror
         self._earlier = earlier
         self._found = found
-        verdicts = Verdicts(snapshot, usage.images)
-        self._successors = Successors(snapshot, verdicts, earlier)
-        self._last_copies = LastCopyCheck(snapshot, mirror, self._successors, verdicts.questions)
-        self._needs_by_origin: dict[Reference, list[ImageNeed]] = defaultdict(list)
-        for need in self._needs.workloads:
-            self._needs_by_origin[need.origin].append(need)
+        self._remaining = RemainingSources(snapshot, Verdicts(snapshot, usage.images), mirror, earlier)
+        self._needs_by_origin = grouped(self._needs.workloads, lambda need: need.origin)
 
     def running_workloads(self) -> set[str]:
         """The workloads whose pods still name the earlier mirror."""
@@ -51,7 +101,7 @@ class MoveCheck:
         """Looks at the pods, templates and revisions that name it, and at the other mirrors that move from there."""
         await for_each(filter(self._names_it, self._needs.workloads), self._check_user, at_once=PROBES_AT_ONCE)
         for resource in self._snapshot.resources:
-            is_other = resource.policy in self._successors.moving and resource.key != self._mirror.key
+            is_other = resource.policy in self._remaining.moving and resource.key != self._mirror.key
             if is_other and images_to_move(resource.status) != 0:
                 self._found.add(ObstacleCause.OTHER_MIRROR, resource.key)
 
@@ -73,8 +123,8 @@ class MoveCheck:
 
     def _names_it(self, need: ImageNeed) -> bool:
         """Whether a pod or a template names the earlier mirror, and not a new copy in a path that both share."""
-        is_new_copy = self._successors.is_their_copy(need.image, need.origin)
-        return need.names(self._earlier, self._cluster_id) and not is_new_copy
+        is_new_copy = self._remaining.is_their_copy(need.image, need.origin)
+        return need.names(self._earlier, self._snapshot.identity.id) and not is_new_copy
 
     async def _check_user(self, need: ImageNeed) -> None:
         """Checks that a pod which names the earlier mirror could be replaced by one that does not."""
@@ -82,7 +132,7 @@ class MoveCheck:
             # The webhook leaves a recorded rewrite alone, and routes any other name like an origin.
             routing = [each for each in need.scope.mirrors_of(need.origin) if each.spec.rewrite_policy != "None"]
             is_routed = need.is_routed and need.origin == need.image
-            if not is_routed or not await self._successors.serve_pods(routing, need.origin):
+            if not is_routed or not await self._remaining.serve_pods(routing, need.origin):
                 self._found.add(ObstacleCause.IN_TEMPLATE, need.image, self._needs.workloads[need])
         elif need.origin == need.image:
             self._found.add(ObstacleCause.ORIGIN_UNKNOWN, need.image, self._needs.pods[need])
@@ -93,7 +143,7 @@ class MoveCheck:
         """Checks that an image has a new copy for each workload that a moving mirror selects."""
         for origin in image.origins:
             for need in self._needs_by_origin.get(origin, ()):
-                if any(each in self._successors.moving for each in need.scope.mirrors_of(origin)):
+                if any(each in self._remaining.moving for each in need.scope.mirrors_of(origin)):
                     await self._require_copy(need)
 
     async def _require_copy(self, need: ImageNeed) -> None:
@@ -101,17 +151,17 @@ class MoveCheck:
         if self._found.has(need.origin, [ObstacleCause.REFUSED]):
             return
         mirrors = need.scope.mirrors_of(need.origin)
-        copies = await self._successors.copies_of(mirrors, need.origin)
-        if copies and not await self._successors.serve_pods(mirrors, need.origin):
+        copies = await self._remaining.copies_of(mirrors, need.origin)
+        if copies and not await self._remaining.serve_pods(mirrors, need.origin):
             cause = cause_of_unserved(each.verdict for each in copies)
             self._found.add(cause, need.origin, self._needs.workloads[need])
 
     async def _check_if_last(self, name: Reference, image: EarlierImage) -> None:
-        if any(map(self._found.has, (name, *image.origins))) or await self._last_copies.is_elsewhere(name, image):
+        if any(map(self._found.has, (name, *image.origins))) or await self._remaining.is_elsewhere(name, image):
             return
         if not image.origins:
             self._found.add(ObstacleCause.UNKNOWN_IMAGE, name)
         for origin in image.origins:
             users = [each for need in self._needs_by_origin.get(origin, ()) for each in self._needs.workloads[need]]
-            users += self._last_copies.alternatives_that_go(origin)
-            self._found.add(ObstacleCause.LAST_COPY, await self._last_copies.name_to_list(name, origin, image), users)
+            users += self._remaining.alternatives_that_go(origin)
+            self._found.add(ObstacleCause.LAST_COPY, await self._remaining.name_to_list(name, origin, image), users)

@@ -5,15 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from kuik.cli.context.concurrency import PROBES_AT_ONCE
 from kuik.cli.context.host_failures import FailuresPerHost
+from kuik.cli.context.objects import list_objects
 from kuik.cli.context.snapshot import ClusterSnapshot
-from kuik.cli.status.moves.listing import EarlierAnswers, EarlierImage, is_out_of_reach
+from kuik.cli.status.moves.completeness import EarlierAnswers, EarlierImage, is_out_of_reach
 from kuik.cluster.api import Api, ApiError
-from kuik.cluster.listing import list_all
 from kuik.copies.moving import ImageDigests
 from kuik.credentials.route import Route
 from kuik.images.reference import Reference, reference_or_none
@@ -139,8 +138,7 @@ class EarlierContents:
 
 async def _origins_in(api: Api, path: str) -> AsyncIterator[Reference]:
     """Yields the images that v1's CachedImages stand for, or that v2's mirrors list in their status."""
-    async for body in list_all(api, path):
-        item = msgspec.json.decode(body)
+    for item in await list_objects(api, path):
         matching = dig(item, "status", "matchingImages")
         written = [dig(each, "image") for each in matching] if isinstance(matching, list) else []
         for text in (dig(item, "spec", "sourceImage"), *written):

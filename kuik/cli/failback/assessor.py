@@ -13,17 +13,17 @@ from kuik.cli.context.subjects import refuse_unknown_namespace
 from kuik.cli.context.temporary_pods import admitted_or_refused
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.failback.controllers import Controllers, Family
+from kuik.cli.failback.image_check import SourceCheck
 from kuik.cli.failback.readiness import has_one_pod, why_not_ready
 from kuik.cli.failback.report import FallbackReport, Obstacle, StayReason, WorkloadReport
 from kuik.cli.failback.restart import restart_advice
-from kuik.cli.failback.sources import SourceCheck
 from kuik.cli.failback.successor import successor_of
-from kuik.cluster.api import Api, ApiError
+from kuik.cluster.api import ApiError
 from kuik.cluster.listing import list_all
 from kuik.cluster.target import Target
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.live_pods import ContainerUse
-from kuik.resources.pods import UNFINISHED, Pod, PodSpec, image_slots
+from kuik.resources.pods import DRILL_LABEL, UNFINISHED, Pod, PodSpec, image_slots
 from kuik.resources.templates import collection_of
 from kuik.routing.candidates import sole_offer
 from kuik.routing.catalog import Scope
@@ -44,17 +44,17 @@ class FallbackWorkload(NamedTuple):
 class Assessor:
     """Says what speaks against evicting a pod."""
 
-    def __init__(self, snapshot: ClusterSnapshot, api: Api, controllers: Controllers, target: Target) -> None:
+    def __init__(self, snapshot: ClusterSnapshot, target: Target) -> None:
         self._snapshot = snapshot
-        self._api = api
-        self._controllers = controllers
+        self._api = snapshot.cluster
+        self.controllers = Controllers(snapshot.cluster)
         self._target = target
 
     async def workloads(self, namespace: str | None, selector: str, report: ShowProgress) -> list[FallbackWorkload]:
         """Lists the workloads with rewritten pods, each marked as ready to go back or with why it stays."""
         by_name: dict[str, list[WholePod]] = defaultdict(list)
         for pod in await self._rewritten_pods(namespace, selector):
-            by_name[f"{pod.namespace}/{await self._controllers.workload_of(pod)}"].append(pod)
+            by_name[f"{pod.namespace}/{await self.controllers.workload_of(pod)}"].append(pod)
         workloads = [_workload(name, pods) for name, pods in sorted(by_name.items())]
 
         async def assess(workload: FallbackWorkload) -> None:
@@ -82,14 +82,14 @@ class Assessor:
             await refuse_unknown_namespace(self._api, namespace)
         if selector and not has_match:
             self._snapshot.notes.append(f"No pod has the labels {selector}: check -l")
-        return [pod for pod in pods if pod.rewrites and not pod.is_terminating]
+        return [pod for pod in pods if pod.rewrites and not pod.is_terminating and DRILL_LABEL not in pod.pod.labels]
 
     async def _obstacle_of_any(self, workload: FallbackWorkload) -> Obstacle | None:
         if obstacle := next(filter(None, map(_why_left_alone, workload.pods)), None):
             return obstacle
         # Replicas that run the same content have the same answer.
         distinct = {_content_of(pod): pod for pod in workload.pods}
-        families = [(pod, await self._controllers.family_of(pod)) for pod in distinct.values()]
+        families = [(pod, await self.controllers.family_of(pod)) for pod in distinct.values()]
         workload.report.has_one_pod = any(len(family.pods) == 1 for _, family in families)
         for pod, family in families:
             if obstacle := await self.obstacle(pod, family):

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from kuik.cli.context.pull_errors import PULL_ERRORS, UNKNOWN, cause_of, fix_on_node, summary_of
+from kuik.cli.context.pull_errors import UNKNOWN, cause_of, fix_on_node, pull_error_in, summary_of
 from kuik.cli.context.temporary_pods import TemporaryPods, admitted_or_refused
 from kuik.cli.context.whole_pod import WholePod
 from kuik.cli.drill.admission import OVER_QUOTA, PASSED, AdmittedImage, is_over_quota, no_room, not_rerouted, words_of
@@ -39,12 +39,12 @@ def verdict_on_pull(pod: WholePod) -> StepVerdict | None:
     status = pod.pod.container_statuses.get(PULLER)
     if status and status.was_pulled:
         return PASSED
-    if status and status.state and status.state.waiting and status.waiting_reason in PULL_ERRORS:
-        cause = cause_of(status.state.waiting)
+    if error := pull_error_in(status):
+        cause = cause_of(error)
         host = pod.uses[PULLER].running.partition("/")[0]
         fix = _LOGIN_FIX if cause == CheckReason.UNAUTHORIZED else fix_on_node(cause, host)
         summary = f"{summary_of(cause, host)}. {fix}".rstrip()
-        return StepVerdict(Word.NOT_PROTECTED, cause, summary, without_secrets(status.state.waiting.message or ""))
+        return StepVerdict(Word.NOT_PROTECTED, cause, summary, without_secrets(error.message or ""))
     if not pod.pod.is_live:
         return _not_tried("the node did not take the pod", dig(pod.item, "status", "message") or "")
     return None
