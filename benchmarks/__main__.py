@@ -36,6 +36,7 @@ BENCHMARKS = {
     "growth": growth.ten_times,
     "images": copying.small_images,
     "scale": scale.many_pods,
+    "counting": scale.start_up,
     "scan": scan.whole_copies,
     "listing": listing.many_copies,
     "records": records.ten_times,

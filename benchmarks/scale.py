@@ -4,6 +4,7 @@ import collections
 import json
 import os
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -18,6 +19,7 @@ from tests.support.objects import pull_secret
 from tests.support.registries import Crane
 
 ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "fe57d7b"
 
 
 def resident_kib(process):
@@ -76,9 +78,9 @@ class HealthWatch(threading.Thread):
                 self.slowest = max(self.slowest, timed(lambda process=process: fetch(f"{process.health_url}/healthz")))
 
 
-def start(lab, kubeconfig):
+def start(lab, kubeconfig, environment=None):
     return {
-        name: lab.spawn(name, "--log-level=info", "--leader-elect", kubeconfig=kubeconfig)
+        name: lab.spawn(name, "--log-level=info", "--leader-elect", kubeconfig=kubeconfig, environment=environment)
         for name in ("reconciler", "secret-syncer")
     }
 
@@ -88,11 +90,7 @@ def stop(processes):
         process.child.stop(15)
 
 
-def measure(lab, kubeconfig, count, empty, churn, relist, tiny):
-    figures, started = {}, time.monotonic()
-    processes = start(lab, kubeconfig)
-    health = HealthWatch(processes.values())
-    health.start()
+def await_counted(processes, count):
     for process in processes.values():
         process.wait_until_ready()
     wait_until(
@@ -102,8 +100,16 @@ def measure(lab, kubeconfig, count, empty, churn, relist, tiny):
             for kind in ("ImageAlternative", "ImageMirror")
         ),
         timeout=600,
-        pause=1,
+        pause=0.25,
     )
+
+
+def measure(lab, kubeconfig, count, empty, churn, relist, tiny):
+    figures, started = {}, time.monotonic()
+    processes = start(lab, kubeconfig)
+    health = HealthWatch(processes.values())
+    health.start()
+    await_counted(processes, count)
     figures["Until every pod is counted: seconds", "both"] = time.monotonic() - started
     await_no_secret_writes(lab)
     await_idle(processes.values())
@@ -134,54 +140,101 @@ def measure(lab, kubeconfig, count, empty, churn, relist, tiny):
     return figures
 
 
-def many_pods(sandbox, tiny):
-    lab, destination = Lab(sandbox), Crane(sandbox)
-    small, large, churned = (20, 200, 5) if tiny else (15_000, 150_000, 1500)
+def send(lab, method, items):
+    paths = [path_of(each) + (f"/{each['metadata']['name']}" if method == "DELETE" else "") for each in items]
+    requests = [
+        (method, lab.url + path, each if method == "POST" else None) for path, each in zip(paths, items, strict=True)
+    ]
+    load(lab, requests, token=lab.token)
+
+
+def cluster_without_pods(sandbox):
+    lab = Lab(sandbox)
+    destination = Crane(sandbox)
     lab.config.write_text("registries: {default: {copy: {interval: 1h}}}")
-
-    def send(method, items):
-        paths = [path_of(each) + (f"/{each['metadata']['name']}" if method == "DELETE" else "") for each in items]
-        return load(
-            lab,
-            [
-                (method, lab.url + path, each if method == "POST" else None)
-                for path, each in zip(paths, items, strict=True)
-            ],
-            token=lab.token,
-        )
-
-    def pods(numbers):
-        return [population.pod_of(population.pod_fields(number)) for number in numbers]
-
     for number in range(population.NAMESPACES):
         lab.namespace(f"n{number}", team=str(number % population.TEAMS))
-    send("POST", [*population.resources(destination.host), pull_secret("reader", {destination.host: "x"})])
-    idle = {name: process.wait_until_ready() for name, process in start(lab, lab.kubeconfig).items()}
-    empty = {name: resident_kib(process) for name, process in idle.items()}
-    stop(idle)
+    send(lab, "POST", [*population.resources(destination.host), pull_secret("reader", {destination.host: "x"})])
+    return lab
 
+
+def start_replay(lab, count):
+    """Starts the server that adds pods to the real one. Returns its URL."""
     marks = {name: f"zz-{name}-zz" for name in population.pod_fields(0)}
     marked = population.pod_of(marks)
     lab.namespace("zz-namespace-zz")
-    template = sandbox.write(
+    template = lab.sandbox.write(
         "pod.json", json.dumps(population.with_status(lab.create(marked), marks), separators=(",", ":"))
     )
     lab.delete(marked)
     port = free_port()
-    arguments = ("-m", "benchmarks.replay", port, lab.url, lab.certificates, template, large)
-    replay = sandbox.start("replay", sys.executable, *arguments, environment={"PYTHONPATH": str(ROOT)})
+    arguments = ("-m", "benchmarks.replay", port, lab.url, lab.certificates, template, count)
+    replay = lab.sandbox.start("replay", sys.executable, *arguments, environment={"PYTHONPATH": str(ROOT)})
     replay.wait_until("listens", lambda: is_listening(port))
+    return f"https://127.0.0.1:{port}"
+
+
+def install_release(sandbox, commit):
+    """Installs an earlier commit with the libraries that it pinned. Returns the variables that run it."""
+    source = sandbox.folder / commit
+    source.mkdir()
+    subprocess.run(["tar", "-xC", source], input=subprocess.check_output(["git", "archive", commit]), check=True)
+    install = (
+        "install",
+        "-q",
+        "--disable-pip-version-check",
+        "-t",
+        source / "site",
+        "-c",
+        source / "requirements.lock",
+    )
+    subprocess.run([sys.executable, "-m", "pip", *install, source], check=True, capture_output=True)
+    return {"PYTHONPATH": str(source / "site")}
+
+
+def start_up(sandbox, tiny):
+    """The earlier release is left out of a tiny run, which must work without Git's history."""
+    lab = cluster_without_pods(sandbox)
+    count = 200 if tiny else 150_000
+    kubeconfig = lab.write_kubeconfig("replay", lab.token, start_replay(lab, count))
+    versions = {"kuik": {}} if tiny else {FIRST_RELEASE: install_release(sandbox, FIRST_RELEASE), "kuik": {}}
+    seconds = collections.defaultdict(list)
+    cpu = {name: collections.defaultdict(list) for name in ("reconciler", "secret-syncer")}
+    for version, environment in [*versions.items()] * (1 if tiny else 3):
+        started = time.monotonic()
+        processes = start(lab, kubeconfig, environment)
+        await_counted(processes, count)
+        seconds[version].append(time.monotonic() - started)
+        for name, process in processes.items():
+            cpu[name][version].append(cpu_seconds(process))
+        stop(processes)
+    yield f"From the start until {count} pods are counted: seconds", seconds
+    for name, figures in cpu.items():
+        yield f"The {name}'s CPU until then: seconds", figures
+
+
+def many_pods(sandbox, tiny):
+    lab = cluster_without_pods(sandbox)
+    small, large, churned = (20, 200, 5) if tiny else (15_000, 150_000, 1500)
+
+    def pods(numbers):
+        return [population.pod_of(population.pod_fields(number)) for number in numbers]
+
+    idle = {name: process.wait_until_ready() for name, process in start(lab, lab.kubeconfig).items()}
+    empty = {name: resident_kib(process) for name, process in idle.items()}
+    stop(idle)
+    replay = start_replay(lab, large)
 
     def ask_replay(path):
-        load(lab, [("GET", f"https://127.0.0.1:{port}/{path}", None)])
+        load(lab, [("GET", f"{replay}/{path}", None)])
         return 2 * churned
 
     def churn_for_real():
         for method in ("POST", "DELETE"):
-            send(method, pods(range(small, small + churned)))
+            send(lab, method, pods(range(small, small + churned)))
         return 2 * churned
 
-    kubeconfig = lab.write_kubeconfig("replay", lab.token, f"https://127.0.0.1:{port}")
+    kubeconfig = lab.write_kubeconfig("replay", lab.token, replay)
     replayed = measure(
         lab,
         kubeconfig,
@@ -191,7 +244,7 @@ def many_pods(sandbox, tiny):
         lambda: ask_replay("expire"),
         tiny,
     )
-    send("POST", pods(range(small)))
+    send(lab, "POST", pods(range(small)))
     runs = {small: measure(lab, lab.kubeconfig, small, empty, churn_for_real, lambda: None, tiny), large: replayed}
     for title in dict.fromkeys(title for title, _ in replayed):
         yield (

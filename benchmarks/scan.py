@@ -1,5 +1,6 @@
-"""A mirror's scan of many whole copies, beside a plain client that asks for the same blobs."""
+"""A mirror's scan of many whole copies, beside a plain client that sends the same requests."""
 
+import itertools
 import time
 
 from benchmarks import population
@@ -10,7 +11,9 @@ from tests.support.lab import Lab, metric
 from tests.support.objects import CLUSTER_ID, mirror, pod
 from tests.support.registries import Crane
 
-LAYERS, IMAGES_PER_POD = 10, 50
+LAYERS = 10
+IMAGES_PER_POD = 50
+INTERVAL = 5
 
 
 def whole_copies(sandbox, tiny):
@@ -18,6 +21,7 @@ def whole_copies(sandbox, tiny):
     count = IMAGES_PER_POD if tiny else population.IMAGES
     lab, destination = Lab(sandbox), Crane(sandbox)
     lab.choose_id(CLUSTER_ID)
+    lab.config.write_text(f"mirror: {{destinationScan: {{interval: {INTERVAL}s}}}}")
     built = images.image(*(images.layer() for _ in range(LAYERS)))
     paths = [f"m/{population.ORIGIN.replace(':', '_')}/app{number}" for number in range(count)]
     tag = f"1_{CLUSTER_ID}"
@@ -30,14 +34,27 @@ def whole_copies(sandbox, tiny):
         origins = (f"{population.ORIGIN}/app{number}:1" for number in range(first, first + IMAGES_PER_POD))
         lab.create(pod(*origins, name=f"p{first}"))
     reconciler = lab.spawn("reconciler", "--log-level=info").wait_until_ready()
-    started = time.monotonic()
+    started = time.time()
     lab.create(mirror(path=f"{destination.host}/m"))
-    available = {"reference": "copy", "state": "available"}
-    wait_until(
-        "all is scanned", lambda: metric(reconciler, "kuik_images_checked", **available) == count, timeout=600, pause=1
-    )
-    scanned = time.monotonic() - started
-    started = time.monotonic()
-    load(lab, [("HEAD", f"{destination.url}/v2/{path}/blobs/{blob}", None) for path in paths for blob in built.blobs])
-    figures = {"a Go client, the blobs alone": [time.monotonic() - started], "kuik": [scanned]}
+    ends = [started]
+    for _ in range(2 if tiny else 5):
+        ends.append(end_of_next_scan(reconciler, ends[-1]))
+    assert metric(reconciler, "kuik_images_checked", reference="copy", state="available") == count
+    reconciler.child.stop(15)
+    parts = [("GET", f"manifests/{tag}"), ("HEAD", f"manifests/{built.digest}"), ("GET", "tags/list?n=1000")]
+    parts += [("HEAD", f"blobs/{blob}") for blob in built.blobs]
+    requests = [(method, f"{destination.url}/v2/{path}/{part}", None) for path in paths for method, part in parts]
+    figures = {
+        "a Go client, the requests alone": [count * len(parts) / load(lab, requests)[0] for _ in ends[2:]],
+        "kuik": [end - before - INTERVAL for before, end in itertools.pairwise(ends[1:])],
+        "kuik, the first, with its records": [ends[1] - started],
+    }
     yield f"A scan of {count} images of {LAYERS} layers: seconds", figures
+
+
+def end_of_next_scan(reconciler, after):
+    def end():
+        stamp = metric(reconciler, "kuik_mirror_self_checked_timestamp_seconds")
+        return stamp if stamp and stamp > after else None
+
+    return wait_until("a scan has ended", end, timeout=600, pause=1)

@@ -8,6 +8,7 @@ import click
 
 from kuik.cluster.leadership import lead
 from kuik.inventory.inventory import watch_live_pods
+from kuik.inventory.live_pods import read_pod_that_names_kuik
 from kuik.process import Flags, Process, leader_elect_flag, process_flags, run_process
 from syncer.leader import SyncerLeader
 
@@ -23,7 +24,7 @@ def command(leader_elect: bool, **flags: Any) -> None:
 
 
 async def _serve(leader_elect: bool, process: Process) -> None:
-    pods = watch_live_pods(process.api, with_drills=True)
+    pods = watch_live_pods(process.api, read_pod_that_names_kuik)
     election = process.election(LEASE) if leader_elect else None
     process.watch([pods])
 

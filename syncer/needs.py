@@ -8,7 +8,6 @@ from kuik.images.reference import Reference
 from kuik.inventory.index import Fact, Table
 from kuik.inventory.live_pods import LivePod, State, Workload
 from kuik.resources.model import Mirror, Policy, attaches_to_all_pods
-from kuik.resources.pods import DRILL_LABEL
 from kuik.routing.catalog import Scope, cached_per_catalog
 
 NEEDS = Table[str, str]("needs")
@@ -23,11 +22,11 @@ They keep a login that a Secret already holds, as after `attachToAllPods` is tur
 
 
 def needs_of(scope: Scope, pod: LivePod) -> tuple[Fact, ...]:
-    return _needs_of(scope, pod.namespace, pod.workload, DRILL_LABEL in pod.labels[::2])
+    return _needs_of(scope, pod.namespace, pod.workload)
 
 
 @cached_per_catalog(8192)
-def _needs_of(scope: Scope, namespace: str, workload: Workload, is_drill: bool) -> tuple[Fact, ...]:
+def _needs_of(scope: Scope, namespace: str, workload: Workload) -> tuple[Fact, ...]:
     """Returns the injected entries that a pod uses.
 
     Records can be forged, so one counts only where its resource selects the pod and could have sent it there.
@@ -38,7 +37,7 @@ def _needs_of(scope: Scope, namespace: str, workload: Workload, is_drill: bool) 
             policy = scope.catalog.policies.get(container.rewrite.by)
             path = _entry_for(policy, container.image)
             if policy and path and scope.includes(policy) and _may_have_sent(policy, path, workload):
-                needs.add((DRILLS if is_drill else NEEDS).fact(policy.key, namespace, path))
+                needs.add((DRILLS if workload.is_drill else NEEDS).fact(policy.key, namespace, path))
     for mirror in scope.mirrors:
         path = pull_path(mirror) if mirror.pull_secret in workload.pull_secrets.names else ""
         if path and any(is_below(image.repository, path) for image in workload.images):

@@ -22,8 +22,9 @@ class Duty(Enum):
 def duty_of(pod: Pod, namespace: str) -> Duty | None:
     if (spec := pod.spec) is None:
         return None
-    if any((each.name or "").endswith("csi-attacher") for each in spec.containers or ()):
-        return Duty.ATTACHES_VOLUMES
+    for container in spec.containers or ():
+        if container.name and container.name.endswith("csi-attacher"):
+            return Duty.ATTACHES_VOLUMES
     if namespace == "openshift-dns" or (namespace == SYSTEM_NAMESPACE and pod.labels.get("k8s-app") == "kube-dns"):
         return Duty.DNS
     if not pod.controller.startswith("DaemonSet/"):

@@ -60,12 +60,12 @@ class UsageIndex:
             if not listeners:
                 del self._listeners[owner, table]
 
-    def exchange(self, before: Iterable[Fact], after: Iterable[Fact]) -> list[Fact]:
-        """Removes the facts in `before`, adds those in `after`, and returns the ones whose count rose."""
+    def exchange(self, before: Iterable[Fact], after: Iterable[Fact], times: int = 1) -> list[Fact]:
+        """Removes the facts in `before` and adds those in `after`, `times` over. Returns the ones whose count rose."""
         change = Counter(after)
         change.subtract(before)
         # All counts change before any listener is called, so an image whose pod only changed never looks unused.
-        moved = [(fact, self._add(fact, amount)) for fact, amount in change.items() if amount]
+        moved = [(fact, self._add(fact, amount * times)) for fact, amount in change.items() if amount]
         for fact, came_or_went in moved:
             for listener in tuple(self._listeners.get((fact.owner, fact.table), ())):
                 listener(fact.key, came_or_went)

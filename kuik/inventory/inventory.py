@@ -4,15 +4,16 @@ A pod with many containers is counted in the background and in steps, since it w
 """
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
+import msgspec
 from msgspec.structs import replace
 
 from kuik.cluster.api import Api
 from kuik.cluster.informer import Informer
 from kuik.inventory.index import Fact, UsageIndex
-from kuik.inventory.live_pods import LivePod, read_live_or_drill_pod, read_live_pod, with_origins
+from kuik.inventory.live_pods import LivePod, read_live_pod, with_origins
 from kuik.inventory.owner_templates import OwnerTemplates
 from kuik.inventory.users import with_user_facts
 from kuik.resources.namespaces import Namespace
@@ -25,14 +26,15 @@ from kuik.runtime.turnstile import Slices
 _SLICE_SECONDS = 0.02
 LARGE_POD = 8
 _FACTS_PER_STEP = 10
+_PODS_PER_STEP = 500
 
 FactsOf = Callable[[Scope, LivePod], tuple[Fact, ...]]
 OnNewFacts = Callable[[str, LivePod, Iterable[Fact], bool], None]
 """Gets a pod, the facts that it gained, and whether the pod itself has just changed."""
 
 
-def watch_live_pods(api: Api, *, with_drills: bool = False) -> Informer[LivePod]:
-    return Informer(api, "/api/v1/pods", read_live_or_drill_pod if with_drills else read_live_pod, query=UNFINISHED)
+def watch_live_pods(api: Api, read: Callable[[msgspec.Raw], LivePod | None] = read_live_pod) -> Informer[LivePod]:
+    return Informer(api, "/api/v1/pods", read, query=UNFINISHED)
 
 
 class Inventory:
@@ -51,7 +53,8 @@ class Inventory:
     ) -> None:
         """Starts to follow the informers. It wakes `needs_recount` when the owner should call `recount`.
 
-        `on_pod` sees each pod that is new or has changed, before its facts are counted.
+        `on_pod` sees each pod that is new or has changed, before its facts are counted. Of replicas that are counted
+        together, it sees those that started a container first and last.
         """
         self.catalog = catalog
         self.usage = usage
@@ -90,21 +93,59 @@ class Inventory:
         if catalog is not previous:
             self.catalog = catalog
             self._stale = set(self._pods.items)
-        loop = asyncio.get_running_loop()
-        pause_at = loop.time() + _SLICE_SECONDS
+        slices = Slices()
         while self._stale:
-            key = self._stale.pop()
-            pod = self._pods.items.get(key)
-            self._replace(key, pod, pod)
-            if loop.time() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = loop.time() + _SLICE_SECONDS
-        # Those that come later are changes like any other.
+            for keys in await self._stale_by_workload(slices):
+                for start in range(0, len(keys), _PODS_PER_STEP):
+                    self._count_again([key for key in keys[start : start + _PODS_PER_STEP] if key in self._stale])
+                    await slices.pause_if_due()
+        # A large pod that changes from now on is not waited for.
         for key in list(self._deferred):
             while key in self._deferred and self._counting and not self._counting.done():
                 await asyncio.sleep(_SLICE_SECONDS)
         if catalog is not previous:
             previous.clear_caches()  # Removing the old facts has filled its caches again.
+
+    async def _stale_by_workload(self, slices: Slices) -> Iterable[list[str]]:
+        by_workload = defaultdict(list)
+        stale = list(self._stale)
+        for start in range(0, len(stale), _PODS_PER_STEP):
+            for key in stale[start : start + _PODS_PER_STEP]:
+                pod = self._pods.items.get(key)
+                by_workload[pod and pod.workload].append(key)
+            await slices.pause_if_due()
+        return by_workload.values()
+
+    def _count_again(self, keys: list[str]) -> None:
+        """Counts some pods that have not changed. The facts of replicas are worked out once, and multiplied."""
+        self._stale.difference_update(keys)
+        replicas: dict[Hashable, dict[str, LivePod]] = defaultdict(dict)
+        for key in keys:
+            pod = self._pods.items.get(key)
+            if pod is None or key in self._deferred or _is_large(pod) or pod.namespace in self._templates:
+                self._replace(key, pod, pod)
+                continue
+            old_scope = self._counted.get(pod.namespace, {}).get(key)
+            alike = old_scope, self.scope_of(pod), pod.namespace, pod.workload, pod.controller, pod.template_holder
+            replicas[alike][key] = pod
+        for pods in replicas.values():
+            self._count_replicas(pods)
+
+    def _count_replicas(self, pods: dict[str, LivePod]) -> None:
+        first_key, first = next(iter(pods.items()))
+        before, after = self._switch(first_key, first, first)
+        scope = self._counted[first.namespace][first_key]
+        self._counted[first.namespace].update(dict.fromkeys(pods, scope))
+        template: Mapping[str, str] = {}
+        if first_key in (templates := self._templates.get(first.namespace, {})):
+            template = templates[first_key]
+            templates.update(dict.fromkeys(pods, template))
+        for pod in _first_and_last_started(list(pods.values())):
+            self._on_pod(scope, with_origins(scope, pod, template))
+        if before != after:
+            gained = self.usage.exchange(before, after, times=len(pods))
+            for key, pod in pods.items():
+                self._on_new_facts(key, pod, gained, False)
 
     def _pod_changed(self, key: str, old: LivePod | None, new: LivePod | None) -> None:
         self._stale.discard(key)
@@ -216,8 +257,19 @@ class Inventory:
         if namespace is None and self.catalog.reads_namespace_labels:
             # The watch has not delivered its namespace yet. Empty labels would wrongly match a NotIn selector.
             return self.catalog.unlabelled
-        return self.catalog.scope(namespace.labels if namespace else {}, pod.label_map())
+        return self.catalog.scope(
+            namespace.labels if namespace else {}, pod.label_map() if self.catalog.reads_pod_labels else {}
+        )
 
 
 def _is_large(pod: LivePod | None) -> bool:
     return pod is not None and len(pod.workload.containers) > LARGE_POD
+
+
+def _first_and_last_started(replicas: list[LivePod]) -> Iterable[LivePod]:
+    found: dict[int, LivePod] = {}
+    for container in range(len(replicas[0].start_delays)):
+        starts = [pod.started_at(container) for pod in replicas]
+        for index in (starts.index(min(starts)), starts.index(max(starts))):
+            found[index] = replicas[index]
+    return found.values()

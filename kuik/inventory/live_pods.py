@@ -1,10 +1,12 @@
 """A live pod as the reconciler reads it. Equal parts are shared between pods, so that replicas cost little."""
 
+import itertools
+import re
 import sys
 from collections.abc import Mapping
 from enum import StrEnum
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -17,14 +19,15 @@ from kuik.resources.affinity import ANY_PLATFORM, AllowedPlatforms
 from kuik.resources.pods import (
     DRILL_LABEL,
     NO_PULL_SECRETS,
-    OWN_POD_LABEL,
     ContainerStatus,
     ImageSlot,
     Pod,
+    PodStatus,
     PullSecrets,
     image_slots,
     pull_secrets_of,
 )
+from kuik.resources.replicas import Replica, replica_of
 from kuik.resources.templates import template_holder
 from kuik.routing.catalog import Scope
 from kuik.routing.earlier_rewrites import believed_rewrite
@@ -87,6 +90,7 @@ class Workload(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     pull_secrets: PullSecrets
     is_kuik: bool = False
     platforms: AllowedPlatforms = ANY_PLATFORM
+    is_drill: bool = False
 
     @property
     def images(self) -> list[Reference]:
@@ -125,6 +129,8 @@ class LivePod(msgspec.Struct, frozen=True, gc=False):
         return dict(zip(self.labels[::2], self.labels[1::2], strict=True))
 
 
+_PENDING = PodStatus()
+_KUIK = re.compile(b"kuik")
 _decode_pod = msgspec.json.Decoder(Pod).decode
 
 
@@ -139,53 +145,80 @@ def read_live_pod(body: bytes | msgspec.Raw) -> LivePod | None:
     return None if DRILL_LABEL in pod.labels else live_pod(pod)
 
 
-def read_live_or_drill_pod(body: bytes | msgspec.Raw) -> LivePod | None:
-    return live_pod(_decode_pod(body))
+def read_pod_that_names_kuik(body: bytes | msgspec.Raw) -> LivePod | None:
+    """Reads a pod, a drill's too, unless it can have neither a rewrite's record nor an injected pull Secret."""
+    return live_pod(_decode_pod(body)) if _KUIK.search(body) else None
 
 
 def live_pod(pod: Pod) -> LivePod | None:
-    if not pod.is_live or pod.spec is None or pod.metadata is None:
+    metadata = pod.metadata
+    if not pod.is_live or pod.spec is None or metadata is None:
         return None
-    namespace = sys.intern(pod.metadata.namespace or "")
-    records = read_records(pod.annotations)
-    ephemeral = (reference_or_none(container.image or "") for container in pod.spec.ephemeral_containers or ())
-    slots = image_slots(pod.spec)
-    statuses = pod.container_statuses
-    claims = pod.claimed_origins()
-    workload = Workload(
-        tuple(
-            _shared(_with_status(use_of(slot, records, claims.get(slot.key, ())), statuses.get(slot.key), pod))
-            for slot in slots
-        ),
-        tuple(image for image in ephemeral if image),
-        pull_secrets_of(pod, namespace, records.origins_as_written) if pod.spec.image_pull_secrets else NO_PULL_SECRETS,
-        OWN_POD_LABEL in pod.labels,
-        pod.spec.platforms,
+    namespace = sys.intern(metadata.namespace or "")
+    workload, slot_keys, failed_pulls, has_digests = _read_replica(
+        replica_of(metadata, pod.spec, pod.status or _PENDING)
     )
-    labels = tuple(sys.intern(text) for label in pod.labels.items() for text in label)
-    created = parse_time(pod.metadata.creation_timestamp or "") or 0.0
-    failed = hash(tuple(failures.values())) if (failures := pod.failed_pulls) else 0
-    has_digests = any(container.digest for container in workload.containers)
-    delays = tuple(_started(statuses.get(slot.key)) - int(created) for slot in slots) if has_digests else ()
+    created = _time_of(metadata.creation_timestamp or "")
+    delays: tuple[int, ...] = ()
+    if has_digests:
+        statuses = pod.container_statuses
+        starts = [statuses[key].started_at if key in statuses else "" for key in slot_keys]
+        delays = tuple([int(_time_of(start)) - int(created) for start in starts])
+    controller = pod.controller
     return LivePod(
         namespace,
-        pod.metadata.uid or "",
+        metadata.uid or "",
         created,
-        _shared(labels),
-        _shared(workload),
-        failed,
+        _shared(tuple(map(sys.intern, itertools.chain.from_iterable(pod.labels.items())))),
+        workload,
+        failed_pulls,
         _shared(delays),
-        _shared(pod.controller),
+        sys.intern(controller),
         duty_of(pod, namespace),
         pod.is_terminating,
         pod.awaits_sandbox,
-        _shared(tuple(slot.key for slot in slots)),
-        _shared(template_holder(pod)),
+        slot_keys,
+        sys.intern(template_holder(pod)) if controller else "",
     )
 
 
-def _started(status: ContainerStatus | None) -> int:
-    return int(parse_time(status.started_at) or 0) if status and status.started_at else 0
+class _ReadReplica(NamedTuple):
+    """The parts of a LivePod that its replicas share."""
+
+    workload: Workload
+    slot_keys: tuple[str, ...]
+    failed_pulls: int
+    has_digests: bool
+
+
+@lru_cache(maxsize=8192)
+def _read_replica(replica: Replica) -> _ReadReplica:
+    pod = replica.as_pod()
+    assert pod.spec is not None
+    records = read_records(pod.annotations)
+    claims = pod.claimed_origins()
+    statuses = pod.container_statuses
+    slots = image_slots(pod.spec)
+    uses = [
+        _with_status(use_of(slot, records, claims.get(slot.key, ())), statuses.get(slot.key), pod) for slot in slots
+    ]
+    ephemeral = (reference_or_none(container.image or "") for container in replica.ephemeral_containers)
+    secrets = pull_secrets_of(pod, sys.intern(replica.namespace), records.origins_as_written)
+    workload = Workload(
+        tuple(map(_shared, uses)),
+        tuple(filter(None, ephemeral)),
+        secrets if secrets.names else NO_PULL_SECRETS,
+        replica.is_kuik,
+        replica.platforms,
+        replica.is_drill,
+    )
+    failed = hash(tuple(failures.values())) if (failures := pod.failed_pulls) else 0
+    slot_keys = tuple(slot.key for slot in slots)
+    return _ReadReplica(_shared(workload), _shared(slot_keys), failed, any(use.digest for use in uses))
+
+
+def _time_of(text: str) -> float:
+    return parse_time(text) or 0.0
 
 
 def _with_status(use: ContainerUse, status: ContainerStatus | None, pod: Pod) -> ContainerUse:

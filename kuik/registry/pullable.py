@@ -4,6 +4,7 @@ A HEAD of the tag, which is all that an admission has time for, proves little: r
 and their blob storage fails while their manifests answer.
 """
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from enum import Enum, auto
@@ -21,7 +22,7 @@ from kuik.registry.placeholder import is_placeholder
 from kuik.registry.repository import ManifestHead, Repository, read_in_time
 from kuik.registry.tree import MANIFESTS_AT_ONCE, ManifestTree, read_tree
 from kuik.registry.trimming import trim_of
-from kuik.runtime.tasks import SingleFlight, for_each
+from kuik.runtime.tasks import for_each
 
 MAX_CACHED_DESCRIPTORS = 100_000
 # A node sends a HEAD only for the name in the pod, so a registry that is bad at the others still serves it.
@@ -65,12 +66,20 @@ class CheckedBlobs:
 
     def __init__(self) -> None:
         self._faults: dict[tuple[str, str], str] = {}
-        self._checks: SingleFlight[tuple[str, str], str] = SingleFlight("check-blob")
+        self._being_asked: dict[tuple[str, str], asyncio.Event] = {}
 
     async def fault_of(self, repository: Repository, blob: Descriptor, depth: Depth) -> str:
+        """Waits for a check that is under way, and asks for itself if that fails."""
         key = repository.name, blob.digest
+        if key in self._being_asked:
+            await self._being_asked[key].wait()
         if key not in self._faults:
-            self._faults[key] = await self._checks.share(key, lambda: _fault_of(repository, blob, depth))
+            ended = self._being_asked[key] = asyncio.Event()
+            try:
+                self._faults[key] = await _fault_of(repository, blob, depth)
+            finally:
+                ended.set()
+                self._being_asked.pop(key, None)
         return self._faults[key]
 
 

@@ -131,6 +131,8 @@ class PodPlacement(msgspec.Struct, rename="camel", gc=False, kw_only=True):
     @property
     def platforms(self) -> AllowedPlatforms:
         """The platforms that it allows, whichever nodes there are."""
+        if not (self.node_selector or self.affinity or self.os or self.runtime_class_name):
+            return ANY_PLATFORM
         terms = tuple(dict.fromkeys(map(_about_platforms, self._terms())))
         return AllowedPlatforms(terms, runtime_class=self.runtime_class_name or "")
 

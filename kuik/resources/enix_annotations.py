@@ -8,13 +8,13 @@ import msgspec
 from kuik.images.reference import MAX_REFERENCE_LENGTH
 
 V2_ANNOTATION = "kuik.enix.io/original-images"
-_V1_PREFIX = "original-"
+OLD_PREFIXES = (V2_ANNOTATION, "original-")
 _MAX_KEY_LENGTH = 63
 _decode_images = msgspec.json.Decoder(dict[str, str]).decode
 
 
 def has_old_record(annotations: Mapping[str, str]) -> bool:
-    return V2_ANNOTATION in annotations or any(key.startswith(_V1_PREFIX) for key in annotations)
+    return any(key.startswith(OLD_PREFIXES) for key in annotations)
 
 
 class OldRecord:

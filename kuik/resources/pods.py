@@ -31,7 +31,7 @@ _WRONG_BYTES = re.compile(
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
-class Container(msgspec.Struct, rename="camel", gc=False):
+class Container(msgspec.Struct, frozen=True, rename="camel", gc=False):
     """A container's name, image and pull policy."""
 
     name: str | None = None
@@ -39,14 +39,14 @@ class Container(msgspec.Struct, rename="camel", gc=False):
     image_pull_policy: str | None = None
 
 
-class ImageVolume(msgspec.Struct, rename="camel", gc=False):
+class ImageVolume(msgspec.Struct, frozen=True, rename="camel", gc=False):
     """The source of a volume that mounts an OCI image."""
 
     reference: str | None = None
     pull_policy: str | None = None
 
 
-class Volume(msgspec.Struct, rename="camel", gc=False):
+class Volume(msgspec.Struct, frozen=True, rename="camel", gc=False):
     """A pod's volume, decoded only for the image or the node's folder that it may mount."""
 
     name: str | None = None
@@ -54,7 +54,7 @@ class Volume(msgspec.Struct, rename="camel", gc=False):
     host_path: Any = None
 
 
-class SecretName(msgspec.Struct, gc=False):
+class SecretName(msgspec.Struct, frozen=True, gc=False):
     """An entry of a pod's `imagePullSecrets`."""
 
     name: str | None = None
@@ -262,8 +262,10 @@ class Pod(msgspec.Struct, gc=False):
     @property
     def owner(self) -> OwnerReference | None:
         """The object that controls it."""
-        owners = (self.metadata and self.metadata.owner_references) or ()
-        return next((each for each in owners if each.controller), None)
+        for each in (self.metadata and self.metadata.owner_references) or ():
+            if each.controller:
+                return each
+        return None
 
     @property
     def controller(self) -> str:
@@ -306,18 +308,18 @@ class Pod(msgspec.Struct, gc=False):
 
     @property
     def has_started_a_container(self) -> bool:
+        if self.status and self.status.phase not in (None, "Pending"):
+            return True
         has_debugger = bool(self.spec and self.spec.ephemeral_containers)
-        is_pending = self.status is None or self.status.phase in (None, "Pending")
-        statuses = self.container_statuses.values()
-        return has_debugger or not is_pending or any(each.started_at or each.image_id for each in statuses)
+        return has_debugger or any(each.started_at or each.image_id for each in self.container_statuses.values())
 
     @property
     def awaits_sandbox(self) -> bool:
         """Whether its node has yet to make the sandbox that its containers run in."""
         is_ready = self.condition("PodReadyToStartContainers")
-        if is_ready == "True" or self.failed_pulls:
+        if is_ready == "True" or (is_ready != "False" and self.has_started_a_container):
             return False
-        return is_ready == "False" or not self.has_started_a_container
+        return not self.failed_pulls
 
     def has_pulled(self, key: str, image: str) -> bool:
         """Whether its node has pulled the image of a slot."""

@@ -72,6 +72,10 @@ class Catalog:
     def reads_namespace_labels(self) -> bool:
         return bool(self._namespace_keys)
 
+    @property
+    def reads_pod_labels(self) -> bool:
+        return bool(self._pod_keys)
+
     def scope(self, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> "Scope":
         """Returns the resources that apply to a pod.
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from kuik.images.reference import Reference
 from kuik.runtime.clock import Clock
 from kuik.runtime.tasks import TaskOwner, for_each
-from mirror.checks.schedule import CheckKind, SourceCheck, next_check
+from mirror.checks.schedule import CheckKind, PlannedCheck, next_check
 from mirror.cleanup.inquiry import Inquiry
 from mirror.imagemirror.image import MirroredImage
 from mirror.imagemirror.images import MirroredImages
@@ -38,7 +38,7 @@ class CheckQueue:
         self._pacer = pacer
         self._now = clock.monotonic
         self._tasks = tasks
-        self._checks: dict[tuple[CheckKind, Reference], SourceCheck] = {}
+        self._checks: dict[tuple[CheckKind, Reference], PlannedCheck] = {}
         self._waiting: dict[str, dict[CheckKind, dict[Reference, Ask]]] = {}
         """By host, and then by kind in the order of their turns."""
 

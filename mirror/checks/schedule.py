@@ -41,7 +41,7 @@ class CheckKind(Enum):
     """Does it have a copy that is due for deletion?"""
 
 
-class SourceCheck(NamedTuple):
+class PlannedCheck(NamedTuple):
     """One question to a source, with how far the asking has got."""
 
     host: str
@@ -65,16 +65,16 @@ class SourceCheck(NamedTuple):
             return self.since + self.answer_lifetime
         return self.since + doubling(self.first_retry, self.tries, self.longest_retry) if self.tries else 0.0
 
-    def started(self, now: float) -> "SourceCheck":
+    def started(self, now: float) -> "PlannedCheck":
         return self._replace(is_answered=False, tries=self.tries + 1, since=now)
 
-    def answered(self, now: float) -> "SourceCheck":
+    def answered(self, now: float) -> "PlannedCheck":
         return self._replace(is_answered=True, tries=0, since=now)
 
 
 def next_check(
-    kind: CheckKind, subject: MirroredImage | Inquiry, spec: EffectiveSpec, last: SourceCheck | None, now: float
-) -> SourceCheck | None:
+    kind: CheckKind, subject: MirroredImage | Inquiry, spec: EffectiveSpec, last: PlannedCheck | None, now: float
+) -> PlannedCheck | None:
     """Returns the check of one kind that a copy needs, if any. `last` is the one that waits in the queue."""
     check = _needed(kind, subject, spec, is_new=last is None)
     if check is None:
@@ -86,20 +86,20 @@ def next_check(
 
 def _needed(
     kind: CheckKind, subject: MirroredImage | Inquiry, spec: EffectiveSpec, *, is_new: bool
-) -> SourceCheck | None:
+) -> PlannedCheck | None:
     if isinstance(subject, Inquiry):
         return _for_last_copy(subject)
     mirror = spec.mirror
     if kind is CheckKind.DRIFT and mirror.watches_drift and subject.copy and not subject.origin.digest:
-        return SourceCheck(_host_of(subject), (subject.last_digest, subject.revision))
+        return PlannedCheck(_host_of(subject), (subject.last_digest, subject.revision))
     if kind is CheckKind.REFERRERS and mirror.spec.copy_referrers and subject.copy:
-        return SourceCheck(_host_of(subject))
+        return PlannedCheck(_host_of(subject))
     if kind is CheckKind.DIGEST and (asked := digest_to_ask_about(subject, mirror)):
         return _for_digest(subject, asked, is_new=is_new)
     if kind is CheckKind.COMPLETION and _is_partial(subject, spec):
         # A digest that pods have come to run may be of the platform that the copy lacks.
         digests = (subject.last_digest, *(each.digest for each in subject.pod_digests))
-        return SourceCheck(_host_of(subject), digests, MINUTE, 6 * HOUR)
+        return PlannedCheck(_host_of(subject), digests, MINUTE, 6 * HOUR)
     if kind is CheckKind.PRIVACY and may_be_private(subject, spec):
         return _for_privacy(subject, spec, is_new=is_new)
     return None
@@ -134,22 +134,22 @@ def _is_partial(image: MirroredImage, spec: EffectiveSpec) -> bool:
     return bool(missing_platforms(copy, spec.nodes or ()) if copy.may_lack_platforms else copy.unserved)
 
 
-def _for_digest(image: MirroredImage, asked: PodDigest, *, is_new: bool) -> SourceCheck:
+def _for_digest(image: MirroredImage, asked: PodDigest, *, is_new: bool) -> PlannedCheck:
     digests = (asked.digest, *(each.digest for each in image.pod_digests if each.is_running))
     if asked.answer is None:
-        return SourceCheck(_host_of(image), digests, MINUTE, MINUTE, is_urgent=True)
+        return PlannedCheck(_host_of(image), digests, MINUTE, MINUTE, is_urgent=True)
     # The answer that a new check finds is a copy's, or the last leader's.
-    return SourceCheck(_host_of(image), digests, MINUTE, 15 * MINUTE, is_answered=is_new, answer_lifetime=MINUTE)
+    return PlannedCheck(_host_of(image), digests, MINUTE, 15 * MINUTE, is_answered=is_new, answer_lifetime=MINUTE)
 
 
-def _for_privacy(image: MirroredImage, spec: EffectiveSpec, *, is_new: bool) -> SourceCheck:
+def _for_privacy(image: MirroredImage, spec: EffectiveSpec, *, is_new: bool) -> PlannedCheck:
     host = _host_of(image)
     privacy = image.privacy
     lifetime = HOUR if privacy.needs_login else DAY
     if spec.mirror.is_bundled:
         windows = BUNDLED_PRIVATE_WINDOWS if privacy.needs_login else BUNDLED_PUBLIC_WINDOWS
         lifetime = min(lifetime, windows * spec.config.host(host).check_interval)
-    check = SourceCheck(host, None, 30, min(15 * MINUTE, lifetime), is_answered=True, answer_lifetime=lifetime)
+    check = PlannedCheck(host, None, 30, min(15 * MINUTE, lifetime), is_answered=True, answer_lifetime=lifetime)
     if privacy.needs_login is False:
         return check
     is_open = privacy.needs_login is None or image.is_only_for_readers
@@ -158,11 +158,11 @@ def _for_privacy(image: MirroredImage, spec: EffectiveSpec, *, is_new: bool) -> 
     return check._replace(facts=facts, is_answered=is_new and image.stage is Stage.COPYING)
 
 
-def _for_last_copy(inquiry: Inquiry) -> SourceCheck | None:
+def _for_last_copy(inquiry: Inquiry) -> PlannedCheck | None:
     """Asks the sources one after the other, and waits longer after each round in which none had the copy."""
     if not inquiry.next_host:
         return None
-    check = SourceCheck(inquiry.next_host, inquiry, MINUTE, 15 * MINUTE)
+    check = PlannedCheck(inquiry.next_host, inquiry, MINUTE, 15 * MINUTE)
     if inquiry.answers or not inquiry.failed_rounds:
         return check
     longest = DAY if inquiry.last_answer is SourceAnswer.LACKS_IT else 15 * MINUTE

@@ -1,7 +1,7 @@
 """The images of one mirror.
 
-Every change goes through `_store`, which keeps the counts and the record and announces it, so no loop can change an
-image and forget to tell. The methods take an origin, and do nothing when its image has been dropped meanwhile.
+Every change of a fact goes through `_store`, which keeps the counts and the record and announces it, so no loop can
+change an image and forget to tell. The methods take an origin, and do nothing once its image is dropped.
 """
 
 import dataclasses
@@ -175,11 +175,11 @@ class MirroredImages:
 
     def request_lookup(self, origin: Reference, *, unless_since: float = math.inf) -> None:
         if (image := self._images.get(origin)) and image.lookups.started_at < unless_since:
-            self._change(origin, lookups=image.lookups._replace(due_at=0.0))
+            self._set_lookups(image, image.lookups._replace(due_at=0.0))
 
     def start_lookup(self, origin: Reference, now: float) -> None:
         if image := self._images.get(origin):
-            self._change(origin, lookups=Lookups(math.inf, now, image.lookups.failures))
+            self._set_lookups(image, Lookups(math.inf, now, image.lookups.failures))
 
     def end_lookup(self, origin: Reference, now: float, *, is_done: bool, retry: bool = False) -> None:
         """Ends a look-up. One that is not done is repeated after a backoff if `retry` is set or none was done yet."""
@@ -190,7 +190,12 @@ class MirroredImages:
                 due_at = min(due_at, now + doubling(5, failures, 120))
             lookups = image.lookups._replace(due_at=due_at, failures=failures)
             is_confirmed = is_done and image.stage is Stage.INHERITED
-            self._change(origin, lookups=lookups, stage=Stage.IDLE if is_confirmed else image.stage)
+            self._set_lookups(replace(image, stage=Stage.IDLE) if is_confirmed else image, lookups)
+
+    def _set_lookups(self, image: MirroredImage, lookups: Lookups) -> None:
+        """Changes only when an image is looked up, on which neither its verdict nor its record depends."""
+        self._images[image.origin] = replace(image, lookups=lookups)
+        self.changes.add(image.origin)
 
     def update(self, origin: Reference, change: Change) -> MirroredImage | None:
         """Applies one of the functions of `kuik.copies`, and returns the image as it is then."""

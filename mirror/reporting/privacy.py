@@ -18,7 +18,7 @@ from kuik.images.paths import is_below
 from kuik.images.reference import Reference, reference_or_none
 from kuik.inventory.facts import IMAGES
 from kuik.inventory.inventory import Inventory
-from kuik.inventory.live_pods import LivePod
+from kuik.inventory.live_pods import LivePod, Workload
 from kuik.registry.errors import CheckReason
 from kuik.resources.copies import CopyRecord, Unprotected
 from kuik.resources.status import MonitorStatus, UnavailableAlternative, UnavailableImage
@@ -72,8 +72,11 @@ class ImageLabels:
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         """Takes in what is stored, so that no label waits for a controller to start, and then follows each change."""
+        for workload, pods in Counter(pod.workload for pod in self._pods.items.values()).items():
+            self._users.update(dict.fromkeys(_uses_of(workload), pods))
         for key, pod in self._pods.items.items():
-            self._pod_changed(key, None, pod)
+            if pod.failed_pulls:
+                self._note_refusals(key, pod)
         for key, stored in self._stored.items.items():
             self._stored_changed(key, None, stored)
         for record in self._records:
@@ -160,7 +163,10 @@ class ImageLabels:
     def _pod_changed(self, key: str, old: LivePod | None, new: LivePod | None) -> None:
         if old and new and old.workload is new.workload:
             return
-        self._exchange(self._users, _uses_of(old), _uses_of(new))
+        self._exchange(self._users, _uses_of(old.workload) if old else set(), _uses_of(new.workload) if new else set())
+        self._note_refusals(key, new)
+
+    def _note_refusals(self, key: str, new: LivePod | None) -> None:
         before = self._refused.pop(key, set())
         after = before | _refusals_of(new) if new and new.failed_pulls else set()
         if after:
@@ -192,12 +198,10 @@ class ImageLabels:
         notify(self.listeners)
 
 
-def _uses_of(pod: LivePod | None) -> set[tuple[str, bool]]:
-    if pod is None:
-        return set()
-    has_secret = has_own_secret(pod.workload.pull_secrets)
-    images = [image for each in pod.workload.containers for image in (each.image, each.origin)]
-    images += [reference_or_none(each.rewrite.origin) for each in pod.workload.containers if each.rewrite]
+def _uses_of(workload: Workload) -> set[tuple[str, bool]]:
+    has_secret = has_own_secret(workload.pull_secrets)
+    images = [image for each in workload.containers for image in (each.image, each.origin)]
+    images += [reference_or_none(each.rewrite.origin) for each in workload.containers if each.rewrite]
     return {(image.repository, has_secret) for image in images if image}
 
 

@@ -23,6 +23,7 @@ from kuik.credentials.secrets import ClusterSecrets
 from kuik.documents.timestamps import format_time
 from kuik.images.cluster_id import ClusterIdentity
 from kuik.inventory.inventory import watch_live_pods
+from kuik.inventory.live_pods import read_pod_that_names_kuik
 from kuik.registry.auth.session import RegistryClient
 from kuik.resources.known_nodes import KnownNodes
 from kuik.routing.resource_cache import ResourceCache
@@ -160,7 +161,7 @@ class Simulation:
 
     async def start_syncer(self):
         await _cancel(self._syncer)
-        pods = watch_live_pods(self.api, with_drills=True)
+        pods = watch_live_pods(self.api, read_pod_that_names_kuik)
         resources, versions, access, synced = await self._start_caches(self._syncer, pods)
         await synced
         leader = SyncerLeader(

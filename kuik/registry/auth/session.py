@@ -3,9 +3,10 @@
 import asyncio
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cachetools import LRUCache
+from msgspec.structs import replace
 from yarl import URL
 
 from kuik.registry.auth.challenges import OPEN, Challenge, parse_challenge

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from functools import lru_cache
 
 IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 _PRIVATE = [ipaddress.ip_network(each) for each in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")]
@@ -20,6 +21,7 @@ def literal(name: str) -> IPAddress | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
+@lru_cache(maxsize=256)
 def is_forbidden(name: str) -> bool:
     address = literal(name)
     return address is not None and (
@@ -35,6 +37,7 @@ def is_loopback(name: str) -> bool:
     return address.is_loopback if address else f".{name.removesuffix('.')}".endswith(".localhost")
 
 
+@lru_cache(maxsize=256)
 def is_local(name: str) -> bool:
     """`localhost`, or a loopback or private address. Other names are not looked up."""
     address = literal(name)

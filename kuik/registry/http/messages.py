@@ -2,10 +2,10 @@
 
 import string
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
+import msgspec
 from yarl import URL
 
 from kuik.images.hosts import DOCKER_HUB, DOCKER_HUB_INDEX
@@ -54,19 +54,22 @@ class RequestHook:
 Hooks = tuple[RequestHook, ...]
 
 
-@dataclass(frozen=True, repr=False)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     """One HTTP request to a registry or to its token server."""
 
     method: str
     target: str | URL
     """A path on the registry, or a URL that the registry gave."""
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     body: Body = None
     authorization: str = ""
     """Sent to the origin of the target, and to no other."""
     is_realm: bool = False
     hooks: Hooks = ()
+
+    def __repr__(self) -> str:
+        """Leaves out the target and the headers, which may hold a credential."""
+        return f"<{self.method} request>"
 
     @property
     def is_replayable(self) -> bool:

@@ -27,8 +27,9 @@ class Proxies:
 
     def variable_for(self, url: URL) -> str:
         """Returns the value of the variable that applies to a URL. It is empty if none does."""
-        is_excepted = any(_covers(exception, url.raw_host or "", url.port) for exception in self._exceptions)
-        return "" if is_excepted else self._by_scheme.get(url.scheme, "")
+        written = self._by_scheme.get(url.scheme, "")
+        is_excepted = written and any(_covers(each, url.raw_host or "", url.port) for each in self._exceptions)
+        return "" if is_excepted else written
 
     def proxy_for(self, url: URL) -> URL | None:
         name = url.raw_host or ""

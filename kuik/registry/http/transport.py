@@ -1,10 +1,10 @@
 """Follows a request from hop to hop, choosing the scheme, the trust, the proxy and the credentials anew at each."""
 
 import contextlib
-from dataclasses import replace
 from functools import partial
 
 from cachetools import TTLCache
+from msgspec.structs import replace
 from yarl import URL
 
 from kuik.images.hosts import DOCKER_HUB, normalise_host, split_port
@@ -43,14 +43,15 @@ class HttpTransport:
             return await self._follow(endpoint, "http", request)
         if not may_be_plain:
             return await self._follow(endpoint, "https", request)
-        if endpoint.host not in self._plain_hosts:
+        is_known_plain = endpoint.host in self._plain_hosts
+        if not is_known_plain:
             try:
                 return await self._follow(endpoint, "https", request, probing=True)
             except _SpeaksNoTls:
                 pass
-        return await self._follow_plain(endpoint, request)
+        return await self._follow_plain(endpoint, request, was_known=is_known_plain)
 
-    async def _follow_plain(self, endpoint: Endpoint, request: Request) -> Response:
+    async def _follow_plain(self, endpoint: Endpoint, request: Request, *, was_known: bool) -> Response:
         """Sends a request over plain HTTP, and remembers whether the host still takes that.
 
         A registry that was restarted with TLS drops plain requests, or answers 400.
@@ -62,7 +63,7 @@ class HttpTransport:
             raise
         if response.status == 400 and request.method in ("GET", "HEAD"):
             self._plain_hosts.pop(endpoint.host, None)
-        else:
+        elif not was_known:
             self._plain_hosts[endpoint.host] = True
         return response
 
@@ -72,17 +73,15 @@ class HttpTransport:
         api_host = api_host or endpoint.api_host
         try:
             registry = URL(f"{scheme}://{api_host}")
-            url = (
-                URL(f"{scheme}://{api_host}{request.target}", encoded=True)
-                if isinstance(request.target, str)
-                else request.target
-            )
+            url = request.target
+            if isinstance(url, str):
+                url = URL(f"{scheme}://{api_host}{url}", encoded=True)
         except ValueError:
             raise RegistryError(f"{endpoint.host} is not a host and port that can be dialled") from None
         first = url
         for hop in range(MAX_REDIRECTS + 1):
             try:
-                response = await self._exchange(endpoint, registry, url, request, same_origin(url, first))
+                response = await self._exchange(endpoint, registry, url, request, not hop or same_origin(url, first))
             except (NotTls, ConnectionRefused) as error:
                 # Without a port, plain HTTP listens on another one. A bad certificate never gets here.
                 elsewhere = isinstance(error, NotTls) or not split_port(endpoint.host)[1]
@@ -111,7 +110,7 @@ class HttpTransport:
         if not (isinstance(request.target, str) and path == request.target.partition("?")[0]):
             path = without_opaque_segments(path)
         request_line = f"{request.method} {host}{path[:300]}"
-        if problem := self._refusal(registry, url, host, request.is_realm):
+        if problem := self._refusal(registry, url, host, own=own, is_realm=request.is_realm):
             raise RegistryError(f"{request_line}: {problem}")
         is_bundled = own and self._bundled.serves(host)
         hop = await (self._bundled.hop_to(url) if is_bundled else self._hop_to(url, host, request_line))
@@ -143,10 +142,9 @@ class HttpTransport:
             raise RegistryError(f"{request_line}: with a `tls` entry, an HTTPS proxy needs a host name of its own")
         return Hop(url, await self._trust.context_for(host if own_trust else "", url.raw_host or ""), proxy)
 
-    def _refusal(self, registry: URL, url: URL, host: str, is_realm: bool) -> str | None:
-        own = same_origin(url, registry)
+    def _refusal(self, registry: URL, url: URL, host: str, *, own: bool, is_realm: bool) -> str | None:
         name = (url.raw_host or "").lower()
-        registry_is_local = self._wire.resolver.is_local(registry.raw_host or "")
+        registry_is_local = not own and self._wire.resolver.is_local(registry.raw_host or "")
         if problem := refusal(name, chosen_by_registry=not own, registry_is_local=registry_is_local):
             return problem
         if own or url.scheme == "https":

@@ -5,11 +5,14 @@ import os
 import socket
 import ssl
 from collections.abc import Mapping
-from types import SimpleNamespace
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.connector import Connection
 from aiohttp.http_exceptions import LineTooLong
 from cachetools import LRUCache
 from yarl import URL
@@ -128,17 +131,30 @@ async def _without_retry(request: aiohttp.ClientRequest, send: aiohttp.ClientHan
         raise _ClosedByPeer from error
 
 
-async def _note_reuse(_: aiohttp.ClientSession, trace: SimpleNamespace, __: object) -> None:
-    trace.trace_request_ctx["reused"] = True
+@dataclass(slots=True)
+class _Attempt:
+    """One try to send a request."""
+
+    hooks: Hooks
+    used_connections: WeakSet[asyncio.Protocol]
+    is_on_reused_connection: bool = False
 
 
-async def _run_last_checks(_: aiohttp.ClientSession, trace: SimpleNamespace, __: object) -> None:
-    """Runs each hook's last check.
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
-    Despite the signal's name, aiohttp calls this just before it writes the headers. A test checks that.
-    """
-    for hook in trace.trace_request_ctx["hooks"]:
-        hook.last_check()
+
+class _CheckedRequest(aiohttp.ClientRequest):
+    """Runs each hook's last check once the connection is open. aiohttp's tracing could too, at a third more CPU."""
+
+    async def send(self, conn: Connection) -> aiohttp.ClientResponse:
+        attempt = _attempt.get()
+        assert conn.protocol is not None
+        attempt.is_on_reused_connection = conn.protocol in attempt.used_connections
+        if not attempt.is_on_reused_connection:
+            attempt.used_connections.add(conn.protocol)
+        for hook in attempt.hooks:
+            hook.last_check()
+        return await super().send(conn)
 
 
 class Wire:
@@ -146,9 +162,7 @@ class Wire:
 
     def __init__(self, resolver: AbstractResolver) -> None:
         self.resolver = GuardedResolver(resolver)
-        trace = aiohttp.TraceConfig()
-        trace.on_connection_reuseconn.append(_note_reuse)
-        trace.on_request_headers_sent.append(_run_last_checks)
+        self._used_connections: WeakSet[asyncio.Protocol] = WeakSet()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 resolver=self.resolver, limit=0, limit_per_host=CONNECTIONS_PER_HOST, keepalive_timeout=90
@@ -159,7 +173,7 @@ class Wire:
             auto_decompress=False,
             read_bufsize=256 * 1024,
             middlewares=(_without_retry,),
-            trace_configs=[trace],
+            request_class=_CheckedRequest,
         )
 
     async def close(self) -> None:
@@ -185,7 +199,8 @@ class Wire:
         limits = _MANY_HEADERS
         timeout = STALL_TIMEOUT + (len(body) / SLOWEST_UPLOAD if isinstance(body, bytes) else 0)
         while True:
-            connection = {"reused": False, "hooks": hooks}
+            attempt = _Attempt(hooks, self._used_connections)
+            _attempt.set(attempt)
             try:
                 async with asyncio.timeout(timeout if replayable else None):
                     response = await self._session.request(
@@ -199,11 +214,10 @@ class Wire:
                         allow_redirects=False,
                         max_headers=limits.number,
                         max_field_size=limits.size,
-                        trace_request_ctx=connection,
                     )
                 return WireResponse(response, hop.url, request_line)
             except (aiohttp.ClientError, OSError, ValueError) as error:
-                if may_reconnect and isinstance(error, _ClosedByPeer) and connection["reused"]:
+                if may_reconnect and isinstance(error, _ClosedByPeer) and attempt.is_on_reused_connection:
                     may_reconnect = False
                 elif limits is _MANY_HEADERS and method in ("GET", "HEAD") and _has_long_line(error):
                     limits = _LONG_HEADERS
