@@ -18,7 +18,7 @@ WINDOW_SIZE = 8 * 1024 * 1024
 async def send_file(request: web.BaseRequest, path: Path, headers: dict[str, str]) -> web.StreamResponse:
     with await asyncio.to_thread(path.open, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
-        start, end = _wanted_range(request, size)
+        start, end = wanted_range(request, size)
         response = web.StreamResponse(headers=headers | {"Accept-Ranges": "bytes"})
         response.content_length = end - start
         if "Range" in request.headers:
@@ -31,10 +31,12 @@ async def send_file(request: web.BaseRequest, path: Path, headers: dict[str, str
     return response
 
 
-def _wanted_range(request: web.BaseRequest, size: int) -> tuple[int, int]:
+def wanted_range(request: web.BaseRequest, size: int) -> tuple[int, int]:
     with contextlib.suppress(ValueError):
         start, end, _ = request.http_range.indices(size)
-        if start < end or "Range" not in request.headers:
+        header = request.headers.get("Range")
+        # aiohttp reads the last 0 bytes as all of them.
+        if header is None or (start < end and not header.rstrip("0").endswith("=-")):
             return start, end
     raise Refusal(416, "RANGE_INVALID", f"the blob has {size} bytes, and one range of them can be asked for")
 

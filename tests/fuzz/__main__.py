@@ -15,6 +15,7 @@ with atheris.instrument_imports(include=["kuik", "tests.fuzz"]):
 FINDS = Path(__file__).with_name("finds")
 # Coverage does not see into regular expressions, so the fuzzer is told what might matter to them.
 _WORDS = r"[ ] [::1] [v1.a] :: @ % %zz :// // :99999 :0 .. __ \ \ud800 \u0000 ² ٣ İ &a *a <<: !! ? null 1e999"
+_WORDS += " %2F %2e%2e /manifests/ /blobs/ /uploads/ /tags/list /_kuik/ kuik-note secret private $LOGIN $LAYER $INDEX"
 
 
 def fuzz(name, seconds, corpus):

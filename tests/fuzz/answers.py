@@ -20,6 +20,7 @@ from kuik.registry.trimming import trim_of, trimmed
 from kuik.resources.pods import ContainerStateWaiting, images_named_in
 from kuik.resources.reservations import read_reservations, with_reservations
 from tests.support import objects
+from tests.support.memory_door import result_of
 from tests.support.memory_registry import MemoryResponse
 
 _AMD64 = Platform("linux", "amd64")
@@ -35,15 +36,6 @@ def _answer(body, headers=None):
     return MemoryResponse("GET", URL("https://r.test/a"), 200, headers or {}, body)
 
 
-def _result_of(coroutine):
-    """Runs a coroutine that never waits."""
-    try:
-        coroutine.send(None)
-    except StopIteration as end:
-        return end.value
-    raise AssertionError("it waited")
-
-
 async def _content_of(response):
     content = b""
     while piece := await response.read_some():
@@ -55,16 +47,16 @@ def encodings(data):
     """Any bytes unpack or are refused, and what gzip has packed comes back whole."""
     codings, _, body = data.partition(b"\n")
     with contextlib.suppress(RegistryError):
-        _result_of(decoded(_answer(body, {"Content-Encoding": as_text(codings)})).read_some())
+        result_of(decoded(_answer(body, {"Content-Encoding": as_text(codings)})).read_some())
     if data:
         packed = _answer(gzip.compress(data[:9]) + gzip.compress(data[9:]), {"Content-Encoding": "gzip"})
-        assert _result_of(_content_of(decoded(packed))) == data
+        assert result_of(_content_of(decoded(packed))) == data
 
 
 def tokens(data):
     """A token is safe in a header, and lasts a day at most."""
     with contextlib.suppress(RegistryError):
-        token, lifetime = _result_of(_read_token(_answer(data), ANONYMOUS))
+        token, lifetime = result_of(_read_token(_answer(data), ANONYMOUS))
         assert token.isascii()
         assert token.isprintable()
         assert 0 < lifetime <= 86_400

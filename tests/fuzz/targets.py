@@ -46,7 +46,7 @@ from kuik.resources.pods import Pod
 from kuik.resources.written import resource_in
 from kuik.routing.patch import patch_for
 from kuik.routing.plan import Choice, Plan
-from tests.fuzz import answers
+from tests.fuzz import answers, door
 from tests.fuzz.answers import as_text
 from tests.support import objects
 from tests.support.memory_registry import MemoryResponse
@@ -254,7 +254,8 @@ def old_layouts(data):
 
 
 _OLD = "apiVersion: kuik.enix.io/v1alpha1\nmetadata: {name: a, namespace: b}\nkind: "
-SEEDS = answers.SEEDS | {
+SEEDS = answers.SEEDS | door.SEEDS
+SEEDS |= {
     old_regexes: [
         r"(a|b)\.io/.+:v?1.* a.io/c:v1",
         "^.*-x$ a.io/b:1-x",
