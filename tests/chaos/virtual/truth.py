@@ -27,7 +27,8 @@ def is_protected(world, origin):
     if not all(can_read_copy(world, origin, each.namespace) for each in pods):
         return False
     is_current = _is_current(world, origin, copied)
-    return None if is_current and _is_offer_in_doubt(world, origin) else is_current
+    is_in_doubt = _is_offer_in_doubt(world, origin) or _is_left_behind(world, origin, copied)
+    return None if is_current and is_in_doubt else is_current
 
 
 def can_read_copy(world, origin, namespace):
@@ -40,6 +41,11 @@ def _is_offer_in_doubt(world, origin):
     if origin not in world.tenants.private or world.settings.shares_private_images:
         return False
     return not all(world.tenants.has_login(each.namespace) for each in world.running[origin])
+
+
+def _is_left_behind(world, origin, copied):
+    """Whether the pods are back on the copy's version by a node's cache, after a later one that may not be copied."""
+    return origin in world.tenants.private and not _may_be_copied(world, origin) and world.latest_run[origin] > copied
 
 
 def _is_current(world, origin, copied):

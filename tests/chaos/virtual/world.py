@@ -86,6 +86,8 @@ class World:
         """The namespaces whose pods the mirror selects."""
         self.users = {}
         """By origin, each namespace that has ever had a pod of it."""
+        self.latest_run = {}
+        """By origin, the latest version that any pod has run."""
         self.pinned = set()
         """The origins that a pod has named by one of their own digests."""
         self.quota = PullQuota(QUOTA, QUOTA_WINDOW)
@@ -210,6 +212,9 @@ class World:
         versions = enumerate(self.published[origin])
         return next((number for number, built in versions if content in [each.digest for each in built.children]), None)
 
+    def _digest_of(self, origin, content):
+        return self.published[origin][self.version_of(origin, content)].digest
+
     async def add_image(self, host):
         origin = f"{host}/app{len(self.published)}:1"
         if host == PRIVATE_HOST and self.dice.random() < 0.8:
@@ -242,10 +247,11 @@ class World:
         image = admitted["spec"]["containers"][0]["image"]
         self.on_admission(origin, image, asked, namespace)
         host = self.nodes[self.dice.choice(sorted(self.nodes))]
+        cached = may_use_cache and host.cache.get(image)
         # The kubelet checks a pod's login for a cached image too.
-        found = self._may_pull(namespace, image) and (
-            (may_use_cache and host.cache.get(image)) or self._pull(image, host)
-        )
+        if cached and namespace in self.tenants.never_could_read(self._digest_of(origin, cached[0])):
+            cached = None
+        found = self._may_pull(namespace, image) and (cached or self._pull(image, host))
         if not found:
             if origin in self.running and origin not in self.stuck:
                 self.sim.apply(failing_to_pull(admitted))
@@ -256,6 +262,7 @@ class World:
         self.sim.apply(running(admitted, reported, started.strftime("%Y-%m-%dT%H:%M:%SZ")))
         pods = self.running.setdefault(origin, [])
         pods.append(RunningPod(name, self.version_of(origin, content), content, now(), namespace))
+        self.latest_run[origin] = max(pods[-1].version, self.latest_run.get(origin, 0))
         if len(pods) > PODS_PER_IMAGE:
             oldest = pods.pop(0)
             self.sim.delete_pod(oldest.name, oldest.namespace)
