@@ -5,6 +5,7 @@ import argparse
 from benchmarks import (
     admission,
     copying,
+    door,
     election,
     growth,
     hostile,
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "proxy": proxy.pull,
     "store": store.eight_pulls,
     "collection": store.collection,
+    "door": door.at_its_limits,
     "secrets": secrets.injection,
     "attach": secrets.attachment,
     "election": election.takeover,

@@ -17,6 +17,13 @@ class Unavailable(Refusal):
         super().__init__(503, "UNAVAILABLE", message)
 
 
+class Stalled(Refusal):
+    """The sender of a body has gone silent."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(408, "TIMEOUT", message)
+
+
 class Full(Refusal):
     """The volume has no room for a write."""
 

@@ -21,6 +21,7 @@ CONNECT_TIMEOUT = 10.0
 SILENCE_SECONDS = 30
 PIPE_BYTES = 1024 * 1024
 MAX_CONNECTIONS = 512
+STACK_BYTES = 256 * 1024
 
 
 @click.command()
@@ -39,6 +40,7 @@ def command(port: int, to: Address | None) -> None:
         listener = socket.create_server(("127.0.0.1", port), backlog=1024)
     except OSError as error:
         raise click.ClickException(f"cannot listen on 127.0.0.1:{port} ({error.strerror}): free that port") from error
+    threading.stack_size(STACK_BYTES)
     slots = threading.Semaphore(MAX_CONNECTIONS)
     while slots.acquire():
         try:

@@ -1,16 +1,21 @@
 """Answers the requests that read images. What a caller may not read gets the same answer as what is not there."""
 
 from aiohttp import web
+from cachetools import LRUCache
 
-from kuik.store.blob_files import send_file
+from kuik.registry.manifests import Manifest
+from kuik.store.blob_files import CHUNK_SIZE, send_file
 from kuik.store.callers import STRANGER, Caller
 from kuik.store.errors import Refusal, Unavailable
+from kuik.store.lookups import Lookups
 from kuik.store.notes import NOTE_TAG
 from kuik.store.permissions import Permissions
-from kuik.store.relay import headers_of, send_back
+from kuik.store.relay import breaking_on_failure, headers_of, send_back
 from kuik.store.routes import RequestPath
 from kuik.store.storage import Storage
 from kuik.store.tag_names import TagNames
+
+SHARED_MANIFEST_BYTES = 32 * 1024 * 1024
 
 
 def absent(caller: Caller, code: str) -> Refusal:
@@ -28,8 +33,20 @@ class Reads:
         self._storage = storage
         self._backend = storage.backend
         self._names = names
+        self._lookups = Lookups()
+        self._large: LRUCache[str, Manifest] = LRUCache(SHARED_MANIFEST_BYTES, getsizeof=lambda each: len(each.body))
+        """By digest, so that slow readers of one manifest share its bytes."""
 
     async def manifest(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
+        async with self._lookups.turn(request, caller):
+            manifest = await self._readable_manifest(route, caller)
+        headers = {"Content-Type": manifest.media_type, "Docker-Content-Digest": manifest.digest}
+        if len(manifest.body) <= CHUNK_SIZE or request.method == "HEAD":
+            return web.Response(body=manifest.body, headers=headers)
+        manifest = self._large.setdefault(manifest.digest, manifest)
+        return await _send_in_chunks(request, manifest.body, headers)
+
+    async def _readable_manifest(self, route: RequestPath, caller: Caller) -> Manifest:
         # The tag is read first, since an image's entry is written before its tag.
         manifest = await self._backend.manifest(route.repository, route.identifier)
         if permissions := await self._permissions(route, caller):
@@ -38,13 +55,12 @@ class Reads:
             manifest = manifest if await may_read else None
         if manifest is None:
             raise absent(caller, "MANIFEST_UNKNOWN")
-        headers = {"Content-Type": manifest.media_type, "Docker-Content-Digest": manifest.digest}
-        return web.Response(body=manifest.body, headers=headers)
+        return manifest
 
     async def blob(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
-        permissions = await self._permissions(route, caller)
-        if permissions and not await permissions.may_read_digest(route.digest):
-            raise absent(caller, "BLOB_UNKNOWN")
+        async with self._lookups.turn(request, caller):
+            if not await self._may_read_blob(route, caller):
+                raise absent(caller, "BLOB_UNKNOWN")
         path = f"{route.repository}/blobs/{route.digest}"
         volume = self._storage.volume
         async with self._backend.request("HEAD" if volume else request.method, path, headers_of(request)) as answer:
@@ -57,16 +73,13 @@ class Reads:
         headers = {"Content-Type": "application/octet-stream", "Docker-Content-Digest": route.digest}
         return await send_file(request, volume.file_of(route.digest), headers)
 
-    async def tags(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
+    async def _may_read_blob(self, route: RequestPath, caller: Caller) -> bool:
         permissions = await self._permissions(route, caller)
-        if permissions and permissions.is_empty:
-            raise absent(caller, "NAME_UNKNOWN")
-        list_tags = self._backend.tags if self._storage.volume else self._backend.digests_by_tag
-        stored = [tag for tag in await list_tags(route.repository) if tag != NOTE_TAG]
-        if permissions:
-            readable = [tag for tag in stored if await permissions.may_list_tag(tag)]
-            # A client that has a login would not send it, and would take a part of the list for the whole.
-            stored = [] if caller == STRANGER and readable != stored else readable
+        return permissions is None or await permissions.may_read_digest(route.digest)
+
+    async def tags(self, request: web.BaseRequest, route: RequestPath, caller: Caller) -> web.StreamResponse:
+        async with self._lookups.turn(request, caller):
+            stored = await self._readable_tags(route, caller)
         if not stored:
             raise absent(caller, "NAME_UNKNOWN")
         last = request.query.get("last", "")
@@ -78,9 +91,32 @@ class Reads:
             response.headers["Link"] = f'</v2/{route.repository}/tags/list?n={len(page)}&last={page[-1]}>; rel="next"'
         return response
 
+    async def _readable_tags(self, route: RequestPath, caller: Caller) -> list[str]:
+        permissions = await self._permissions(route, caller)
+        if permissions and permissions.is_empty:
+            return []
+        list_tags = self._backend.tags if self._storage.volume else self._backend.digests_by_tag
+        stored = [tag for tag in await list_tags(route.repository) if tag != NOTE_TAG]
+        if permissions is None:
+            return stored
+        readable = [tag for tag in stored if await permissions.may_list_tag(tag)]
+        # A client that has a login would not send it, and would take a part of the list for the whole.
+        return [] if caller == STRANGER and readable != stored else readable
+
     async def _permissions(self, route: RequestPath, caller: Caller) -> Permissions | None:
         """None for kuik, which may read all."""
         if caller.is_kuik:
             return None
         access_list = await self._storage.access_list(route.repository)
         return Permissions(self._backend, route.repository, access_list, caller.namespace)
+
+
+async def _send_in_chunks(request: web.BaseRequest, body: bytes, headers: dict[str, str]) -> web.StreamResponse:
+    """One write would encrypt all of it into a buffer of the connection's own."""
+    response = web.StreamResponse(headers=headers)
+    response.content_length = len(body)
+    await response.prepare(request)
+    with breaking_on_failure(request):
+        for start in range(0, len(body), CHUNK_SIZE):
+            await response.write(body[start : start + CHUNK_SIZE])
+    return response

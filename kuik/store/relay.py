@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 import aiohttp
 from aiohttp import web
 
+from kuik.store.errors import Stalled
+
 STALL_TIMEOUT = 120.0
 _OF_REQUESTS = ("Content-Type", "Content-Length", "Content-Range", "Range")
 _OF_ANSWERS = (
@@ -33,8 +35,11 @@ async def body_of(
 ) -> AsyncIterator[bytes]:
     """Yields a request's body. A sender that has gone silent must not hold its room on the volume for ever."""
     while True:
-        async with asyncio.timeout(STALL_TIMEOUT):
-            chunk = await request.content.readany()
+        try:
+            async with asyncio.timeout(STALL_TIMEOUT):
+                chunk = await request.content.readany()
+        except TimeoutError:
+            raise Stalled(f"no byte of the body has come for {STALL_TIMEOUT:g} s") from None
         if not chunk:
             return
         before_chunk(len(chunk))

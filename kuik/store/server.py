@@ -8,18 +8,16 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
-from aiohttp import web
-
 from kuik.images.cluster_id import ClusterIdentity
 from kuik.runtime.address import Address
 from kuik.runtime.backoff import doubling
-from kuik.runtime.endpoints import serving
 from kuik.runtime.errors import StartupError
 from kuik.runtime.logs import Logger
 from kuik.runtime.tasks import TaskOwner
 from kuik.store import metrics
 from kuik.store.backend import Backend
 from kuik.store.collector import Collector
+from kuik.store.connections import serving_fairly
 from kuik.store.distribution import Bucket, Distribution
 from kuik.store.door import Door, Write
 from kuik.store.errors import Refusal, Unavailable
@@ -32,8 +30,6 @@ from kuik.store.volume import StoreVolume
 from kuik.store.writes import Writes
 
 LONGEST_RESTART_DELAY = 10.0
-# Longer than a client keeps an idle connection, so that the server never closes one that is about to be used.
-KEEPALIVE_SECONDS = 120.0
 
 log = Logger("registry")
 
@@ -80,8 +76,7 @@ async def running_store(options: StoreOptions, identity: ClusterIdentity, keys: 
             metrics.STORAGE.labels("used").set_function(lambda: storage.space.state.used_bytes or 0)
             metrics.STORAGE.labels("free").set_function(lambda: storage.space.state.free_bytes or 0)
         door = Door(storage, names, lambda: keys.login_key, write)
-        server = web.Server(door.handle, access_log=None, auto_decompress=False, keepalive_timeout=KEEPALIVE_SECONDS)
-        await stack.enter_async_context(serving(server, options.address, "--bind-address", keys.certificate.context))
+        await stack.enter_async_context(serving_fairly(door.handle, options.address, keys.certificate.context))
         log.info("serving images", address=str(options.address), writes=is_writer)
         yield backend
 

@@ -9,7 +9,7 @@ from kuik.registry.bundled_api import ImageAccess
 from kuik.registry.errors import RegistryError
 from kuik.registry.manifests import MAX_MANIFEST_BYTES, parse_manifest
 from kuik.store.collector import Collector
-from kuik.store.errors import Full, Refusal, Unavailable
+from kuik.store.errors import Full, Refusal, Stalled, Unavailable
 from kuik.store.relay import body_of, headers_of, send_back
 from kuik.store.routes import PathKind, RequestPath
 from kuik.store.storage import Storage
@@ -85,7 +85,7 @@ class Writes:
                 path = _upload_path(request, route)
                 async with storage.backend.request(request.method, path, headers_of(request), body) as answer:
                     return await send_back(request, answer)
-        except (Full, Unavailable):
+        except (Full, Stalled, Unavailable):
             if storage.volume and route.upload:
                 await asyncio.to_thread(storage.volume.discard_upload, route.repository, route.upload)
             raise
