@@ -21,6 +21,8 @@ from mirror.reporting import metrics
 # Pauses and quotas end, and slots come free, without a wake-up.
 _ADAPTIVE_POLL = 1.0
 _CROWDED_POLL = 0.2
+# A timer can fire a hair early.
+_TIMER_SLACK = 0.001
 
 
 class Pacer:
@@ -83,7 +85,8 @@ class Pacer:
             interval = operation.interval(self._config.current, host)
             if not interval:
                 self._start_adaptive_copies(host, series)
-                await series.changed.wait(_ADAPTIVE_POLL)
+                until_start = self._adaptive_from - self._now()
+                await series.changed.wait(until_start if until_start > _TIMER_SLACK else _ADAPTIVE_POLL)
                 continue
             start = self._start_of(host, operation)
             window = next_window(start, interval, max(self._now(), served))
@@ -123,7 +126,7 @@ class Pacer:
         def at_once(lane: Lane) -> int:
             return limit.allowed(ceiling, now, is_retry=lane is Lane.RETRY)
 
-        while now >= self._adaptive_from and (work := series.serve(at_once)):
+        while now >= self._adaptive_from - _TIMER_SLACK and (work := series.serve(at_once)):
             work.task.add_done_callback(partial(ended, work))
 
     def _reloaded(self) -> None:

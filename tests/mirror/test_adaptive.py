@@ -31,6 +31,14 @@ async def test_copies_start_10_s_after_the_lease_and_follow_each_other(sim, publ
     assert sample("kuik_registry_interval_seconds", registry="a.io", operation="Copy") == 0
 
 
+async def test_the_first_copy_does_not_wait_for_a_poll(sim, publish_apps):
+    sim.configure(ADAPTIVE)
+    await sim.run(mirror(), seconds=0.7)
+    sim.apply(pod(*publish_apps(1)))
+    await sleep(9.4)
+    assert sim.registries["a.io"].calls != []
+
+
 async def test_a_new_image_is_copied_at_once(sim, publish_apps, destination):
     sim.configure(ADAPTIVE)
     await sim.run(mirror())
