@@ -3,12 +3,15 @@
 import asyncio
 import json
 
+import msgspec
 import pytest
 
+from kuik.cli.explain.explanation import explain
 from kuik.images.platforms import Platform
 from kuik.registry.manifests import parse_manifest
 from kuik.registry.trimming import assembled
 from kuik.resources.bundled_mirror import bundled_mirror
+from kuik.resources.pods import Pod
 from tests.support import images
 from tests.support.memory_bundled import HOST, SECRET, MemoryBundled
 from tests.support.objects import (
@@ -418,6 +421,11 @@ async def test_what_a_new_node_needs_to_reach_it_is_not_protected_or_sent_there_
     for verify in (False, True):
         causes = {each["image"]: each["cause"] for each in (await sim.kuik_status(verify))["unprotectable"]}
         assert causes.get(IMAGE) == ("NeededToStart" if is_needed else None)
+    if is_needed:
+        async with sim.snapshot() as snapshot:
+            (explained,) = await explain(snapshot, "default", msgspec.convert(pod(IMAGE), Pod), None, probe=True)
+        states = {each.reference: str(each.image_state) for each in explained.candidates}
+        assert states[COPY] == "unavailable (NeededToStart)"
 
 
 @pytest.mark.parametrize(

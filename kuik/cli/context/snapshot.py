@@ -248,9 +248,13 @@ class ClusterSnapshot:
         return await self.check_pull(candidate, secrets)
 
     def state_of(self, candidate: Candidate, secrets: PullSecrets, verdict: Verdict) -> ImageState:
-        """The word for a source's answer. Only a copy's record can tell that one which answers is outdated."""
-        if verdict.is_available and self._recorded_state(candidate).word is Word.OUTDATED:
-            return ImageState(Word.OUTDATED)
+        """The word for a source's answer. A copy's record adds that it is outdated, or out of a new node's reach."""
+        recorded = self._recorded_state(candidate)
+        if verdict.is_available and recorded.word is Word.OUTDATED:
+            return recorded
+        is_out_of_reach = recorded.reason in (Unprotected.NEEDED_TO_START, Unprotected.DESTINATION_DOWN)
+        if verdict.reason is CheckReason.INCOMPLETE and is_out_of_reach:
+            return ImageState(Word.UNAVAILABLE, recorded.reason)
         return state_of_source(verdict, lacks_access=self.lacks_access(candidate, secrets, verdict))
 
     def withheld(self, offer: Offer, namespace: str) -> Iterator[tuple[Candidate, ImageState, str]]:

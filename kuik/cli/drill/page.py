@@ -46,7 +46,7 @@ def _details(steps: Sequence[DrillStep]) -> Iterator[str]:
 def _conclusion(report: DrillReport) -> str:
     steps = (*report.admissions, *report.pulls)
     workloads = {name for each in steps for name in each.workloads}
-    for result, outcome in ((Word.NOT_PROTECTED, "FAILED: {} would not"), (Word.UNKNOWN, "IS INCOMPLETE: {} may not")):
+    for result, outcome in ((Word.NOT_PROTECTED, "FAILED: {} would not"), (Word.UNKNOWN, "COULD NOT TELL: {} may not")):
         if names := {name for each in steps if each.result == result for name in each.workloads}:
             share = f"{len(names)} of {counted(len(workloads), 'workload')}"
             return f"THE DRILL {outcome.format(share)} survive an outage."

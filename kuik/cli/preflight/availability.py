@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from typing import Literal
+from enum import StrEnum
 
 from kuik.cli.context.concurrency import map_concurrently
 from kuik.cli.context.inputs import NamedPod
@@ -22,11 +22,15 @@ from kuik.runtime.progress import ShowProgress
 
 IMAGES_AT_ONCE = 8
 
-PullResult = Literal["pullable", "missing", "incomplete", "unknown"]
-"""The JSON's `result`, from which the exit code follows."""
-_DECISIVE_FIRST: tuple[PullResult, ...] = ("pullable", "incomplete", "unknown", "missing")
-_PICKED = ("pullable", "incomplete")
-"""The webhook asks for the manifest alone, so it would pick a broken source too, and look no further."""
+
+class PullResult(StrEnum):
+    """The JSON's `result`, from which the exit code follows. Of several sources, the first in this order decides."""
+
+    AVAILABLE = "pullable"
+    BROKEN = "incomplete"
+    UNKNOWN = "unknown"
+    """The source did not say whether it has the image."""
+    UNAVAILABLE = "missing"
 
 
 class SourceReport(JsonReport):
@@ -78,7 +82,7 @@ def _invalid_image(slot: ImageSlot, workload: str) -> ImageReport:
     except InvalidReference as error:
         problem = str(error) if slot.image else problem
     state = ImageState(Word.UNAVAILABLE, "InvalidImageName")
-    return ImageReport(printable(slot.image), state, "missing", [workload], printable(problem))
+    return ImageReport(printable(slot.image), state, PullResult.UNAVAILABLE, [workload], printable(problem))
 
 
 class PullChecker:
@@ -106,16 +110,20 @@ class PullChecker:
         if not sources:
             message = pull.why_unrouted or "no resource offers another source"
             return ImageReport(
-                str(pull.origin), ImageState(Word.UNAVAILABLE, "NoCandidate"), "missing", workloads, message
+                str(pull.origin),
+                ImageState(Word.UNAVAILABLE, "NoCandidate"),
+                PullResult.UNAVAILABLE,
+                workloads,
+                message,
             )
-        decisive = min(sources, key=lambda each: _DECISIVE_FIRST.index(each.result))
+        decisive = min(sources, key=lambda each: list(PullResult).index(each.result))
         return ImageReport(
             image=str(pull.origin),
             image_state=decisive.image_state,
             result=decisive.result,
             workloads=workloads,
             message="; ".join(each.message for each in sources if each.message),
-            source=decisive.reference if decisive.result == "pullable" else None,
+            source=decisive.reference if decisive.result == PullResult.AVAILABLE else None,
             sources=sources,
         )
 
@@ -128,11 +136,12 @@ class PullChecker:
                 state = self._snapshot.state_of(candidate, pull.secrets, verdict)
                 result = _result_of(verdict, state)
                 sources.append(SourceReport(candidate.text, candidate.by or None, state, result, verdict.message))
-                if result in _PICKED:
+                # The webhook asks for the manifest alone, so it would pick a broken source and look no further.
+                if result in (PullResult.AVAILABLE, PullResult.BROKEN):
                     return sources
         for candidate, state, cause in self._snapshot.withheld(pull.offer, pull.secrets.namespace):
             sources.append(
-                SourceReport(candidate.text, candidate.by, state, "incomplete", f"{candidate.text} is {cause}")
+                SourceReport(candidate.text, candidate.by, state, PullResult.BROKEN, f"{candidate.text} is {cause}")
             )
         return sources
 
@@ -155,7 +164,8 @@ class PullChecker:
 
 def _result_of(verdict: Verdict, state: ImageState) -> PullResult:
     if verdict.is_available:
-        return "pullable"
+        return PullResult.AVAILABLE
     if state.word is Word.BROKEN:
-        return "incomplete"
-    return "missing" if verdict.reason is CheckReason.NOT_FOUND and state.word is not Word.UNKNOWN else "unknown"
+        return PullResult.BROKEN
+    is_absent = verdict.reason is CheckReason.NOT_FOUND and state.word is not Word.UNKNOWN
+    return PullResult.UNAVAILABLE if is_absent else PullResult.UNKNOWN

@@ -11,7 +11,7 @@ from kuik.cli.context.runner import run_on_snapshot
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.layout import table_lines
 from kuik.cli.output import BadInput, finish, one_line_errors, output_flag, print_report, progress, say, some_of
-from kuik.cli.preflight.availability import ImageReport, PullChecker, pulls_in
+from kuik.cli.preflight.availability import ImageReport, PullChecker, PullResult, pulls_in
 from kuik.cli.preflight.copy_ahead import CopyReport, copy_ahead
 from kuik.cli.states import ImageState, Word
 from kuik.documents.files import read_objects
@@ -86,8 +86,8 @@ def command(
     print_report(output, {"images": images, "copies": copies}, _page(copies, images))
     results = {each.result for each in images}
     finish(
-        finding=bool(results & {"missing", "incomplete"}),
-        unknown="unknown" in results or any(each.result in ("missing", "failed") for each in copies),
+        finding=bool(results & {PullResult.UNAVAILABLE, PullResult.BROKEN}),
+        unknown=PullResult.UNKNOWN in results or any(each.result in ("missing", "failed") for each in copies),
     )
 
 

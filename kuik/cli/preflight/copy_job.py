@@ -22,7 +22,7 @@ from kuik.runtime.clock import Clock
 
 
 class PreflightCopy:
-    """Tries an image's sources in turn. A whole copy is left as it is, since only the reconciler moves a tag."""
+    """Tries an image's sources in turn. A copy that is not broken stays, since only the reconciler moves a tag."""
 
     def __init__(
         self, snapshot: ClusterSnapshot, mirror: Mirror, image: KnownImage, copier: Copier, earlier: EarlierSources

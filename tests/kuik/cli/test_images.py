@@ -137,7 +137,7 @@ def test_a_mirror_that_is_down_is_not_empty_and_is_given_up_on():
     assert sum("was not asked" in each["message"] for each in found["unread"]) > 5 * MAX_FAILURES_IN_A_ROW
 
 
-def test_whole_goes_by_the_login_of_a_node_and_a_missing_right_is_named(lab, sandbox):
+def test_a_verdict_goes_by_the_login_of_a_node_and_a_missing_right_is_named(lab, sandbox):
     private = Distribution(sandbox, htpasswd=True)
     private.remote.push(copy_of("a.test/app:1", "m"), images.image())
     lab.choose_id()

@@ -231,6 +231,7 @@ def test_it_passes_and_copies_what_the_nodes_can_pull(lab, sandbox, crane):
     assert preflight().code == 0
     ran = preflight("--copy", "--mirrored")
     assert (ran.code, "without linux/arm64" in ran.json["copies"][0]["message"]) == (0, True)
+    until(lambda: "content" in lab.records()[0])
     lab.create(node("second", "arm64"))
     assert [preflight(*flags).json["images"][0]["result"] for flags in ([], ["--mirrored"])] == ["incomplete"] * 2
 

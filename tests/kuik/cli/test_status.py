@@ -51,7 +51,7 @@ def test_pods_are_named_by_their_controller(lab):
 
 
 @pytest.mark.parametrize(("policy", "state"), [("Ignore", "none"), ("FollowPods", "waiting")])
-def test_a_copy_that_lacks_what_the_pods_run_covers_nothing(registries, push, policy, state):
+def test_a_copy_that_lacks_what_the_pods_run_protects_nothing(registries, push, policy, state):
     path, new = f"{registries[1].host}/outdated", images.image()
     image = push(f"{registries[0].host}/status/outdated:1", new)
     push(copy_of(image, path), images.image())
@@ -63,7 +63,7 @@ def test_a_copy_that_lacks_what_the_pods_run_covers_nothing(registries, push, po
     assert exposed["next"] == ["kuik", "recover", "--all"]
 
 
-def test_a_copy_that_lost_a_layer_is_not_covered_and_does_not_win(registries, push):
+def test_a_copy_that_lost_a_layer_is_broken_and_does_not_win(registries, push):
     path, image, built = f"{registries[1].host}/broken", "127.0.0.1:1/app:1", images.image()
     lost, _ = built.blobs.popitem()
     push(copy_of(image, path), built)
