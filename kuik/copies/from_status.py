@@ -85,8 +85,8 @@ def records_in(status: MirrorStatus, mirror: Mirror, cluster_id: str) -> dict[st
 
 
 def _failure_in(failed: FailedCopy, mirror: Mirror) -> CopyFailure:
-    # A status keeps the side only at the start of the message.
-    at_destination = failed.message.startswith(f"{Side.DESTINATION}: ")
+    # An earlier release's status has no side. Where the reason does not tell either, the next attempt does.
+    at_destination = failed.side == Side.DESTINATION or failed.reason in ("DestinationUnreachable", "PushRejected")
     host = mirror.host if at_destination else failed.ref.partition("/")[0]
     return CopyFailure(
         reason=failed.reason, message=failed.message, since=failed.since, host=host, at_destination=at_destination

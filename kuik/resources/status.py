@@ -127,6 +127,7 @@ class FailingPull(Failure, frozen=True, kw_only=True):
 class FailedCopy(Failure, frozen=True, kw_only=True):
     """An image that a mirror could not copy."""
 
+    side: Annotated[str, Meta(description="The end that failed: source or destination.")] = ""
     last_attempt: Annotated[str, Meta(description="When it was last tried.", extra_json_schema=_TIME)] = ""
 
 

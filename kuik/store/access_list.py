@@ -49,7 +49,7 @@ class AccessList(msgspec.Struct, frozen=True):
             return self
         before = old or next((each.access for each in self.entries if each.tag == tag), ImageAccess())
         refused = new.former_readers - before.former_readers
-        unshared = before.readers.intersection([EVERY_NAMESPACE]) - new.readers if not new.is_public else frozenset()
+        unshared = frozenset() if new.is_public else {EVERY_NAMESPACE} - new.readers
         was_public = old is not None and old.is_public
 
         def narrowed(entry: AccessEntry) -> AccessEntry:

@@ -1,13 +1,17 @@
-"""Asks the bundled registry what it holds: how full it is, and once, which repositories it has."""
+"""Asks the bundled registry how full it is, which repositories it has, and whom it lets read the unused copies."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kuik.copying.bundled import list_repositories, read_state
+from msgspec.structs import replace
+
+from kuik.copies.privacy import shares_all
+from kuik.copying.bundled import list_repositories, read_access, read_state, write_access
 from kuik.images.paths import is_below
-from kuik.images.reference import Reference
+from kuik.images.reference import Reference, parse_reference
+from kuik.registry.bundled_api import EVERY_NAMESPACE
 from kuik.registry.errors import RegistryError
 from kuik.registry.repository import Repository
 from kuik.resources.status import StorageUse
@@ -33,6 +37,8 @@ class RegistryContents:
 
     def __post_init__(self) -> None:
         self._has_listed = False
+        self._unshared: set[str] = set()
+        """The copies without an image that are known not to be open to every namespace."""
         self._most_free = 0
         """Since copies have been refused. The space that a refused copy itself gives back is no reason to retry it."""
 
@@ -43,6 +49,7 @@ class RegistryContents:
                     registry = await self._destination.open_repository(Reference(self._images.mirror.host, "kuik"))
                     await self._read_space(registry)
                     await self._adopt_repositories(registry)
+                    await self._end_sharing()
             await asyncio.sleep(INTERVAL)
 
     async def _read_space(self, registry: Repository) -> None:
@@ -70,6 +77,25 @@ class RegistryContents:
                 if is_below(repository.repository, self._images.mirror.path):
                     self._recorded.record(repository)
             self._has_listed = True
+
+    async def _end_sharing(self) -> None:
+        """Closes what `privateImages: Share` has left open. A look-up does that only for an image that is tracked."""
+        images = self._images
+        if shares_all(images.mirror) or not images.spec.owns_cluster_id:
+            self._unshared.clear()
+            return
+        records = images.records.store.of_mirror(images.mirror.name)
+        unused = {each.copy: each.content for each in records if each.content and not images.records.is_tracked(each)}
+        self._unshared &= unused.keys()
+        for key in unused.keys() - self._unshared:
+            stored = parse_reference(key)
+            with contextlib.suppress(RegistryError):
+                repository = await self._destination.open_repository(stored)
+                access = (await read_access(repository, stored.tag, unused[key].digest)).access
+                if EVERY_NAMESPACE in access.readers and not shares_all(images.mirror):
+                    narrowed = replace(access, readers=access.readers - {EVERY_NAMESPACE})
+                    await write_access(repository, stored.tag, unused[key].digest, narrowed)
+                self._unshared.add(key)
 
 
 def _rounded(size: int) -> int:

@@ -10,7 +10,7 @@ from kuik.copies.image import CopyState
 from kuik.copies.privacy import DECISION, PRIVATE_IMAGES_EXPOSED
 from kuik.credentials.order import CredentialOrder
 from kuik.images.cluster_id import CONFIG_MAP
-from kuik.registry.errors import CheckReason
+from kuik.registry.errors import CheckReason, Side
 from kuik.registry.trimming import describe_unserved
 from kuik.resources.conditions import Problem
 from kuik.resources.copies import Cause, Unprotected
@@ -129,6 +129,7 @@ class MirrorReport:
                 reason=image.failure.reason,
                 message=image.failure.message,
                 since=image.failure.since,
+                side=Side.DESTINATION.value if image.failure.at_destination else Side.SOURCE.value,
                 last_attempt=image.last_failed_at,
             )
             for image in reported

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from kuik.cli.explain.explanation import explain
+from kuik.images.naming import anchor_tag
 from kuik.images.platforms import Platform
 from kuik.registry.manifests import parse_manifest
 from kuik.registry.trimming import assembled
@@ -285,6 +286,26 @@ async def test_share_opens_it_to_every_login_and_to_no_stranger(sim):
     assert not store.may_read("default", STORED)
     assert store.may_read("billing", STORED)
     assert "PrivateImagesExposed" not in conditions(sim.status(name="bundled"))
+
+
+@pytest.mark.parametrize("left", ["a last copy", "an anchor"])
+async def test_turning_share_off_also_closes_what_no_pod_uses(sim, left):
+    origin, billing = private_origin(sim)
+    cleanup = {"retention": "10s", "enabled": left == "a last copy"}
+    store = await install(sim, billing, privateImages="Share", cleanup=cleanup)
+    path, _, tag = STORED.partition(":")
+    if left == "an anchor":
+        digest = store.tags[path].pop(tag)
+        store.tags[path][anchor_tag(digest, sim.identity.id)] = digest
+    origin.fault = lambda *_: "down"
+    sim.delete_pod(namespace="billing")
+    await asyncio.sleep(7300)
+    assert store.access[path].open_to("shop")
+    sim.configure(f"bundledRegistry: {json.dumps({'mirror': json.dumps({'cleanup': cleanup}), 'claim': 'store'})}")
+    sim.apply(bundled_mirror(HOST, json.dumps({"cleanup": cleanup})))
+    await asyncio.sleep(30)
+    assert not store.access[path].open_to("shop")
+    assert store.access[path].open_to("billing")
 
 
 async def test_a_reader_that_the_registry_has_not_been_told_of_is_not_protected(sim):

@@ -1125,6 +1125,9 @@ spec:
                       description: When this began.
                       format: date-time
                       type: string
+                    side:
+                      description: 'The end that failed: source or destination.'
+                      type: string
                     lastAttempt:
                       description: When it was last tried.
                       format: date-time
