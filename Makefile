@@ -41,7 +41,7 @@ fuzz: .venv/.installed
 
 mutation: .venv/.installed
 	$(BIN)/pip install --disable-pip-version-check -q -c requirements.lock cosmic-ray
-	$(BIN)/python -u -m tests.mutation
+	$(BIN)/python -u -m tests.mutation $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check

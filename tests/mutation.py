@@ -1,8 +1,9 @@
-"""`python -m tests.mutation` has cosmic-ray break the decision modules, and fails if their tables miss a change.
+"""`python -m tests.mutation [MODULE...]` has cosmic-ray break the decision modules, and fails if a table misses it.
 
 It works on a copy of the source, since cosmic-ray edits files in place.
 """
 
+import argparse
 import json
 import os
 import shutil
@@ -14,6 +15,12 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 TABLES = {
     "kuik/copies/deletion.py": "tests/kuik/copies/test_deletion.py",
+    "kuik/copies/verdict.py": "tests/kuik/copies/test_verdict.py",
+    "kuik/copies/privacy.py": "tests/kuik/copies/test_privacy.py",
+    "kuik/copies/audience.py": "tests/kuik/copies/test_audience.py",
+    "kuik/copies/bundled_access.py": "tests/kuik/copies/test_bundled_access.py",
+    "kuik/store/access_list.py": "tests/store/test_access_list.py",
+    "kuik/store/permissions.py": "tests/store/test_permissions.py",
     "mirror/imagemirror/actions.py": "tests/mirror/imagemirror/test_actions.py",
 }
 # Survivors that change no behaviour: by operator, a word of the changed line, and why.
@@ -28,6 +35,18 @@ EQUIVALENT = [
     ("NotEq_Gt", '!= "FollowPods"', "every other policy sorts after FollowPods"),
     ("Eq_Is", "on_delete", "msgspec decodes a Literal to the interned string"),
     ("Eq_LtE", "on_delete", "the only other value, Keep, sorts after Delete"),
+    ("Eq_Is", "private_images", "msgspec decodes a Literal to the interned string"),
+    ("Eq_GtE", "private_images", "the only other value sorts before Share"),
+    ("Eq_Is", "rewrite_policy", "msgspec decodes a Literal to the interned string"),
+    ("NotEq_IsNot", "rewrite_policy", "msgspec decodes a Literal to the interned string"),
+    ("Sub_BitXor", "absent = namespaces", "the current Secrets are all of those namespaces"),
+    ("BitOr_BitXor", "current | earlier", "no namespace has Secrets in both"),
+    ("Is_Eq", "needs_login is False", "None is not equal to False"),
+    ("Is_Eq", "PulledFrom.", "a member of an enum equals itself only"),
+    ("Is_GtE", "PulledFrom.ORIGIN", "it is the last member"),
+    ("Eq_Is", "image.pod_digests[0].digest", "both strings come from the same list, which has each digest once"),
+    ("Mul_Div", ", *, ", "it only lets a keyword argument be passed by position"),
+    ("TrueWithFalse", "frozen=True", "nothing assigns to the fields, which mypy checks"),
 ]
 
 
@@ -68,14 +87,20 @@ def is_equivalent(operator, diff):
 
 
 def main():
+    modules = {Path(module).stem: module for module in TABLES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="MODULE", help=", ".join(modules))
+    names = parser.parse_args().names
+    if unknown := set(names) - modules.keys():
+        parser.error(f"no module with a table is called {unknown.pop()}")
     unexplained = 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for package in ("kuik", "mirror", "tests"):
             shutil.copytree(ROOT / package, folder / package)
         shutil.copy(ROOT / "pyproject.toml", folder)
-        for module, tests in TABLES.items():
-            count, found = survivors(folder, module, tests)
+        for module in map(modules.get, names or modules):
+            count, found = survivors(folder, module, TABLES[module])
             real = [(operator, diff) for operator, diff in found if not is_equivalent(operator, diff)]
             for operator, diff in real:
                 print(operator, diff, sep="\n")

@@ -16,37 +16,6 @@ def private(*readers, refused=()):
     return ImageAccess(readers=frozenset(readers), former_readers=frozenset(refused))
 
 
-def after(*changes):
-    access_list = AccessList()
-    for image, change in changes:
-        access_list = access_list.changed(*image.split("@"), change)
-    return lambda namespace: {f"{each.tag}@{each.digest}" for each in access_list.open_to(namespace)}
-
-
-def test_a_writer_that_knows_fewer_readers_takes_none_away():
-    assert after(("1@a", private("billing", "shop")), ("1@a", private("shop")))("billing") == {"1@a"}
-
-
-def test_a_tag_that_turns_public_does_not_open_what_it_pointed_at_before():
-    assert after(("1@a", private("billing")), ("1@b", PUBLIC))("") == {"1@b"}
-
-
-def test_a_tag_that_turns_private_closes_what_it_pointed_at_before():
-    assert after(("1@a", PUBLIC), ("2@c", PUBLIC), ("1@b", private("billing")))("") == {"2@c"}
-
-
-def test_content_that_turns_private_is_closed_under_every_tag():
-    assert after(("1@a", PUBLIC), ("deleted@a", PUBLIC), ("1@a", private("billing")))("") == set()
-
-
-def test_a_refusal_holds_for_the_whole_repository_and_a_grant_for_one_image():
-    readable = after(
-        ("1@a", private("billing")), ("2@b", private("billing")), ("2@b", private("shop", refused=["billing"]))
-    )
-    assert readable("billing") == set()
-    assert readable("shop") == {"2@b"}
-
-
 @pytest.mark.parametrize("length", [1, 100, 118, 122, 123, 127, 128])
 @pytest.mark.parametrize(("old", "new"), [("old", "a-longer-id"), ("a-longer-id", "new"), ("same", "same")])
 def test_a_listed_tag_is_always_the_one_that_the_cluster_would_want(length, old, new):
