@@ -225,7 +225,9 @@ class Observer(logging.Handler):
         world = self.world
         origin = world.origins.get(path)
         pods = [each for each in world.running.get(origin, ()) if now() - each.since > IN_FLIGHT_SECONDS]
-        before = truth.stored_contents(world, origin) if pods else set()
+        # A platform that the mirror leaves out is there only for a pinned pod, and goes with it.
+        architectures = list(filter(world.settings.copies, worlds.ARCHITECTURES))
+        before = world.destination.tagged_images(path, architectures) if pods else set()
         yield
         if before and (lost := before - truth.stored_contents(world, origin)) & {each.content for each in pods}:
             self.report("what ran stays", f"no tag of {path} keeps {sorted(lost)} any more")
@@ -290,6 +292,8 @@ class Observer(logging.Handler):
                 else:
                     may_stay = bool(versions & run) or (not versions and bool(run))
                     may_stay |= origin in world.pinned and is_last and world.settings.keeps_last_copy
+                    # Without its record it may be a pinned image's, and no origin has a trimmed index.
+                    is_last |= not truth.origin_has(world, origin, world.destination.tags[path][tag])
                 is_unnamed_orphan = world.has_lost_records and (is_last or world.settings.layout == "Flat")
                 if not may_stay and not (is_unnamed_orphan and world.settings.keeps_last_copy):
                     yield f"{path}:{tag}"

@@ -68,6 +68,11 @@ def origin_serves(world, origin, version):
     return tag in registry.tags[path] and all(registry.image_for(path, digest, each) for each in world.architectures)
 
 
+def origin_has(world, origin, digest):
+    host, path, _ = split(origin)
+    return digest in world.network[host].manifests[path]
+
+
 def can_be_protected(world, origin):
     """Whether kuik must bring about protection by itself, once no fault is left."""
     newest = max(each.version for each in world.running[origin])
