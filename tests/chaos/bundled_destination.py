@@ -17,12 +17,12 @@ from kuik.registry.bundled_api import REPOSITORIES_PATH
 from kuik.runtime.pki import KeyPair
 from tests.chaos.gates import headers_of
 from tests.chaos.registries import MANIFEST, Destination
+from tests.chaos.tenants import OUTSIDER, OWNER
 from tests.support import images
 from tests.support.bundled import BundledRegistry, SmallDisk, pulls
 from tests.support.front import context_of
 from tests.support.objects import b64
 
-READER, OUTSIDER = "billing", "shop"
 DISK_MEGABYTES = 16
 # Collections come every second in a pause of the writes. While a file exists, they wait for no pause and take no rest.
 COLLECTOR_PACE = """
@@ -70,6 +70,10 @@ class BundledDestination(Destination):
         self._deleted, self._under_way = set(), set()
         pair = KeyPair(*(base64.b64decode(store.secret["data"][key]).decode() for key in ("tls.crt", "tls.key")))
         super().__init__(world, tls=context_of(pair), registry=store, trust=ssl.create_default_context(cafile=store.ca))
+
+    @property
+    def entrance(self):
+        return self.registry.url, None, self.registry.ca
 
     def repositories(self):
         return self._list_repositories().json()
@@ -189,17 +193,16 @@ class BundledDestination(Destination):
         store = self.registry
         published = {digest: built for each in list(self.world.published.values()) for digest, built in each.items()}
         for name, digests in self.acknowledged.items():
-            client = store.as_namespace(READER) if name in self.protected else store.remote
+            client = store.as_namespace(OWNER) if name in self.protected else store.remote
             self.world.tally["pulls of acknowledged copies"] += 1
             if not any(pulls(client, name, published[each]) for each in digests & published.keys()):
                 yield f"{name} was acknowledged, and is broken"
 
     def _leaked(self):
         """Asks for each part of each private image that is wanted or stored, finished or not."""
-        outsiders = {
-            "another namespace": self.registry.as_namespace(OUTSIDER),
-            "a stranger": self.registry.as_namespace(""),
-        }
+        outsiders = {"a stranger": self.registry.as_namespace("")}
+        if self.cluster.settings.private_images != "Share":
+            outsiders["another namespace"] = self.registry.as_namespace(OUTSIDER)
         for origin in filter(self.cluster.is_private, self.world.digests):
             name = self.cluster.copy_of(origin).partition("/")[2]
             if origin not in self.cluster.wanted and name not in self.acknowledged:

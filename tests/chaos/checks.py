@@ -28,6 +28,8 @@ def stored_tags(world):
 def differences(world):
     """What is not yet as it should be."""
     expected = world.archived | {cluster.copy_of(origin) for cluster in world.clusters for origin in cluster.wanted}
+    tenancy = world.tenancy
+    expected |= set(map(tenancy.copy_of, tenancy.copied))
     stored = stored_tags(world)
     yield from (f"{tag} is missing" for tag in expected - stored)
     yield from (f"{tag} is still there" for tag in stored - expected)
@@ -37,6 +39,10 @@ def differences(world):
     for tag in stored & expected:
         if not world.was_published(_digest(world, tag)):
             yield f"{tag} is no copy of an origin"
+    for image in tenancy.copied:
+        if _digest(world, tenancy.copy_of(image)) != world.digests[image]:
+            yield f"{tenancy.copy_of(image)} has not followed its tag"
+    yield from tenancy.lasting_access()
     for cluster in world.clusters:
         for origin in cluster.wanted:
             if _digest(world, cluster.copy_of(origin)) != world.digests[origin]:
@@ -57,9 +63,10 @@ def _differences_in(cluster):
     if not cluster.leader():
         yield "no reconciler leads"
     mirror, monitor = lab.status(cluster.mirror), lab.status(cluster.monitor)
-    for name, status, kind in (("mirror", mirror, "copy"), ("monitor", monitor, "origin")):
+    copies = count + len(cluster.world.tenancy.images) if cluster.is_bundled else count
+    for name, status, kind, expected in (("mirror", mirror, "copy", copies), ("monitor", monitor, "origin", count)):
         counts = status.get("images", {}).get(kind, {})
-        if (counts.get("tracked"), counts.get("available")) != (count, count):
+        if (counts.get("tracked"), counts.get("available")) != (expected, expected):
             yield f"the {name} counts {counts}"
         if conditions(status) != {"Ready": "IsReady"}:
             yield f"the {name} has the conditions {conditions(status)}"
@@ -83,6 +90,7 @@ def settle(world):
     found = [f"did not converge: {each}" for each in left]
     found += [] if left else [*_falsely_protected(world), *_not_rerouted(world)]
     world.destination.audit()
+    found += world.tenancy.leaks()
     found += [*_invalid_tags(world), *_bursts(world), *_crashes(world), *world.violations]
     world.violations.clear()
     return found

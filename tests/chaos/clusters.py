@@ -12,8 +12,12 @@ from kuik.cli.demo.kuik_processes import register_webhook, webhook_flags
 from kuik.cli.demo.processes import free_port
 from kuik.cluster.api import ApiError
 from kuik.documents.timestamps import format_time
+from kuik.images.naming import copy_name
+from kuik.images.reference import parse_reference
 from kuik.runtime.pki import KeyPair
 from tests.chaos.gates import Gate
+from tests.chaos.registries import TEAM_PASSWORD
+from tests.chaos.tenants import NAMESPACES, OWNER
 from tests.support.front import context_of
 from tests.support.lab import Lab, metric, path_of
 from tests.support.objects import auth, mirror, monitor, pod, pull_secret, running, secret, selector
@@ -36,10 +40,15 @@ class Running(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, world, sandbox, cluster_id):
+    is_bundled = False
+
+    def __init__(self, world, sandbox, cluster_id, settings):
+        self.settings = settings
         self.world, self.id, self.lab = world, cluster_id, Lab(sandbox)
         lab = self.lab
         lab.choose_id(cluster_id)
+        for name in sorted({*NAMESPACES} - {"default"}):
+            lab.namespace(name)
         pair = KeyPair(*((lab.certificates / name).read_text() for name in ("tls.crt", "tls.key")))
         self.gate = Gate(lab.url, context_of(pair), ssl.create_default_context(cadata=lab.ca.certificate))
         self.clock = sandbox.write("clock", "+0")
@@ -70,22 +79,32 @@ class Cluster:
         lab, host = self.lab, self.world.destination.host
         self.store_password(lab.create)
         access = {"manage": auth("mirror"), "pull": auth("mirror")}
-        # Pods that always run the copy never show it that the tag has moved.
-        policies = (
-            {"driftPolicy": "FollowPods"} if self.is_adaptive else {"rewritePolicy": "Always", "driftPolicy": "Sync"}
+        self.mirror = mirror(
+            "busy", f"{host}/busy", podSelector=selector(mirror="busy"), **self.settings.spec(**access)
         )
-        self.mirror = mirror("busy", f"{host}/busy", access, cleanup={"retention": "10s"}, **policies)
-        self.mirror["spec"]["podSelector"] = selector(mirror="busy")
         # A day is less than the clock's jumps, and more than any run.
-        self.archive = mirror("archive", f"{host}/archive", access, cleanup={"retention": "24h"})
+        destination = access | {"layout": self.settings.layout}
+        self.archive = mirror("archive", f"{host}/archive", destination, cleanup={"retention": "24h"})
         self.archive["spec"]["podSelector"] = selector(mirror="archive")
         for item in (self.mirror, self.archive):
             lab.create(item)
+        if self is self.world.tenancy.cluster:
+            self._create_tenants_mirror()
+
+    def _create_tenants_mirror(self):
+        """Every namespace that it selects has its login all the time."""
+        host = self.world.destination.host
+        spec = self.settings._replace(attaches_to_all_pods=True).spec(manage=auth("team"), pull=auth("team"))
+        if self.settings.private_images == "OneNamespace":
+            spec["namespaceSelector"] = selector(**{"kubernetes.io/metadata.name": OWNER})
+        self.lab.create(pull_secret("team", {host: TEAM_PASSWORD}))
+        self.lab.create(
+            mirror("team", f"{host}/team", podSelector=selector(mirror="team"), **spec | self.settings.sharing)
+        )
 
     @property
     def is_adaptive(self):
-        """The second cluster is, so that each round tries both copy modes."""
-        return self.world.clusters[0] is not self
+        return self.settings.is_adaptive
 
     @property
     def copies_at_once(self):
@@ -158,15 +177,24 @@ class Cluster:
             except ApiError as error:
                 return self.world.violations.append(f"{self.id}: a pod of {origin} was denied: {error}")
             image = manifest["spec"]["containers"][0]["image"]
-            with contextlib.suppress(ApiError):
-                status = running(manifest, self.world.digest_of(origin, image), format_time(time.time()))
-                self.lab.request("PUT", f"{path_of(manifest)}/{manifest['metadata']['name']}/status", status)
+            self.report_running(manifest, origin)
         self.admitted += 1
         self.pods[origin].append(Running(manifest, time.monotonic()))
         if image != origin:
             self.rerouted += 1
             self.world.note_rewrite(origin, image, asked)
         return None
+
+    def report_running(self, manifest, origin):
+        """Does what a kubelet would. The caller holds `api_is_up`."""
+        digest = self.world.digest_of(origin, manifest["spec"]["containers"][0]["image"])
+        with contextlib.suppress(ApiError):
+            status = running(manifest, digest, format_time(time.time()))
+            self.lab.request("PUT", f"{path_of(manifest)}/{manifest['metadata']['name']}/status", status)
+
+    def delete_pod(self, manifest):
+        with self.api_is_up, contextlib.suppress(ApiError):
+            self.lab.delete(manifest)
 
     def remove_pods(self, origin, leave):
         pods = self.pods[origin]
@@ -175,11 +203,11 @@ class Cluster:
             oldest = pods.popleft()
             if pods:
                 pods[0] = pods[0]._replace(since=oldest.since)
-            with self.api_is_up, contextlib.suppress(ApiError):
-                self.lab.request("DELETE", f"{path_of(oldest.manifest)}/{oldest.manifest['metadata']['name']}")
+            self.delete_pod(oldest.manifest)
         if not pods:
             del self.pods[origin]
 
     def copy_of(self, origin, mirror_name="busy"):
-        host, _, name = origin.partition("/")
-        return f"{self.world.destination.host}/{mirror_name}/{host.replace(':', '_')}/{name}_{self.id}"
+        host = self.world.destination.host
+        path = host if self.is_bundled else f"{host}/{mirror_name}"
+        return str(copy_name(parse_reference(origin), path, self.id, is_flat=self.settings.layout == "Flat").stored)

@@ -12,6 +12,7 @@ from kuik.cli.demo.control_plane import validity
 from kuik.runtime.pki import issue, make_ca
 from tests.chaos import rules
 from tests.chaos.gates import Gate, headers_of
+from tests.chaos.tenants import Tenants
 from tests.support.front import context_of
 from tests.support.images import ACCEPT
 from tests.support.limits import PullQuota
@@ -22,6 +23,8 @@ from tests.support.registries import Distribution
 # and a check follows its tag to the digest.
 _MOST_REQUESTS = 18
 QUOTA, QUOTA_WINDOW = 1000, 20
+TEAM_PASSWORD = "s3cret-of-the-team"
+_REPOSITORY = re.compile(r"/v2/(.+)/(?:manifests|blobs|tags|referrers)/.*")
 MANIFEST = re.compile(r"/v2/(.+)/manifests/(.+)")
 
 
@@ -124,10 +127,26 @@ class PrivateOrigin(Origin):
         return await super().serve(request) if refusal is None else refusal
 
 
+class TenantsOrigin(Origin):
+    """It serves a private repository to the logins that namespaces have now."""
+
+    def __init__(self, world):
+        super().__init__(world, secure=False)
+        self.tenants = Tenants(self.host)
+
+    async def serve(self, request):
+        found = _REPOSITORY.fullmatch(request.path)
+        if found and self.tenants.lets_in(found[1], request.headers.get("Authorization")):
+            return await super().serve(request)
+        return await _challenge(request)
+
+
 async def _demand_login(request, password):
     """Returns a refusal, or None if the request has the password."""
-    if request.headers.get("Authorization") == basic(password):
-        return None
+    return None if request.headers.get("Authorization") == basic(password) else await _challenge(request)
+
+
+async def _challenge(request):
     await request.content.read()
     return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="chaos"'})
 
@@ -141,6 +160,11 @@ class Destination(Watched):
         self.copied = self.removed = 0
         self.lost_blobs = set()
         super().__init__(world, **options)
+
+    @property
+    def entrance(self):
+        """The URL at which logins are checked, no login, and the CA."""
+        return f"http://{self.host}", None, True
 
     def lose_data(self):
         self.registry.child.stop()
@@ -157,7 +181,8 @@ class Destination(Watched):
         """Adds the violations of what only this kind of destination promises. An outside registry promises nothing."""
 
     async def refusal_of(self, request):
-        return await _demand_login(request, self.password)
+        """The path of the tenants' mirror has a password of its own."""
+        return await _demand_login(request, TEAM_PASSWORD if request.path.startswith("/v2/team/") else self.password)
 
     async def serve(self, request):
         if (refusal := await self.refusal_of(request)) is not None:

@@ -90,13 +90,17 @@ VIRTUAL_BUNDLED = (*VIRTUAL, "--destination=bundled")
 BOTH_ARE_DOWN = ("origin answers 5xx", "destination answers 5xx")
 
 
-def real(*faults):
+def real(*faults, destination="outside"):
     """The clusters get a mild fault, since a reconciler that is down cannot show what is broken."""
     only = (f"--only={each}" for each in ("watches expire", *faults))
-    return ("--seed=1", "--faults=16", "--give-up=1", "--patience=45", *only)
+    seed = {"outside": 2, "bundled": 1}[destination]  # These draw mirrors that share no private image.
+    return (f"--destination={destination}", f"--seed={seed}", "--faults=20", "--give-up=1", "--patience=45", *only)
 
 
-RACING = ("--bundled", *real("origin moves a tag", "collections race with copies", "disk fills up and grows"))
+NAMES_IT = "a namespace without it names the image"
+BUNDLED_FAULTS = ("origin moves a tag", "collections race with copies", "disk fills up and grows")
+RACING = real(*BUNDLED_FAULTS, NAMES_IT, destination="bundled")
+REVOKING = real(*BUNDLED_FAULTS, "origin refuses a namespace's login", destination="bundled")
 
 # The name, the break, the campaign's flags, and the words that its report must have.
 ROWS = [
@@ -137,6 +141,9 @@ ROWS = [
     ("real: never routes", TAKES_THE_FIRST, real(), "is not rerouted"),
     ("real: crashes", CRASHES, real(), "ZeroDivisionError"),
     ("real: logs a password", LOGS_PASSWORDS, real(), "logged a password"),
+    ("real: readers: copies private images", COPIES_PRIVATE_IMAGES, real(NAMES_IT), "never let it read"),
+    ("bundled: readers: any pod makes one", TRUSTS_ANY_POD, RACING, "never let it read"),
+    ("bundled: readers: a refused one stays", KEEPS_REFUSED_READERS, REVOKING, "although its origin refuses it"),
     ("bundled: collects without the lock", COLLECTS_UNLOCKED, RACING, "was acknowledged, and is broken"),
     ("bundled: serves any namespace", OPEN_TO_ALL, RACING, "another namespace can read"),
 ]

@@ -69,7 +69,7 @@ def test_a_rewrite_needs_a_recent_probe_of_the_right_image():
 def test_a_slice_of_the_faults():
     for name in ("docker-registry", "faketime"):
         program(name)
-    command = [sys.executable, "-m", "tests.chaos", "--seed=1", "--faults=6", "--short"]
+    command = [sys.executable, "-m", "tests.chaos", "--destination=outside", "--seed=1", "--faults=6", "--short"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, " 0 violations" in result.stdout) == (0, True), result.stdout + result.stderr
 
@@ -82,11 +82,12 @@ def test_a_slice_of_the_faults_of_the_bundled_registry():
     played = (
         "watches expire",
         "origin moves a tag",
+        "a namespace without it names the image",
         "kill -9 of the door in a manifest write",
         "kill -9 of garbage-collect",
         "disk fills up and grows",
     )
-    flags = ("--bundled", "--seed=1", f"--faults={len(played)}", *(f"--only={each}" for each in played))
+    flags = ("--destination=bundled", "--seed=1", f"--faults={len(played)}", *(f"--only={each}" for each in played))
     result = subprocess.run([sys.executable, "-m", "tests.chaos", *flags], cwd=ROOT, capture_output=True, text=True)
     missed = [each for each in played if each not in result.stdout]
     assert (result.returncode, missed) == (0, []), result.stdout + result.stderr

@@ -8,10 +8,11 @@ import time
 import weakref
 
 from kuik.cli.demo.processes import Sandbox, wait_until
-from tests.chaos import checks, faults, rules
+from tests.chaos import checks, faults, rules, settings
 from tests.chaos.clusters import TTL, Cluster
 from tests.chaos.registries import Destination, MeteredOrigin, Origin
 from tests.chaos.sockets import client_socket, sockets_of
+from tests.chaos.tenancy import Tenancy
 from tests.support import images
 from tests.support.programs import program
 
@@ -20,6 +21,7 @@ IMAGES_PER_ORIGIN, WANTED_PER_ORIGIN = 7, 3
 
 
 class World(contextlib.ExitStack):
+    kind = "an outside registry"
     cluster_faults = faults.OF_A_CLUSTER
     destination_faults = (faults.OF_THE_DESTINATION,)
     """Each round plays one fault of each table."""
@@ -43,6 +45,7 @@ class World(contextlib.ExitStack):
     def build(self):
         self.sandbox = self._new_sandbox()
         self._start_servers()
+        self.tenancy = Tenancy(self, self.clusters[0])
         for origin in self.origins:
             for number in range(IMAGES_PER_ORIGIN):
                 built = self.publish(origin, f"app{number}:1")
@@ -50,14 +53,17 @@ class World(contextlib.ExitStack):
                     self.archived_blobs = sorted(blob for each in built.everything() for blob in each.blobs)
         for cluster in self.clusters:
             cluster.install()
-        self._churning = [self.threads.submit(self._churn, cluster) for cluster in self.clusters]
+        self.tenancy.install()
+        self._churning = [self.threads.submit(self._churn, cluster, 0.5) for cluster in self.clusters]
+        self._churning.append(self.threads.submit(self._churn, self.tenancy, 3))
         self.callback(concurrent.futures.wait, self._churning)
         self.callback(self._stopping.set)
 
     def _start_servers(self):
         self.origins = [MeteredOrigin(self, secure=False), Origin(self, secure=True)]
         self.destination = Destination(self)
-        self.clusters = [Cluster(self, self._new_sandbox(), name) for name in ("east", "west")]
+        drawn = zip(("east", "west"), settings.of_two_clusters(self.random), strict=True)
+        self.clusters = [Cluster(self, self._new_sandbox(), *each) for each in drawn]
 
     def warm_up(self):
         """Fills the archive mirrors, whose tags no fault may cost, and the others. Returns what went wrong."""
@@ -88,9 +94,9 @@ class World(contextlib.ExitStack):
     def _new_sandbox(self):
         return self.enter_context(Sandbox(program("crane").parent))
 
-    def _churn(self, cluster):
-        while not self._stopping.wait(0.5):
-            cluster.churn()
+    def _churn(self, owner_of_pods, pause):
+        while not self._stopping.wait(pause):
+            owner_of_pods.churn()
 
     def check_harness(self):
         for churning in self._churning:
