@@ -75,7 +75,9 @@ class SourceOpener(NamedTuple):
         if (chosen := await self._choose(image, route)) is None:
             return None
         is_other_content = image.copy is not None and not image.copy.has(chosen.source.manifest.digest)
-        to_check = with_tag_moved(image, self.surroundings.mirror) if is_other_content else image
+        forget_readers = partial(with_tag_moved, mirror=self.surroundings.mirror)
+        # Without a copy, the readers are those of the last attempt, when the tag may have had other content.
+        to_check = forget_readers(image) if is_other_content or image.copy is None else image
         try:
             privacy = await self.privacy.before_copy(to_check, route, chosen.source)
         except PrivateImage as error:
@@ -83,7 +85,9 @@ class SourceOpener(NamedTuple):
             if error.source.reference == first_route(image).reference:
                 self.note(partial(with_privacy, privacy=error.privacy))
             raise
-        if privacy.needs_login or not is_other_content:
+        if image.copy is None:
+            self.note(lambda current: with_privacy(forget_readers(current), privacy))
+        elif privacy.needs_login or not is_other_content:
             self.note(partial(with_privacy, privacy=privacy))
         return chosen._replace(privacy=privacy)
 

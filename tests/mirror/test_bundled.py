@@ -224,6 +224,22 @@ async def test_a_tag_that_has_moved_unseen_does_not_get_the_readers_of_its_old_c
     assert not store.may_read("shop", STORED)
 
 
+async def test_a_first_copy_does_not_get_the_readers_of_content_that_failed_to_be_copied(sim):
+    origin, billing = private_origin(sim)
+    origin.fault = lambda _, path: 500 if "/blobs/" in path else None
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(120)
+    sim.api.delete("secrets", "own", "shop")
+    origin.login.remove(basic("s3cret-of-shop"))
+    await asyncio.sleep(120)
+    new = roll_out_new_content(sim, origin)
+    await asyncio.sleep(10)
+    origin.fault = lambda *_: None
+    await asyncio.sleep(1800)
+    assert may_read_content(store, "billing", new.digest)
+    assert not may_read_content(store, "shop", new.digest)
+
+
 async def test_a_refusal_outlives_the_mirror_and_its_records(sim):
     origin, billing = private_origin(sim)
     store = await install(sim, billing)
