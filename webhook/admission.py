@@ -86,6 +86,7 @@ class Admission:
         secrets = without_idle_secrets(pull_secrets_of(pod, namespace), scope, images_of(pod))
         decision = self.cache.get(catalog, key)
         if decision is None or not self._router.would_repeat(decision.plan, secrets):
+            await self._router.turnstile.wait(namespace)
             plan = Plan(
                 pod,
                 scope,
