@@ -4,7 +4,7 @@ WORKERS ?= 4
 # The tests start many Python processes, which should not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo image test test-fast e2e bench chaos fuzz mutation lint format generate samples lock programs clean
+.PHONY: demo image push test test-fast e2e bench chaos fuzz mutation lint format generate samples lock programs clean
 
 demo: .venv/.installed
 	$(BIN)/kuik demo $(ARGS)
@@ -15,6 +15,9 @@ IMAGE ?= localhost/kuik:$(shell sed -n 's/^appVersion: //p' charts/kube-image-ke
 image:
 	$(if $(BUILDER),,$(error Found no running Docker, podman or buildah: install one, or name it in BUILDER))
 	$(BUILDER) build --build-arg REVISION=$$(git rev-parse HEAD 2>/dev/null || echo unknown) -t $(IMAGE) $(ARGS) .
+
+push: image
+	$(BUILDER) push $(IMAGE)
 
 # The tests with a cluster mostly wait for pacing windows, so more workers than cores pay off.
 test: test-fast

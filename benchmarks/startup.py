@@ -67,7 +67,8 @@ class UnpackedImage:
 def measure(sandbox, commits, runs):
     (sandbox.folder / "today").mkdir()
     layouts = {each: image.build_commit(sandbox.folder / str(n), each)[0] for n, each in enumerate(commits)}
-    layouts["today"] = image.build(sandbox.folder / "today")
+    with image.built(sandbox.folder / "today") as (layout, _):
+        layouts["today"] = layout
     registry = Registry(sandbox)
     images = {name: UnpackedImage(sandbox, layout, f"{registry.host}/kuik") for name, layout in layouts.items()}
     show("The image, compressed with gzip -1: MB", {name: [each.compressed] for name, each in images.items()})

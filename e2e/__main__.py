@@ -19,6 +19,7 @@ E2E_CLUSTER_DNS                 the kubelets' `clusterDNS`, which no Service has
 E2E_NODE_FILES_DIR              a folder with a subfolder for each node, which that node sees as the subfolder `own`
 E2E_VOLUMES_DIR                 a folder for hostPath volumes that all nodes see at this path, with whatever the suite
                                 mounts in it. It outlives a replaced node
+E2E_BUILDER                     a BUILDER for make that can push to the registry of E2E_IMAGE
 E2E_RELEASE_CHART               the chart of an earlier release, whose image has the tag `release`
 """
 
@@ -49,5 +50,7 @@ default = "kind" if docker_runs() else "two-nodes"
 chosen = arguments.pop(0) if arguments and arguments[0] in CLUSTERS else default
 if not programs.find("busybox"):
     programs.fetch_from_debian([programs.NODE["busybox"]])
+for name in ("MAKEFLAGS", "ARGS"):  # These are for this program, and would reach the make that builds the image.
+    os.environ.pop(name, None)
 os.environ["CI"] = "true"  # A suite that skips has shown nothing.
 sys.exit(CLUSTERS[chosen]([sys.executable, "-m", "pytest", "e2e", "--timeout=600", *arguments]))

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import itertools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -12,19 +11,15 @@ from typing import Any
 
 import msgspec
 import msgspec.inspect as types
-import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
 from kuik.cli.lint.findings import RULES
 from kuik.config.schema import Config, HostSettings
 from kuik.documents.durations import format_duration
-from kuik.documents.streams import compose
-from kuik.resources.copies import CopyRecord
 from kuik.resources.kinds import KINDS
 from scripts.alerts import DEFAULT_ALERTS, OPTIONAL_ALERTS, alert_rules
 from tests.support import profiles
 
-_CHART = Path(__file__).parents[1] / "charts/kube-image-keeper"
 RECOMMENDED_MIRROR = Path(__file__).parents[1] / "examples/recommended-mirror.yaml"
 _MAX_LABELS = 10
 _PROCESSES = ("webhook.command", "mirror.command", "syncer.command", "kuik.proxy.command", "kuik.store.command")
@@ -79,22 +74,11 @@ def _fields(struct: type[msgspec.Struct]) -> str:
 
 
 def _status(struct: type[msgspec.Struct]) -> str:
-    """Leaves out the first two fields, which every status has."""
-    return _summary(struct, first=2)
-
-
-def _summary(struct: type[msgspec.Struct], first: int = 0) -> str:
-    def members(field: types.Field) -> str:
-        shape, _ = _unwrap(field.type)
-        inner = [
-            path for path, _, _ in _rows(shape.item_type if isinstance(shape, types.VarTupleType) else shape, "", ())
-        ]
-        return ", ".join(inner)
-
+    """The table of a status, without the fields that it inherits."""
     shape = types.type_info(struct)
     assert isinstance(shape, types.StructType)
-    rows = ((f"`{each.encode_name}`", _unwrap(each.type)[1], members(each)) for each in shape.fields[first:])
-    return _table(("Field", "Meaning", "Holds"), rows)
+    own = (each for each in shape.fields if each.name in struct.__annotations__)
+    return _table(("Field", "Meaning"), ((f"`{each.encode_name}`", _unwrap(each.type)[1]) for each in own))
 
 
 def exported_metrics() -> dict[str, MetricWrapperBase]:
@@ -130,29 +114,6 @@ def _metrics() -> str:
     return _table(("Series", "Type", "Labels", "Meaning"), rows)
 
 
-def _chart_values() -> str:
-    """A key's meaning is the comment right above it."""
-    text = (_CHART / "values.yaml").read_text()
-    lines = text.splitlines()
-
-    def rows(node: yaml.Node, prefix: str) -> Iterator[tuple[str, str, str]]:
-        for key, value in node.value:
-            above = itertools.takewhile(
-                lambda line: line.lstrip().startswith("#"), reversed(lines[: key.start_mark.line])
-            )
-            meaning = " ".join(" ".join(line.lstrip(" #") for line in reversed(list(above))).split()).replace(
-                "<", r"\<"
-            )
-            is_section = isinstance(value, yaml.MappingNode) and not value.flow_style
-            if meaning or not is_section:
-                default = "" if is_section else f"`{text[value.start_mark.index : value.end_mark.index]}`"
-                yield f"`{prefix}{key.value}`", default, meaning
-            if is_section:
-                yield from rows(value, f"{prefix}{key.value}.")
-
-    return _table(("Value", "Default", "Meaning"), rows(compose(text.encode())[0], ""))
-
-
 def _alerts(*names: str) -> str:
     """The table of some alerts. Each row has the anchor that the alert's `runbook_url` leads to."""
     optional = alert_rules(OPTIONAL_ALERTS)
@@ -183,12 +144,9 @@ def part_named(name: str) -> str:
 
 
 _PARTS: dict[str, Callable[[], str]] = {
-    "chart values": _chart_values,
     "config": partial(_fields, Config),
-    "ImageCopy": partial(_summary, CopyRecord),
     "lint rules": lambda: _table(("Rule", "Severity", "Finds"), ((f"`{name}`", *rule) for name, rule in RULES.items())),
     "metrics": _metrics,
-    "recommended mirror": lambda: f"```yaml\n{RECOMMENDED_MIRROR.read_text()}```\n",
     "recommended mirror as a command": _recommended_mirror_as_a_command,
     "registries": profiles.table,
     **{f"{kind.name} spec": partial(_fields, kind.spec) for kind in KINDS},

@@ -42,10 +42,11 @@ def run(node_count, suite):
         sys.exit(f"KUBE_PROXY is {proxy_mode!r}: use one of {', '.join(PROXY_MODES)}")
     containerd = programs.fetch_for_nodes(os.environ.get("CONTAINERD") or "2")
     with tempfile.TemporaryDirectory(prefix="kuik-e2e-") as folder:
-        layout = image.build(Path(folder))
         release = _build_release(Path(folder, "release"), commit) if (commit := os.environ.get("RELEASE")) else {}
-        inside = [sys.executable, "-m", "e2e.local.cluster", str(node_count), containerd, proxy_mode, layout, *suite]
-        return isolation.run(inside, os.environ | release | {"TMPDIR": folder})
+        with image.built(Path(folder)) as (layout, builder):
+            inside = [sys.executable, "-m", "e2e.local.cluster", str(node_count), containerd, proxy_mode, layout]
+            environment = os.environ | release | {"TMPDIR": folder, "E2E_BUILDER": str(builder)}
+            return isolation.run([*inside, *suite], environment)
 
 
 def _build_release(folder, commit):

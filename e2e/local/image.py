@@ -4,6 +4,7 @@ No public registry is asked, so the base image is a stand-in of the same name: c
 minimal Debian.
 """
 
+import contextlib
 import hashlib
 import inspect
 import io
@@ -36,42 +37,33 @@ SCRIPTS = {
 }
 
 
-def build(folder, source=Path()):
-    """Returns the folder of the image, in the OCI layout."""
+@contextlib.contextmanager
+def built(folder, source=Path()):
+    """Gives the folder of the image, in the OCI layout, and a BUILDER for make, which has it cached meanwhile."""
     dockerfile = (source / "Dockerfile").read_text()
     base, version = re.search(r"^FROM (\S+:(3\.\d+)\S*)", dockerfile, re.MULTILINE).groups()
     # A stand-in that was made in another way has the same name, so each recipe gets a store of its own.
     recipe = repr((base, DEBIAN_SUITE, VARIABLES, SCRIPTS, *map(inspect.getsource, (_stand_in, _without_bytecode))))
     storage = programs.cache_folder() / f"images-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    prefix = program("buildah").parents[1]
-    builder = [
-        str(program("buildah")),
-        f"--root={storage}/root",
-        f"--runroot={storage}/run",
-        "--storage-driver=overlay",
-    ]
-    policy = f"--signature-policy={prefix}/etc/containers/policy.json"
-
-    # A build in a chroot sets up no network, but buildah does not start without the program that would.
-    os.environ["CONTAINERS_HELPER_BINARY_DIR"] = str(program("netavark").parent)
+    builder = _write_builder(folder / "builder", storage)
 
     def buildah(*arguments):
-        return subprocess.check_output([*builder, *map(str, arguments)], text=True).strip()
+        return subprocess.check_output([builder, *map(str, arguments)], text=True).strip()
 
     if base not in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
         container = buildah("from", "scratch")
         buildah("add", "--quiet", container, _stand_in(folder / "base.tar", version), "/")
         buildah("config", *(f"--env={each}" for each in VARIABLES), container)
-        buildah("commit", policy, "--quiet", "--rm", container, base)
+        buildah("commit", "--rm", container, base)
     name = f"localhost/kuik:{os.getpid()}"
-    # buildah would raise these limits, which a container or a small machine does not allow.
-    limits = [f"--ulimit={each}={resource.getrlimit(limit)[1]}" for each, limit in LIMITS.items()]
-    flags = shlex.join([policy, *limits, "--quiet", "--layers", "--pull=never", "--isolation=chroot"])
     make = ["make", "-s", "-C", source, "-f", Path("Makefile").absolute(), "image"]
-    subprocess.run([*make, f"BUILDER={shlex.join(builder)}", f"IMAGE={name}", f"ARGS={flags}"], check=True)
-    buildah("push", policy, "--quiet", "--compression-level=1", name, f"oci:{folder / 'image'}")
-    buildah("rmi", name)
-    return folder / "image"
+    subprocess.run([*make, f"BUILDER={builder}", f"IMAGE={name}"], check=True)
+    buildah("push", name, f"oci:{folder / 'image'}")
+    image_id = buildah("images", "--quiet", name)
+    try:
+        yield folder / "image", builder
+    finally:
+        buildah("rmi", "--force", image_id)
 
 
 def build_commit(folder, commit):
@@ -79,7 +71,38 @@ def build_commit(folder, commit):
     source = folder / "source"
     source.mkdir(parents=True)
     subprocess.run(["tar", "-xC", source], input=subprocess.check_output(["git", "archive", commit]), check=True)
-    return build(folder, source), source
+    with built(folder, source) as (layout, _):
+        return layout, source
+
+
+def _write_builder(script, storage):
+    """Writes a script that runs buildah with the flags that each of its commands needs here, and returns its path."""
+    prefix = program("buildah").parents[1]
+    common = [f"--signature-policy={prefix}/etc/containers/policy.json", "--quiet"]
+    # buildah would raise these limits, which a container or a small machine does not allow.
+    limits = [f"--ulimit={each}={resource.getrlimit(limit)[1]}" for each, limit in LIMITS.items()]
+    flags = {
+        "build": [*common, *limits, "--layers", "--pull=never", "--isolation=chroot"],
+        "commit": common,
+        "push": [*common, "--compression-level=1", "--tls-verify=false"],
+    }
+    buildah = [
+        str(program("buildah")),
+        f"--root={storage}/root",
+        f"--runroot={storage}/run",
+        "--storage-driver=overlay",
+    ]
+    lines = [
+        "#!/bin/sh",
+        # A build in a chroot sets up no network, but buildah does not start without the program that would.
+        f"export CONTAINERS_HELPER_BINARY_DIR={shlex.quote(str(program('netavark').parent))}",
+        "command=$1; shift",
+        *(f'[ "$command" = {command} ] && set -- {shlex.join(each)} "$@"' for command, each in flags.items()),
+        f'exec {shlex.join(buildah)} "$command" "$@"',
+    ]
+    script.write_text("\n".join(lines))
+    script.chmod(0o755)
+    return script
 
 
 def _without_bytecode(member):

@@ -5,20 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.samples.stage import MIRROR_HOST, Stage
 from tests.support.lab import until
 
-SHOP = """\
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: web, namespace: shop}
-spec:
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec:
-      imagePullSecrets: [{name: shop}]
-      containers:
-      - name: web
-        image: nginx:1.27  # the front end
-"""
 MISTAKE = """\
 apiVersion: kuik.enix.io/v1alpha1
 kind: ImageMirror
@@ -63,7 +49,7 @@ def _tutorial(stage):
     stage.record("tutorial status", "kuik status")
     stage.record("doctor", "kuik doctor")
     with ThreadPoolExecutor() as threads:
-        drill = threads.submit(stage.record, "tutorial drill", "kuik drill deploy/web")
+        drill = threads.submit(stage.record, "drill", "kuik drill deploy/web")
         until(lambda: stage.play_kubelet() or drill.done())
         drill.result()
     stage.lab.delete(web)
@@ -95,9 +81,6 @@ def _outage(stage):
     until(lambda: stage.lab.status(stage.mirror).get("failedImageCopies"))
     stage.record("status", "kuik status", exit_code=1)
     stage.record("explain", f"kuik explain pod/{rerouted} -n shop")
-    stage.sandbox.write("shop.yaml", SHOP)
-    stage.record("preflight", "kuik preflight shop.yaml")
-    stage.record("rewrite", "kuik rewrite --diff shop.yaml")
 
     _switch_on(stage, "docker.io", "nginx:1.27")
     stage.record("failback", "kuik failback")

@@ -29,7 +29,7 @@ def convert_values(values: ChartValues, draft: Draft) -> None:
         draft.ask(_SUBJECT, f"{text} If the old chart's values are below such a key, give them without it.")
     if values.other_keys:
         text = f"These are not carried over: {_listed(values.other_keys)}."
-        draft.note(_SUBJECT, f"{text} docs/chart-values.md has the values for kuik's own pods.")
+        draft.note(_SUBJECT, f"{text} The chart's values.yaml has those for kuik's own pods.")
 
 
 def skip_verification(subject: str, hosts: Sequence[str], draft: Draft) -> None:
