@@ -122,7 +122,7 @@ def test_a_rollback_works_after_upstream_deleted_the_tag_and_the_retention_has_p
         cluster.delete(pod)
     # The copy that its origin still has was the last to fall out of use, so the retention of all has passed.
     until(lambda: f"served_{cluster.cluster_id}" not in destination.remote.tags(path))
-    until(lambda: record_of(cluster, last).get("sourceAnswer") == "LacksIt")
+    until(lambda: record_of(cluster, last).get("sourceAnswer") == "Unavailable")
 
     assert cluster.kuik("prune", one, "--yes").returncode == 1
     assert cluster.kuik("prune", "--yes").returncode == 0

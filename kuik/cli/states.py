@@ -57,7 +57,7 @@ def state_of_source(answer: Verdict, *, lacks_access: bool = False) -> ImageStat
         return ImageState(Word.OUTDATED)
     if answer.reason is None:
         return ImageState(Word.AVAILABLE)
-    if answer.reason is CheckReason.INCOMPLETE:
+    if answer.reason is CheckReason.BROKEN:
         return ImageState(Word.BROKEN)
     if answer.lacks_platform:
         return ImageState(Word.UNAVAILABLE, Cause.PLATFORM_MISSING)

@@ -13,14 +13,14 @@ from kuik.resources.copies import CopyContent
 from kuik.resources.status import Failure, RefusedCopy
 
 
-def with_found(image: ImageT, content: CopyContent, fault: str, nodes: Sequence[Platform], now: str) -> ImageT:
+def with_found(image: ImageT, content: CopyContent, why_broken: str, nodes: Sequence[Platform], now: str) -> ImageT:
     """The image once a look-up has found its tag. A copy that some node can pull counts as stored."""
     if content.digest != image.last_digest:
         image = with_completion(replace(image, drift=None), can_be_completed=False)
     state = image.state if image.is_stored else CopyState.STORED
-    if not fault:
+    if not why_broken:
         return replace(image, copy=content, state=state, problem=None)
-    broken = with_problem(replace(image, copy=content), CheckReason.INCOMPLETE, fault, now)
+    broken = with_problem(replace(image, copy=content), CheckReason.BROKEN, why_broken, now)
     if is_of_use(content, nodes):
         return replace(broken, copy=content, state=state)
     return replace(broken, state=CopyState.LOST)

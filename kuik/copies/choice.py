@@ -87,7 +87,7 @@ def first_route(image: KnownImage) -> Route:
 def routes_for(image: KnownImage) -> list[Route]:
     """The sources that may give what an image needs, in order."""
     routes = copy_routes(image.usage.uses)
-    if image.is_stored and (image.drift or image.lack):
+    if image.is_stored and (image.drift or image.outdated):
         # Only the first source may move a tag. Another one may have an old image, or other content.
         routes = routes[:1]
     if image.state is CopyState.LACKS_REFERRERS:
@@ -102,7 +102,7 @@ def earlier_copies_of_use(image: KnownImage) -> list[EarlierCopy]:
     """The earlier copies that may give what an image lacks: itself or its signatures. None of them moves a tag."""
     if not image.is_stored:
         return list(image.earlier or ())
-    is_changing = image.drift or image.lack or (image.copy and image.copy.upstream_digest)
+    is_changing = image.drift or image.outdated or (image.copy and image.copy.upstream_digest)
     if image.state is CopyState.LACKS_REFERRERS and not is_changing:
         return [each for each in image.earlier or () if not each.route.needs_proof]
     return []

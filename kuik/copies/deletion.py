@@ -254,16 +254,16 @@ def sources_to_ask(routes: Iterable[Route], stored: Reference, catalog: Catalog)
 
 def combined_answer(answers: Collection[SourceAnswer]) -> SourceAnswer:
     """What some sources say together. They lack an image only if each of them says so."""
-    if SourceAnswer.HAS_IT in answers:
-        return SourceAnswer.HAS_IT
-    return SourceAnswer.COULD_NOT_TELL if SourceAnswer.COULD_NOT_TELL in answers else SourceAnswer.LACKS_IT
+    if SourceAnswer.AVAILABLE in answers:
+        return SourceAnswer.AVAILABLE
+    return SourceAnswer.UNKNOWN if SourceAnswer.UNKNOWN in answers else SourceAnswer.UNAVAILABLE
 
 
 def is_kept_as_last_copy(record: CopyRecord) -> bool:
     """Whether a tag is past its retention, and stays only because no source is known to have it."""
-    return bool(record.unused_since) and record.source_answer in (SourceAnswer.LACKS_IT, SourceAnswer.COULD_NOT_TELL)
+    return bool(record.unused_since) and record.source_answer in (SourceAnswer.UNAVAILABLE, SourceAnswer.UNKNOWN)
 
 
 def is_due_for_deletion(record: CopyRecord) -> bool:
     """Whether a tag will go at its `deleteAfter`, as far as its record shows."""
-    return bool(record.delete_after) and record.source_answer in ("", SourceAnswer.HAS_IT)
+    return bool(record.delete_after) and record.source_answer in ("", SourceAnswer.AVAILABLE)

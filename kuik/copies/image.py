@@ -52,8 +52,8 @@ class PodDigest(NamedTuple):
     """An earlier mirror has it, and the copy is another version. None until the earlier mirrors have answered."""
 
 
-class Lack(NamedTuple):
-    """A digest that the newest pods run and the copy lacks."""
+class Outdated(NamedTuple):
+    """The digest that the newest pods run and the copy lacks."""
 
     digest: str
     since: Timestamp
@@ -122,7 +122,7 @@ class KnownImage(msgspec.Struct, frozen=True):
     """Some pod has reported a digest for it, now or earlier."""
     pulled: tuple[str, ...] = ()
     """What pods have got from alternatives, as NAME@DIGEST, for as long as the copy or a pod has that digest."""
-    lack: Lack | None = None
+    outdated: Outdated | None = None
     drift: Drift | None = None
     earlier: tuple[EarlierCopy, ...] | None = None
     """What the earlier mirrors had when it last lacked a copy. None until they are asked."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kuik.copies.image import ImageT, KnownImage, Lack, PodDigest
+from kuik.copies.image import ImageT, KnownImage, Outdated, PodDigest
 from kuik.inventory.running import PulledFrom, Starts, StartTimes
 from kuik.resources.copies import CopyContent, OriginAnswer
 from kuik.resources.model import Mirror
@@ -46,7 +46,7 @@ def _is_outdated_content(image: KnownImage, digest: str, source: PulledFrom) -> 
 
     Either kuik has sent the pod there, or the origin's tag has moved on to what the copy lacks.
     """
-    if not (image.lack and image.copy and image.copy.has(digest)):
+    if not (image.outdated and image.copy and image.copy.has(digest)):
         return False
     newest = lacking(image)
     return source is not PulledFrom.ORIGIN or bool(newest and newest.answer and newest.answer.is_tagged)
@@ -175,13 +175,13 @@ def with_lack(image: ImageT, mirror: Mirror, now: Timestamp) -> ImageT:
     if image.copy is None:
         return image
     digest = lacking_digest(image, image.copy, follows_tag=mirror.drift_policy == "Sync")
-    if digest == (image.lack.digest if image.lack else ""):
+    if digest == (image.outdated.digest if image.outdated else ""):
         return image
-    return replace(image, lack=Lack(digest, now) if digest else None)
+    return replace(image, outdated=Outdated(digest, now) if digest else None)
 
 
 def lacking(image: KnownImage) -> PodDigest | None:
-    return image.pod_digest(image.lack.digest) if image.lack else None
+    return image.pod_digest(image.outdated.digest) if image.outdated else None
 
 
 def digest_in_doubt(image: KnownImage) -> PodDigest | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from kuik.copies.choice import earlier_copies_of_use
-from kuik.copies.image import CopyState, ImageT, KnownImage, Lack, PodDigest
+from kuik.copies.image import CopyState, ImageT, KnownImage, Outdated, PodDigest
 from kuik.copies.left_behind import left_behind, with_left_behind
 from kuik.copies.pod_digests import newer_than_copy
 from kuik.copies.privacy import privacy_in
@@ -44,7 +44,7 @@ def entry_of(image: KnownImage, mirror: Mirror, verdict: CopyVerdict) -> MirrorE
         origin=str(image.origin),
         verdict=verdict,
         pod_digests=tuple(map(_recorded, newer_than_copy(image)[:MAX_POD_DIGESTS])),
-        outdated_since=image.lack.since.stamp if image.lack else "",
+        outdated_since=image.outdated.since.stamp if image.outdated else "",
         running=running_content(image, mirror),
         sharing=image.privacy.sharing,
         drift=image.drift,
@@ -94,13 +94,13 @@ def with_record(image: ImageT, record: CopyRecord, mirror: Mirror, now: Timestam
         return image
     digests = tuple(_restored(each, place) for place, each in enumerate(entry.pod_digests) if is_digest(each.digest))
     is_outdated = digests and entry.outdated_since
-    lack = Lack(digests[0].digest, now.back_to(entry.outdated_since)) if is_outdated else None
+    outdated = Outdated(digests[0].digest, now.back_to(entry.outdated_since)) if is_outdated else None
     running = entry.running or RunningContent()
     image = replace(image, pod_digests=digests, has_run=running.is_required, pulled=running.pulled)
     if mirror.earlier_mirrors:
         image = with_left_behind(image, dict.fromkeys(entry.left_behind, True))
     image = with_refusals(image, entry.refused_copies, mirror)
-    return replace(image, lack=lack, drift=entry.drift, failure=entry.failure)
+    return replace(image, outdated=outdated, drift=entry.drift, failure=entry.failure)
 
 
 def with_refusals(image: ImageT, refusals: Iterable[RefusedCopy], mirror: Mirror) -> ImageT:

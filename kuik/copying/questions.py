@@ -94,9 +94,9 @@ async def ask_for_copy(
     try:
         await require_copy(reader, route, digest, timeout, manifests)
     except RegistryError as error:
-        is_certain = error.reason in (CheckReason.NOT_FOUND, CheckReason.INCOMPLETE)
-        return SourceAnswer.LACKS_IT if is_certain else SourceAnswer.COULD_NOT_TELL
-    return SourceAnswer.HAS_IT
+        is_certain = error.reason in (CheckReason.NOT_FOUND, CheckReason.BROKEN)
+        return SourceAnswer.UNAVAILABLE if is_certain else SourceAnswer.UNKNOWN
+    return SourceAnswer.AVAILABLE
 
 
 async def lets_in(question: Awaitable[object], timeout: float) -> bool:

@@ -39,7 +39,7 @@ async def describe(
         listed = await _platforms_of(repository, manifest, found.manifests)
         return content_of(manifest, found.manifests, listed, damaged=found.damaged, is_whole_at_source=is_pinned)
     fresh = content_of(manifest, found.manifests, (), damaged=found.damaged)
-    sized = known if found.fault else fresh
+    sized = known if found.why_broken else fresh
     platforms = known.platforms or platform_names(await _platforms_of(repository, manifest, found.manifests))
     content = replace(known, platforms=platforms, damaged=fresh.damaged, size=sized.size, parts=sized.parts)
     return known if content == known else content
@@ -118,8 +118,8 @@ class TagWriter(NamedTuple):
         manifest = await self.target.copy_image(
             source, platforms, replacing=found, progress=progress, may_be_partial=may_be_partial, before_tag=before_tag
         )
-        if found and found.fault and (fault := (await self.target.examine(manifest)).fault):
-            raise RegistryError(f"it took the image again, and still {fault}").on(Side.DESTINATION)
+        if found and found.why_broken and (why_broken := (await self.target.examine(manifest)).why_broken):
+            raise RegistryError(f"it took the image again, and still {why_broken}").on(Side.DESTINATION)
         return FoundCopy(manifest, manifests=manifests)
 
     async def _keep_old_content(self, found: FoundCopy | None, new: str) -> None:
@@ -148,11 +148,11 @@ class TagWriter(NamedTuple):
             await with_retries(lambda: repository.set_tag(tag, old.manifest))
         except RegistryError as error:
             # A registry refuses a manifest that points at what it lacks.
-            if not old.fault or error.status not in (400, 404):
+            if not old.why_broken or error.status not in (400, 404):
                 raise
             if 0 < len(old.damaged) < len(old.manifest.children):
                 intact = trimmed(old.manifest, (), {child.digest for child in old.damaged})
                 await self.anchor(FoundCopy(intact, manifests=old.manifests))
             return
         content = await describe(repository, old, self.image.copy)
-        self.on_anchor(replace(self.image.name.stored, tag=tag), content, old.fault)
+        self.on_anchor(replace(self.image.name.stored, tag=tag), content, old.why_broken)

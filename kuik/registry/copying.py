@@ -34,7 +34,7 @@ class FoundCopy(NamedTuple):
     """What a copy's tag points at."""
 
     manifest: Manifest
-    fault: str = ""
+    why_broken: str = ""
     """What the image lacks. Empty when it is whole."""
     manifests: Mapping[str, Manifest] = MappingProxyType({})
     """By digest, those of its manifests that could be read."""
@@ -81,14 +81,14 @@ class CopyTarget(NamedTuple):
         try:
             tree = await check.verify(self.repository, manifest)
         except RegistryError as error:
-            if error.reason is not CheckReason.INCOMPLETE:
+            if error.reason is not CheckReason.BROKEN:
                 raise
             damaged = await find_damaged(self.repository, manifest, check)
             return FoundCopy(manifest, error.message, (await read_tree(self.repository, manifest)).manifests, damaged)
         blobs = [blob for blob in tree.blobs(self.repository) if blob.digest in suspect] if suspect else []
         if corrupt := frozenset([blob.digest for blob in blobs if not await is_intact(self.repository, blob)]):
-            fault = f"{self.repository.name} has other bytes for the blob {min(corrupt)}"
-            return FoundCopy(manifest, fault, tree.manifests, children_with(manifest, tree, corrupt), corrupt)
+            why_broken = f"{self.repository.name} has other bytes for the blob {min(corrupt)}"
+            return FoundCopy(manifest, why_broken, tree.manifests, children_with(manifest, tree, corrupt), corrupt)
         if self.is_public:
             self.copier.remember(self.repository, tree)
         return FoundCopy(manifest, manifests=tree.manifests)
@@ -112,7 +112,7 @@ class CopyTarget(NamedTuple):
             # Pods may run what was there, and another mirror of this path may want it.
             platforms = (*platforms, *trim.platforms) if trim.platforms else ()
         copy = trimmed(source.manifest, platforms)
-        present = replacing.manifest.digest if replacing and not replacing.fault else ""
+        present = replacing.manifest.digest if replacing and not replacing.why_broken else ""
         known: dict[str, Manifest] = {}
         unserved: set[str] = set()
         passes_left = PASSES

@@ -26,7 +26,7 @@ class CheckReason(StrEnum):
     UNAUTHORIZED = "Unauthorized"
     QUOTA_EXCEEDED = "QuotaExceeded"
     UNREACHABLE = "Unreachable"
-    INCOMPLETE = "Incomplete"
+    BROKEN = "Incomplete"  # Statuses and JSON have this name for it.
     """The tag is there, and a part of its image is not."""
 
 

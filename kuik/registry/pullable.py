@@ -143,7 +143,7 @@ class PullCheck(NamedTuple):
         try:
             return await self._check_parts(repository, top, quota_is_low)
         except RegistryError as error:
-            if error.reason is not CheckReason.INCOMPLETE:
+            if error.reason is not CheckReason.BROKEN:
                 raise
             offered = [child.platform for child in top.children]
             pulled = [platform for node in await self.nodes() for platform in pulled_on(node, offered)]
@@ -166,7 +166,7 @@ class PullCheck(NamedTuple):
                 error.reason is CheckReason.UNAUTHORIZED and not repository.side
             ):
                 # The credential has read the tag, so it is this part that is at fault.
-                error.reason = CheckReason.INCOMPLETE
+                error.reason = CheckReason.BROKEN
             raise
         return tree
 
@@ -249,7 +249,7 @@ def _wrong_size(kind: str, wanted: Descriptor, size: int) -> str:
 
 
 def _lacks(repository: Repository, what: str) -> RegistryError:
-    return RegistryError(f"{repository.name} lacks {what}", reason=CheckReason.INCOMPLETE).on(repository.side)
+    return RegistryError(f"{repository.name} lacks {what}", reason=CheckReason.BROKEN).on(repository.side)
 
 
 async def platform_of(repository: Repository, image: Manifest) -> Platform | None:

@@ -61,7 +61,7 @@ async def find_damaged(repository: Repository, index: Manifest, check: PullCheck
         try:
             await check.verify_parts(repository, index._replace(children=(child,), blobs=()))
         except RegistryError as error:
-            if error.reason is not CheckReason.INCOMPLETE:
+            if error.reason is not CheckReason.BROKEN:
                 raise
             damaged.append(child)
     return tuple(damaged)
@@ -82,7 +82,7 @@ async def platform_at_risk(destination: Repository, tag: str, unserved: list[Des
         try:
             await PullCheck(Depth.BLOBS, [child.platform]).verify(destination, present)
         except RegistryError as error:
-            if error.reason is not CheckReason.INCOMPLETE:
+            if error.reason is not CheckReason.BROKEN:
                 raise
         else:
             return child.platform

@@ -58,9 +58,9 @@ class Cause(StrEnum):
 class SourceAnswer(StrEnum):
     """What the sources say about a copy's name and content. Only the first allows a deletion."""
 
-    HAS_IT = "HasIt"
-    LACKS_IT = "LacksIt"
-    COULD_NOT_TELL = "CouldNotTell"
+    AVAILABLE = "Available"
+    UNAVAILABLE = "Unavailable"
+    UNKNOWN = "Unknown"
 
 
 class CopyContent(Sparse, frozen=True, kw_only=True, gc=False):
@@ -216,7 +216,7 @@ class CopyRecord(Sparse, frozen=True, kw_only=True):
     ] = ()
     unused_since: Annotated[str, _described("When its last use ended.", is_time=True)] = ""
     delete_after: Annotated[str, _described("When its retention ends.", is_time=True)] = ""
-    source_answer: Annotated[str, _described("With keepLastCopy, once due: HasIt, LacksIt or CouldNotTell.")] = ""
+    source_answer: Annotated[str, _described("With keepLastCopy, once due: Available, Unavailable or Unknown.")] = ""
 
     def entry_of(self, mirror: str, origin: str) -> MirrorEntry | None:
         return next((each for each in self.mirrors if each.mirror == mirror and each.origin == origin), None)

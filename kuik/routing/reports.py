@@ -198,7 +198,7 @@ def _reports_of(resource: Resource) -> Iterator[tuple[_ReportKey, float]]:
             yield (f"pull {failed.pull_secret}", failed.ref), 0.0
     if isinstance(status, MonitorStatus):
         for each in (*status.unavailable_images, *status.unavailable_alternatives):
-            if each.reason == CheckReason.INCOMPLETE:
+            if each.reason == CheckReason.BROKEN:
                 yield ("pull ", each.ref), 0.0
             elif each.reason in (CheckReason.QUOTA_EXCEEDED, CheckReason.UNAUTHORIZED):
                 yield ("login", each.ref), 0.0

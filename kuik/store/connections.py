@@ -37,13 +37,15 @@ MAX_HEADER_BYTES = 2048
 MAX_UNSENT_BYTES = 512 * 1024
 WRITE_BUFFER_BYTES = 64 * 1024
 WARNING_INTERVAL = 60.0
+# Linux has had it since 3.12, and a Python that was built for an older kernel has no name for it.
+_TCP_NOTSENT_LOWAT = 25
 
 log = Logger("registry")
 Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 @dataclass(eq=False)
-class _Connection:
+class _Client:
     """A connection that is served."""
 
     socket: socket.socket
@@ -77,7 +79,7 @@ class _FairServer(web.Server):
         self._handle = handle
         self._tls = tls
         self._tasks = tasks
-        self._served: dict[web.RequestHandler, _Connection] = {}
+        self._served: dict[web.RequestHandler, _Client] = {}
         self._counts: collections.Counter[str] = collections.Counter()
         self._waiting: dict[str, collections.deque[socket.socket]] = {}
         self._warned_at = -math.inf
@@ -132,7 +134,7 @@ class _FairServer(web.Server):
             if len(self._served) >= MAX_SERVED and not self._make_room_for(address):
                 return
             handler = self()
-            self._served[handler] = _Connection(self._take_waiting(address), address)
+            self._served[handler] = _Client(self._take_waiting(address), address)
             self._counts[address] += 1
             self._tasks.spawn("handshake", self._shake_hands(handler, self._served[handler].socket))
 
@@ -146,7 +148,7 @@ class _FairServer(web.Server):
         try:
             # The kernel then drops a client that has stopped reading.
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(UNREAD_TIMEOUT * 1000))
-            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES)
+            accepted.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES)
             await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: handler, accepted, ssl=self._tls, ssl_handshake_timeout=HANDSHAKE_TIMEOUT
             )

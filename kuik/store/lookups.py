@@ -13,7 +13,7 @@ AT_ONCE = 16
 AT_ONCE_FOR_AN_ADDRESS = 4
 
 
-class Lookups:
+class SharedLookups:
     """Gives requests their turns at finding out what is stored and who may read it. Sending it needs no turn."""
 
     def __init__(self) -> None:

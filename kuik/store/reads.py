@@ -7,7 +7,7 @@ from kuik.registry.manifests import Manifest
 from kuik.store.blob_files import CHUNK_SIZE, send_file
 from kuik.store.callers import STRANGER, Caller
 from kuik.store.errors import Refusal, Unavailable
-from kuik.store.lookups import Lookups
+from kuik.store.lookups import SharedLookups
 from kuik.store.notes import NOTE_TAG
 from kuik.store.permissions import Permissions
 from kuik.store.relay import breaking_on_failure, headers_of, send_back
@@ -33,7 +33,7 @@ class Reads:
         self._storage = storage
         self._backend = storage.backend
         self._names = names
-        self._lookups = Lookups()
+        self._lookups = SharedLookups()
         self._large: LRUCache[str, Manifest] = LRUCache(SHARED_MANIFEST_BYTES, getsizeof=lambda each: len(each.body))
         """By digest, so that slow readers of one manifest share its bytes."""
 

@@ -71,7 +71,7 @@ class ImageQuestions:
         async with asyncio.timeout(REFERRERS_TIMEOUT):
             target = await self._destination.target_of(image, reader.memory)
             found = await target.find_copy(image.origin, self._images.cluster_id)
-            if found is None or found.fault:
+            if found is None or found.why_broken:
                 return
             source = await reader.open_repository(first_route(image))
             lacking = await find_lacking(source, target.repository, found.manifest)

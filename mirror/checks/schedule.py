@@ -165,7 +165,7 @@ def _for_last_copy(inquiry: Inquiry) -> PlannedCheck | None:
     check = PlannedCheck(inquiry.next_host, inquiry, MINUTE, 15 * MINUTE)
     if inquiry.answers or not inquiry.failed_rounds:
         return check
-    longest = DAY if inquiry.last_answer is SourceAnswer.LACKS_IT else 15 * MINUTE
+    longest = DAY if inquiry.last_answer is SourceAnswer.UNAVAILABLE else 15 * MINUTE
     return check._replace(is_answered=True, answer_lifetime=doubling(5, inquiry.failed_rounds, longest))
 
 

@@ -119,7 +119,7 @@ class LastCopies:
         """The inquiry with the host of its next source. A copy without any source is kept."""
         if route := self._next_route(stored, inquiry):
             return inquiry._replace(next_host=route.reference.host)
-        self._records.change(copy_key(stored), source_answer=SourceAnswer.COULD_NOT_TELL)
+        self._records.change(copy_key(stored), source_answer=SourceAnswer.UNKNOWN)
         return Inquiry(inquiry.copy, failed_rounds=1)
 
     def _set(self, stored: Reference, inquiry: Inquiry) -> None:
@@ -135,11 +135,11 @@ class LastCopies:
         if self._inquiries.get(stored.repository, {}).get(stored) is not asked:
             return
         answer = combined_answer(inquiry.answers)
-        if answer is not SourceAnswer.HAS_IT and self._next_route(stored, inquiry):
+        if answer is not SourceAnswer.AVAILABLE and self._next_route(stored, inquiry):
             self._set(stored, self._to_ask_next(stored, inquiry))
             return
         self._records.change(copy_key(stored), source_answer=answer)
-        if answer is SourceAnswer.HAS_IT:
+        if answer is SourceAnswer.AVAILABLE:
             self._set(stored, Inquiry(inquiry.copy, served_at=self._clock.monotonic()))
             self.newly_served.add(stored.repository)
         else:

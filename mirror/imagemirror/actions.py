@@ -118,9 +118,9 @@ def is_return(image: KnownImage, digest: str) -> bool:
 def earliest_copy(image: MirroredImage, mirror: Mirror) -> float:
     """When a copy may start. Each return to a former digest waits longer, so that nodes' caches cause no flapping."""
     not_before = image.attempts.not_before
-    if image.is_stored and image.lack and is_return(image, digest_to_follow(image, mirror)):
+    if image.is_stored and image.outdated and is_return(image, digest_to_follow(image, mirror)):
         wait = doubling(FIRST_RETURN_WAIT, image.returns + 1, LONGEST_RETURN_WAIT)
-        return max(not_before, image.lack.since.monotonic + wait)
+        return max(not_before, image.outdated.since.monotonic + wait)
     return not_before
 
 

@@ -153,7 +153,7 @@ class CopyJobs:
         await self._anchor_pins(image, target, old, upstream)
         copy, content = await self._destination.tag_writer(image, target).copy(chosen, found)
         self._images.record_copy(image.origin, content, chosen.privacy)
-        if found is None or found.fault or found.manifest.digest != copy.digest:
+        if found is None or found.why_broken or found.manifest.digest != copy.digest:
             self._outcomes.copied(image, _reason_for(image, content), str(route.reference), copy.digest)
             self._outcomes.took(self._clock.monotonic() - started)
         if followed and not content.has(followed):

@@ -211,9 +211,11 @@ class MirroredImages:
         if image.copy and image.copy.source_digest != content.source_digest:
             image = with_tag_moved(image, self.mirror)
         is_news = found.corrupt and not image.problem
-        if found.corrupt or not found.fault:
+        if found.corrupt or not found.why_broken:
             image = replace(image, suspect_blobs=(image.suspect_blobs - asked.suspect_blobs) | found.corrupt)
-        self._store(changes.with_found(image, content, found.fault, self.spec.nodes or (), self._clock.now().stamp))
+        self._store(
+            changes.with_found(image, content, found.why_broken, self.spec.nodes or (), self._clock.now().stamp)
+        )
         if is_news:
             # Most registries store a blob once for all their repositories.
             self.suspect([each for each in self if each.origin != image.origin], found.corrupt)
@@ -387,7 +389,7 @@ class MirroredImages:
         verdict = self.verdict_of(image)
         self.counts.set(image.origin, *counts_of(image, verdict, self.mirror))
         is_short = image.problem or verdict.reason == Unprotected.BROKEN or (image.copy and image.copy.unserved)
-        if image.failure or image.drift or image.lack or is_short or refused_copies(image):
+        if image.failure or image.drift or image.outdated or is_short or refused_copies(image):
             self.to_report[image.origin] = image
         else:
             self.to_report.pop(image.origin, None)

@@ -112,12 +112,12 @@ class MirrorReport:
         return [
             OutdatedCopy(
                 ref=str(image.origin),
-                running_digest=image.lack.digest,
+                running_digest=image.outdated.digest,
                 copied_digest=image.last_digest,
-                since=image.lack.since.stamp,
+                since=image.outdated.since.stamp,
             )
             for image in self._images.to_report.values()
-            if image.lack and self._images.verdict_of(image).reason == Unprotected.OUTDATED
+            if image.outdated and self._images.verdict_of(image).reason == Unprotected.OUTDATED
         ]
 
     def _status(self, routing: RoutingStatus) -> MirrorStatus:
@@ -184,9 +184,7 @@ class MirrorReport:
             return image.problem
         message = describe_unserved(children_in(copy.unserved))
         return (
-            Failure(ref=str(image.origin), reason=CheckReason.INCOMPLETE.value, message=message)
-            if copy.unserved
-            else None
+            Failure(ref=str(image.origin), reason=CheckReason.BROKEN.value, message=message) if copy.unserved else None
         )
 
     def _pending_deletions(self) -> list[PendingDeletion]:

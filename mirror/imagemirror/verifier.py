@@ -134,14 +134,14 @@ class Verifier:
             await self._destination.prepare_push(image)  # This raises, with the reason.
         target = await self._destination.target_of(image, reader.memory)
         looked_up = await self._destination.look_up(image, target, self._checked)
-        fault = looked_up[0].fault if looked_up else "its tag is gone"
-        if fault:
+        why_broken = looked_up[0].why_broken if looked_up else "its tag is gone"
+        if why_broken:
             # This comes first, as the copy is queued at its first source once its absence is recorded.
             await self._look_up_earlier_copies(image.origin, reader)
         if not self._images.is_unchanged(image):
             return
-        if fault and image.is_stored and not image.problem:
-            log.warning("a copy has gone missing", error=fault, **self._images.log_fields(image.origin))
+        if why_broken and image.is_stored and not image.problem:
+            log.warning("a copy has gone missing", error=why_broken, **self._images.log_fields(image.origin))
             self._wakeups.copy_lost()
         if looked_up:
             self._images.record_found(image, *looked_up)
@@ -204,7 +204,7 @@ class Verifier:
                 return
             manifest = await target.repository.find_manifest(digest)
             found = manifest and await target.examine(manifest)
-            if found is None or found.fault:
+            if found is None or found.why_broken:
                 return
             content = await self._destination.describe(image, target, found)
             await self._destination.prepare_push(image)

@@ -131,11 +131,11 @@ class MirrorRecords:
         if record := self.get(stored):
             self.judge_again(record)
 
-    def anchor_written(self, image: KnownImage, anchor: Reference, content: CopyContent, fault: str) -> None:
+    def anchor_written(self, image: KnownImage, anchor: Reference, content: CopyContent, why_broken: str) -> None:
         """Records the anchor of what an image's tag has left, and starts its retention unless a pod runs it."""
         now = self._clock.now()
         origin = f"{image.origin.repository}@{content.source_digest}"
-        problem = Failure(ref=origin, reason="Incomplete", message=fault, since=now.stamp) if fault else None
+        problem = Failure(ref=origin, reason="Incomplete", message=why_broken, since=now.stamp) if why_broken else None
         left = image.name.stored
         shared, known = self.get(left), self.get(anchor)
         # The content was as much the copy of the other mirrors of the tag.

@@ -81,7 +81,7 @@ class TagSurvey:
             problem = self._problem(stored, CheckReason.UNREACHABLE, f"{stored} is listed, and cannot be read")
             self._records.tag_found(stored, origin=origin, problem=problem)
         else:
-            lost = self._problem(stored, CheckReason.INCOMPLETE, found.fault) if found.fault else None
+            lost = self._problem(stored, CheckReason.BROKEN, found.why_broken) if found.why_broken else None
             corrupt = tuple(sorted(found.corrupt))
             self._records.tag_found(stored, origin=origin, content=content, problem=lost, corrupt_blobs=corrupt)
 

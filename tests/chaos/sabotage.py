@@ -39,7 +39,7 @@ NO_ANCHORS = Break("kuik/copying/storing.py", "if old and old.manifest.digest !=
 IGNORES_THE_NAME = Break(
     "kuik/copying/questions.py", "head_manifest(route.reference.identifier)", "head_manifest(digest)"
 )
-KEEPS_GARBAGE = Break("kuik/copying/questions.py", "return SourceAnswer.HAS_IT", "return SourceAnswer.COULD_NOT_TELL")
+KEEPS_GARBAGE = Break("kuik/copying/questions.py", "return SourceAnswer.AVAILABLE", "return SourceAnswer.UNKNOWN")
 MISCOUNTS = Break(
     "mirror/imagemirror/counts.py",
     "if verdict.reason and is_running and not mirror.is_on_host_of(image.origin):",

@@ -46,7 +46,7 @@ async def test_a_copy_stays_while_its_origin_serves_only_its_digest(sim, publish
     sim.delete_pod()
     await sleep(300)
     assert TAG in destination.tags[PATH]
-    assert sim.record(APP)["sourceAnswer"] == "LacksIt"
+    assert sim.record(APP)["sourceAnswer"] == "Unavailable"
     publish(APP, built=built)
     await sleep(400)
     assert destination.all_tags() == set()

@@ -2055,7 +2055,7 @@ spec:
             format: date-time
             type: string
           sourceAnswer:
-            description: 'With keepLastCopy, once due: HasIt, LacksIt or CouldNotTell.'
+            description: 'With keepLastCopy, once due: Available, Unavailable or Unknown.'
             type: string
         required:
         - copy

@@ -31,7 +31,7 @@ class CheckedCopy(NamedTuple):
 
     content: CopyContent | None = None
     """None for a tag that is gone, is being deleted, or could not be read."""
-    fault: str = ""
+    why_broken: str = ""
     """What the image lacks."""
     refusal: str = ""
     """The destination refuses the login that a node would send."""
@@ -111,8 +111,8 @@ class MirrorReader:
                 return failed(error, await describe(reader, unchecked, known))
             content = await describe(reader, found, known)
             if not self._mirror.is_bundled:
-                return CheckedCopy(content, found.fault)
-            return CheckedCopy(content, found.fault, granted=await read_access(reader, stored.tag, top.digest))
+                return CheckedCopy(content, found.why_broken)
+            return CheckedCopy(content, found.why_broken, granted=await read_access(reader, stored.tag, top.digest))
 
         try:
             return await self._hosts.ask(stored.host, work)

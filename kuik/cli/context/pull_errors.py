@@ -33,7 +33,7 @@ _SIGNS = {
     CheckReason.UNAUTHORIZED.value: REFUSAL,
     CheckReason.UNREACHABLE.value: r"RegistryUnavailable|dial tcp|timeout|deadline exceeded|connection re|\bEOF\b"
     r"|\b5\d\d (Internal|Bad|Service|Gateway)",
-    CheckReason.INCOMPLETE.value: r"could not fetch content descriptor|blob unknown",
+    CheckReason.BROKEN.value: r"could not fetch content descriptor|blob unknown",
     CheckReason.NOT_FOUND.value: r"not found|manifest unknown|name unknown",
 }
 _SUMMARIES = {
@@ -48,7 +48,7 @@ _SUMMARIES = {
     CheckReason.QUOTA_EXCEEDED.value: "{host} limits the rate of pulls",
     CheckReason.UNAUTHORIZED.value: "{host} refuses the login, or hides a missing image that way",
     CheckReason.UNREACHABLE.value: "{host} does not answer",
-    CheckReason.INCOMPLETE.value: "{host} has lost a part of the image",
+    CheckReason.BROKEN.value: "{host} has lost a part of the image",
     CheckReason.NOT_FOUND.value: "{host} does not have the image",
     UNKNOWN: "The node cannot pull from {host}",
 }

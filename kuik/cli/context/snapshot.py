@@ -177,7 +177,7 @@ class ClusterSnapshot:
             return Verdict(CheckReason.UNREACHABLE, verdict.message)
         # The order leaves out a copy that lacks a platform which the pod may need.
         is_broken = verdict.reason == Unprotected.BROKEN and not verdict.is_only_about_platforms(record.content)
-        return Verdict(CheckReason.INCOMPLETE, verdict.message) if is_broken else Verdict(digest=record.content.digest)
+        return Verdict(CheckReason.BROKEN, verdict.message) if is_broken else Verdict(digest=record.content.digest)
 
     async def check_pull(
         self, candidate: Candidate, secrets: PullSecrets, platforms: Sequence[Platform] = ()
@@ -239,9 +239,9 @@ class ClusterSnapshot:
         record = self.records.by_copy.get(candidate.stored_tag)
         origin = reference_or_none(record.origin) if record else None
         if obstacle := (origin and reach.needs.why_needed(origin)) or (reach.problem and reach.problem.cause):
-            return Verdict(CheckReason.INCOMPLETE, obstacle)
+            return Verdict(CheckReason.BROKEN, obstacle)
         # The reconciler knows of faults that no check from here would see, such as a blob with other bytes.
-        if candidate.stored_tag and (recorded := self._recorded(candidate)).reason is CheckReason.INCOMPLETE:
+        if candidate.stored_tag and (recorded := self._recorded(candidate)).reason is CheckReason.BROKEN:
             return recorded
         if verdict.credential == NODES_OWN:
             return verdict
@@ -253,7 +253,7 @@ class ClusterSnapshot:
         if verdict.is_available and recorded.word is Word.OUTDATED:
             return recorded
         is_out_of_reach = recorded.reason in (Unprotected.NEEDED_TO_START, Unprotected.DESTINATION_DOWN)
-        if verdict.reason is CheckReason.INCOMPLETE and is_out_of_reach:
+        if verdict.reason is CheckReason.BROKEN and is_out_of_reach:
             return ImageState(Word.UNAVAILABLE, recorded.reason)
         return state_of_source(verdict, lacks_access=self.lacks_access(candidate, secrets, verdict))
 

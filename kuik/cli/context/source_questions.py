@@ -58,14 +58,14 @@ class SourceQuestions:
                 )
             except RegistryError as error:
                 if error.reason is CheckReason.NOT_FOUND and not self._lacks_a_secret(route):
-                    answers.append(SourceAnswer.LACKS_IT)
+                    answers.append(SourceAnswer.UNAVAILABLE)
                     continue
-                answers.append(SourceAnswer.COULD_NOT_TELL)
+                answers.append(SourceAnswer.UNKNOWN)
                 self._snapshot.notes.append(
                     f"{route.reference.host} could not be asked for some images, so they may be last copies"
                 )
             else:
-                return SourceAnswer.HAS_IT
+                return SourceAnswer.AVAILABLE
         return combined_answer(answers)
 
     def _lacks_a_secret(self, route: Route) -> bool:

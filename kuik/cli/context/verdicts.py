@@ -73,7 +73,7 @@ class Verdicts:
             image = replace(image, state=CopyState.NOT_COPIED, copy=None, failure=None)
         else:
             image = with_lack(replace(image, state=CopyState.STORED, copy=judged.content), mirror, self._clock.now())
-        digest = image.lack.digest if image.lack else next(iter(believed_digests(image)), "")
+        digest = image.outdated.digest if image.outdated else next(iter(believed_digests(image)), "")
         if (answer := await self.questions.about_digest(image, digest)) is None:
             return judged
         verdict = judge(with_answer(image, digest, answer), Surroundings(mirror, ()), is_tag_gone=not answer.tag_digest)
@@ -101,7 +101,7 @@ class Verdicts:
         # Only a download would show other bytes, so the reconciler's word on those stands.
         is_corrupt = image.problem and image.suspect_blobs and content.digest == image.last_digest
         if not is_corrupt:
-            image = with_found(image, content, checked.fault, nodes, now.stamp)
+            image = with_found(image, content, checked.why_broken, nodes, now.stamp)
         image = await self._with_answers(with_lack(image, mirror, now), mirror)
         if checked.granted:
             image = with_granted(image, checked.granted)

@@ -9,7 +9,7 @@ from kuik.cli.context.concurrency import PROBES_AT_ONCE, map_concurrently
 from kuik.cli.context.records import entry_for
 from kuik.cli.context.snapshot import ClusterSnapshot, InvalidRequest
 from kuik.cli.context.verdicts import Verdicts
-from kuik.cli.images.report import ImagesReport, ListedImage, MirrorReport, UnreadRepository, totals_of
+from kuik.cli.images.report import ImagesReport, ListedImage, ListedMirror, UnreadRepository, totals_of
 from kuik.cli.images.wants import CopyUsers
 from kuik.cli.states import state_of_copy
 from kuik.copies.deletion import is_due_for_deletion
@@ -156,15 +156,15 @@ class MirrorListing:
         if origin and content and self._verdicts.questions.take_turn():
             image = self._users.images.of_mirror(self._mirror, origin)
             answer = await self._verdicts.questions.for_copy(image, content.source_digest)
-        return None if answer in ("", SourceAnswer.COULD_NOT_TELL) else answer == SourceAnswer.LACKS_IT
+        return None if answer in ("", SourceAnswer.UNKNOWN) else answer == SourceAnswer.UNAVAILABLE
 
-    def report(self) -> MirrorReport:
+    def report(self) -> ListedMirror:
         images = sorted(self._images.values(), key=lambda each: (each.origin or "~", each.copy))
         not_copied = sum(
             wanted.is_run and stored not in self._images and stored.repository not in self._unread
             for stored, wanted in self._users.wanted[self._mirror.key].items()
         )
-        return MirrorReport(
+        return ListedMirror(
             mirror=self._mirror.key,
             path=self._mirror.path,
             images=images,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kuik.cli.images.report import ImagesReport, ImageTotals, ListedImage, MirrorReport
+from kuik.cli.images.report import ImagesReport, ListedImage, ListedMirror, ListingTotals
 from kuik.cli.layout import counted, paragraph, shortened
 from kuik.cli.states import Word
 from kuik.documents.text import format_size
@@ -22,7 +22,7 @@ def page(report: ImagesReport) -> Iterator[str]:
         yield from paragraph(f"All mirrors: {_totals(report.totals)}")
 
 
-def _mirror(mirror: MirrorReport) -> Iterator[str]:
+def _mirror(mirror: ListedMirror) -> Iterator[str]:
     yield from paragraph(f"{mirror.mirror} at {mirror.path}")
     yield ""
     for image in mirror.images:
@@ -56,7 +56,7 @@ def _facts(image: ListedImage) -> Iterator[str]:
         yield ", ".join(image.platforms) or "no platform"
 
 
-def _totals(totals: ImageTotals) -> str:
+def _totals(totals: ListingTotals) -> str:
     marks = {
         "last copy" if totals.last_copies == 1 else "last copies": totals.last_copies,
         "due for deletion": totals.due_for_deletion,

@@ -36,7 +36,7 @@ class ListedImage(JsonReport, kw_only=True):
     message: str
 
 
-class ImageTotals(JsonReport):
+class ListingTotals(JsonReport):
     """The sums over some images."""
 
     images: int
@@ -59,7 +59,7 @@ class UnreadRepository(JsonReport):
     message: str
 
 
-class MirrorReport(JsonReport):
+class ListedMirror(JsonReport):
     """What one mirror holds."""
 
     mirror: str
@@ -68,22 +68,22 @@ class MirrorReport(JsonReport):
     unread: list[UnreadRepository]
     not_copied: int
     """The images that live pods use, and that have no copy."""
-    totals: ImageTotals
+    totals: ListingTotals
 
 
 class ImagesReport(JsonReport):
     """Everything that `kuik images` reports."""
 
-    mirrors: list[MirrorReport]
-    totals: ImageTotals
+    mirrors: list[ListedMirror]
+    totals: ListingTotals
     old_verdicts: str = ""
     """Why the verdicts may no longer be true. Empty while they are current."""
 
 
-def totals_of(listed: Iterable[ListedImage], contents: Mapping[str, CopyContent]) -> ImageTotals:
+def totals_of(listed: Iterable[ListedImage], contents: Mapping[str, CopyContent]) -> ListingTotals:
     """Adds images up. A tag that mirrors of one path share counts once. `contents` are by the image's `copy`."""
     images = {each.copy: each for each in listed}.values()
-    return ImageTotals(
+    return ListingTotals(
         images=len(images),
         image_states=count_words(each.image_state for each in images),
         available=sum(each.is_available is True for each in images),

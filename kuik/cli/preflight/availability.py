@@ -159,7 +159,7 @@ class PullChecker:
             return Verdict(has_other_content=probed.has_other_content)
         fails_to_answer = verdict.reason in (CheckReason.UNREACHABLE, CheckReason.QUOTA_EXCEEDED)
         is_half_dead = fails_to_answer and (await snapshot.probe(candidate, pull.secrets)).is_available
-        return verdict._replace(reason=CheckReason.INCOMPLETE) if is_half_dead else verdict
+        return verdict._replace(reason=CheckReason.BROKEN) if is_half_dead else verdict
 
 
 def _result_of(verdict: Verdict, state: ImageState) -> PullResult:

@@ -27,7 +27,7 @@ class PreflightCopy:
     def __init__(
         self, snapshot: ClusterSnapshot, mirror: Mirror, image: KnownImage, copier: Copier, earlier: EarlierSources
     ) -> None:
-        self.image = replace(image, lack=None)
+        self.image = replace(image, outdated=None)
         self._snapshot = snapshot
         self._mirror = mirror
         self._copier = copier
@@ -39,15 +39,15 @@ class PreflightCopy:
         destination = await self._snapshot.user_access.open_destination(self._mirror, stored)
         target = CopyTarget(self._copier, destination, stored.tag)
         found = await target.find_copy(self.image.origin, self._snapshot.identity.id, suspect=self.image.suspect_blobs)
-        needs_nodes = self.image.pod_digests or (found and found.fault)
+        needs_nodes = self.image.pod_digests or (found and found.why_broken)
         surroundings = Surroundings(self._mirror, await self._snapshot.node_platforms() if needs_nodes else ())
         now = Clock().now().stamp
         if found is None:
             self.image = with_absent(self.image, now)
         else:
             content = await describe(destination, found, self.image.copy, is_pinned=bool(self.image.origin.digest))
-            self.image = with_found(self.image, content, found.fault, surroundings.nodes or (), now)
-            if not found.fault:
+            self.image = with_found(self.image, content, found.why_broken, surroundings.nodes or (), now)
+            if not found.why_broken:
                 return False
         # A source is never read with the user's own login: a copy is open to pods that could not read its origin.
         with self._snapshot.cluster_access.copying_to(destination) as access:

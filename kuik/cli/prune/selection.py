@@ -18,9 +18,9 @@ from kuik.resources.kinds import MIRROR
 from kuik.resources.model import Mirror, Resource
 
 _WORDS_OF_ANSWERS: dict[str, Word] = {
-    SourceAnswer.HAS_IT: Word.AVAILABLE,
-    SourceAnswer.LACKS_IT: Word.UNAVAILABLE,
-    SourceAnswer.COULD_NOT_TELL: Word.UNKNOWN,
+    SourceAnswer.AVAILABLE: Word.AVAILABLE,
+    SourceAnswer.UNAVAILABLE: Word.UNAVAILABLE,
+    SourceAnswer.UNKNOWN: Word.UNKNOWN,
 }
 
 

@@ -156,7 +156,7 @@ class ImageRecovery:
                 self.report.result = "available"
                 self.report.message = f"{candidate.text} is available, so the reconciler copies it from there"
                 return False
-            is_gone = verdict.reason in (CheckReason.NOT_FOUND, CheckReason.INCOMPLETE)
+            is_gone = verdict.reason in (CheckReason.NOT_FOUND, CheckReason.BROKEN)
             if not is_gone or self._snapshot.lacks_access(candidate, secrets, verdict):
                 doubt = verdict.message or f"only nodes can read {candidate.text}"
         if doubt and self._options.image is None and not self._fails_in_cluster():
@@ -208,7 +208,7 @@ class ImageRecovery:
         trim = None if self._origin.digest else trim_of(found.manifest)
         nodes = self._nodes_with(trim.upstream_digest) if trim else []
         needed = self._platforms_needed(nodes) if nodes else []
-        serves_all_nodes = not found.fault or (
+        serves_all_nodes = not found.why_broken or (
             self._is_of_use(found) and not missing_platforms(_content_of(found), self._node_platforms)
         )
         return serves_all_nodes and not self._replaces(found) and not platforms_lacking(found.manifest, needed)
@@ -244,7 +244,7 @@ class ImageRecovery:
         image = self._setting.verdicts.images.of_mirror(self._mirror, self._origin)
         self.report.readers = await self._readers_of(image)
         store, copy = await self._read_from_nodes(found)
-        if found and not found.fault and copy.digest == found.manifest.digest:
+        if found and not found.why_broken and copy.digest == found.manifest.digest:
             self._report_present(copy)
             return
         say(f"{self._origin} will be readable by {'; '.join(self.report.readers)}", errors=True)
@@ -260,8 +260,8 @@ class ImageRecovery:
         image = with_users(image, image.users, self._snapshot.config, self._mirror, content_of(copy, {}, ()))
         writer = TagWriter(target, image, self._mirror, self._snapshot.identity.id)
         await writer.write(SourceImage(store.repository, copy), found, progress=self._setting.progress)
-        if fault := (await target.examine(copy)).fault:
-            raise RegistryError(f"it took the image, and still {fault}").on(Side.DESTINATION)
+        if why_broken := (await target.examine(copy)).why_broken:
+            raise RegistryError(f"it took the image, and still {why_broken}").on(Side.DESTINATION)
         lacking = ", ".join(map(str, platforms_lacking(copy, self._node_platforms)))
         self._report_copy("recovered", copy, f"nodes of {lacking} cannot start it" if lacking else "")
         self.report.nodes = sorted(store.used)
@@ -284,11 +284,11 @@ class ImageRecovery:
             digest = digest_to_recover(self._origin, started, self._options.digest)
             nodes = self._nodes_with(digest)
         if found and not nodes:
-            raise NotRecoverable(f"its copy is broken, and no node runs that content: {found.fault}")
+            raise NotRecoverable(f"its copy is broken, and no node runs that content: {found.why_broken}")
         self.report.running_digest = digest
         await self._setting.helpers.prepare()
         store = NodeStore(self._setting.helpers, nodes)
-        if found and found.fault:
+        if found and found.why_broken:
             return store, found.manifest
         platforms = self._platforms_needed(nodes)
         stored = found.manifest.digests if found else frozenset()

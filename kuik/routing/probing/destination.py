@@ -198,8 +198,8 @@ class DestinationCheck(NamedTuple):
         except RegistryError as error:
             if error.reason is CheckReason.NOT_FOUND and await self._is_hidden():
                 raise RegistryError(error.message, reason=CheckReason.UNAUTHORIZED) from error
-            is_storage_refusing = error.reason is CheckReason.INCOMPLETE and error.status in (401, 403)
-            if is_storage_refusing or error.reason not in (CheckReason.NOT_FOUND, CheckReason.INCOMPLETE):
+            is_storage_refusing = error.reason is CheckReason.BROKEN and error.status in (401, 403)
+            if is_storage_refusing or error.reason not in (CheckReason.NOT_FOUND, CheckReason.BROKEN):
                 raise
             self.on_missing()
 

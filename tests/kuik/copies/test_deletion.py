@@ -327,9 +327,9 @@ def test_no_destination_vouches_for_a_copy(source, counts):
 @pytest.mark.parametrize(
     ("answers", "together"),
     [
-        (["LacksIt", "CouldNotTell", "HasIt"], "HasIt"),
-        (["LacksIt", "CouldNotTell"], "CouldNotTell"),
-        (["LacksIt", "LacksIt"], "LacksIt"),
+        (["Unavailable", "Unknown", "Available"], "Available"),
+        (["Unavailable", "Unknown"], "Unknown"),
+        (["Unavailable", "Unavailable"], "Unavailable"),
     ],
 )
 def test_sources_lack_an_image_only_if_each_says_so(answers, together):
@@ -340,4 +340,4 @@ def test_sources_lack_an_image_only_if_each_says_so(answers, together):
 @pytest.mark.parametrize("delete_after", ["", "2027-01-01T00:00:00Z"])
 def test_a_record_is_due_unless_its_sources_have_failed(delete_after, answer):
     record = CopyRecord(copy="", delete_after=delete_after, source_answer=answer)
-    assert is_due_for_deletion(record) == (delete_after != "" and answer not in ("LacksIt", "CouldNotTell"))
+    assert is_due_for_deletion(record) == (delete_after != "" and answer not in ("Unavailable", "Unknown"))

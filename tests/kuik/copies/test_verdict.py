@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from kuik.copies.bundled_needs import StartupNeeds
-from kuik.copies.image import CopyState, Lack, PodDigest, Privacy
+from kuik.copies.image import CopyState, Outdated, PodDigest, Privacy
 from kuik.copies.verdict import Surroundings, judge
 from kuik.images.platforms import Platform
 from kuik.inventory.facts import ImageUse
@@ -43,7 +43,7 @@ def run(digest, pulled_from=PulledFrom.ORIGIN, **more):
 
 
 def lacking(**more):
-    return {"pod_digests": (run(NEWER, **more),), "lack": Lack(NEWER, None)}
+    return {"pod_digests": (run(NEWER, **more),), "outdated": Outdated(NEWER, None)}
 
 
 def uncopied(**more):

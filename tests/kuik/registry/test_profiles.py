@@ -73,7 +73,7 @@ async def test_the_contract(kuik, crane, distribution, model, profile):
 
     as_node = kuik.repository(front.host, path)
     await PullCheck(Depth.FIRST_BYTES).follow(as_node, "1_one", await as_node.head_manifest("1_one"))
-    assert (await first.find_copy(ORIGIN, "one")).fault == ""
+    assert (await first.find_copy(ORIGIN, "one")).why_broken == ""
 
     deletion = delete_tag(repository, "1_one", placeholder_for("one"), RequestHook())
     if profile.deletes:

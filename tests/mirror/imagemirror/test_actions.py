@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from kuik.copies.choice import WantedContent, digests_known_as_origins, wanted_content
-from kuik.copies.image import CopyState, Lack, PodDigest
+from kuik.copies.image import CopyState, Outdated, PodDigest
 from kuik.images.naming import copy_name
 from kuik.images.reference import parse_reference
 from kuik.inventory.facts import ImageUse
@@ -77,7 +77,7 @@ DAMAGED = {"copy": CopyContent(digest=COPIED, damaged=(f"linux/arm64@{UPSTREAM}"
 def lacking(answer=None, source=PulledFrom.ORIGIN, **more):
     """The newest pods run a digest that the copy has lacked since NOW."""
     running = PodDigest(RUNNING, source, (0, 0), answer=answer, **more)
-    return {"lack": Lack(RUNNING, Timestamp(0, NOW)), "pod_digests": (running,)}
+    return {"outdated": Outdated(RUNNING, Timestamp(0, NOW)), "pod_digests": (running,)}
 
 
 def unused_for(seconds):

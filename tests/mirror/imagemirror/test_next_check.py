@@ -107,10 +107,10 @@ def test_only_a_digest_without_an_answer_is_urgent():
     ("facts", "due_at"),
     [
         ({}, 0),
-        ({"failed_rounds": 1, "last_answer": SourceAnswer.LACKS_IT}, NOW + 5),
-        ({"failed_rounds": 30, "last_answer": SourceAnswer.LACKS_IT}, NOW + 86_400),
-        ({"failed_rounds": 30, "last_answer": SourceAnswer.COULD_NOT_TELL}, NOW + 900),
-        ({"failed_rounds": 30, "answers": (SourceAnswer.LACKS_IT,)}, 0),
+        ({"failed_rounds": 1, "last_answer": SourceAnswer.UNAVAILABLE}, NOW + 5),
+        ({"failed_rounds": 30, "last_answer": SourceAnswer.UNAVAILABLE}, NOW + 86_400),
+        ({"failed_rounds": 30, "last_answer": SourceAnswer.UNKNOWN}, NOW + 900),
+        ({"failed_rounds": 30, "answers": (SourceAnswer.UNAVAILABLE,)}, 0),
     ],
 )
 def test_a_last_copys_sources_are_asked_in_rounds(facts, due_at):

@@ -114,7 +114,7 @@ class RemainingSources:
         return answer is not None and bool(answer.tag_digest)
 
     async def _is_at_a_source(self, image: KnownImage, digest: str) -> bool:
-        return await self._verdicts.questions.for_copy(image, digest) is SourceAnswer.HAS_IT
+        return await self._verdicts.questions.for_copy(image, digest) is SourceAnswer.AVAILABLE
 
     def _goes(self, source: Candidate) -> bool:
         return any(each.has_in_path(source.reference) for each in self._mirror.earlier_mirrors)
