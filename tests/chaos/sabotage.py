@@ -82,11 +82,14 @@ TRUSTS_ANY_POD = Break(
     "if any(any_run_counts or (content and content.has(digest)) for digest in user.digests_run):",
     "if True:",
 )
+KEEPS_EARLIER_READERS = Break(
+    "kuik/copies/bundled_access.py", "needs_login=None, readers=frozenset()", "needs_login=None"
+)
 KEEPS_REFUSED_READERS = Break("kuik/copying/reader_check.py", "refused.add(secrets.namespace)", "pass")
 
 VIRTUAL = ("--virtual", "--seed=0", "--faults=500", "--give-up=2")
-VIRTUAL_OUTSIDE = (*VIRTUAL, "--destination=outside")
-VIRTUAL_BUNDLED = (*VIRTUAL, "--destination=bundled")
+VIRTUAL_OUTSIDE = (*VIRTUAL, "--give-up=1", "--destination=outside")
+VIRTUAL_BUNDLED = (*VIRTUAL, "--give-up=1", "--destination=bundled")
 BOTH_ARE_DOWN = ("origin answers 5xx", "destination answers 5xx")
 
 
@@ -127,6 +130,7 @@ ROWS = [
     ("virtual: readers: copies private images", COPIES_PRIVATE_IMAGES, VIRTUAL_OUTSIDE, "no new reader"),
     ("virtual: readers: the door ignores them", IGNORES_THE_READERS, VIRTUAL_BUNDLED, "no new reader"),
     ("virtual: readers: any pod makes one", TRUSTS_ANY_POD, VIRTUAL_BUNDLED, "no new reader"),
+    ("virtual: readers: new content inherits them", KEEPS_EARLIER_READERS, VIRTUAL_BUNDLED, "no new reader"),
     ("virtual: readers: a refused one stays", KEEPS_REFUSED_READERS, VIRTUAL_BUNDLED, "a refused reader goes"),
     ("real: denies a pod", DENIES, real(), "was denied"),
     ("real: deletes another cluster's tag", DELETES_ANY_TAG, real(), "not its own"),
@@ -165,7 +169,7 @@ def main(word=""):
     for name, broken, flags, words in ROWS:
         if word in name:
             report = report_with(broken, flags)
-            print(f"{name:45}{'noticed' if words in report else f'MISSED: {report[:1500]}'}", flush=True)
+            print(f"{name:50}{'noticed' if words in report else f'MISSED: {report[:1500]}'}", flush=True)
             missed += words not in report
     return bool(missed)
 

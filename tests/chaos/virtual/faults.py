@@ -1,5 +1,6 @@
 """The faults on the virtual clock. Each is a context manager that lasts as long as the fault."""
 
+import asyncio
 import contextlib
 
 from tests.chaos.tenants import NAMESPACES, OUTSIDER, SECRET_NAME
@@ -220,18 +221,30 @@ async def _roll_out_private_content(world):
             await world.start_pod(origin, may_use_cache=False)
 
 
+async def _start_what_cannot_be_copied(world):
+    """Returns a new image that has lost its blobs since its first pod started."""
+    origin = await world.add_image(PRIVATE_HOST)
+    world.network[PRIVATE_HOST].blobs[split(origin)[1]].clear()
+    await asyncio.sleep(30)
+    return origin
+
+
 def _loses_its_login(deletes_the_secret):
     """Half of the time, and always if no other namespace has one, it gets a new login afterwards."""
 
     @contextlib.asynccontextmanager
     async def fault(world, _):
         tenants = world.tenants
+        uncopied = await _start_what_cannot_be_copied(world) if world.dice.random() < 0.3 else None
         namespace = world.dice.choice([each for each in world.selected if tenants.has_login(each)])
         tenants.revoke(namespace)
         world.on_event(f"revoked: {namespace}")
         if deletes_the_secret:
             world.sim.api.delete("secrets", SECRET_NAME, namespace)
             del tenants.passwords[namespace]
+        if uncopied:
+            world.publish(uncopied)
+            await world.start_pod(uncopied, may_use_cache=False)
         await _roll_out_private_content(world)
         yield
         if world.dice.random() < 0.5 or not any(map(tenants.has_login, world.selected)):
