@@ -1,7 +1,11 @@
 """A mirror's scan of many whole copies, beside a plain client that sends the same requests."""
 
+import asyncio
 import itertools
 import time
+
+import aiohttp
+import uvloop
 
 from benchmarks import population
 from benchmarks.instruments import load
@@ -46,10 +50,25 @@ def whole_copies(sandbox, tiny):
     requests = [(method, f"{destination.url}/v2/{path}/{part}", None) for path in paths for method, part in parts]
     figures = {
         "a Go client, the requests alone": [count * len(parts) / load(lab, requests)[0] for _ in ends[2:]],
+        "aiohttp, the requests alone": [uvloop.run(seconds_with_aiohttp(requests))],
         "kuik": [end - before - INTERVAL for before, end in itertools.pairwise(ends[1:])],
         "kuik, the first, with its records": [ends[1] - started],
     }
     yield f"A scan of {count} images of {LAYERS} layers: seconds", figures
+
+
+async def seconds_with_aiohttp(requests):
+    """kuik's HTTP library with nothing around it, which is as fast as kuik could get."""
+    remaining, started = iter(requests), time.monotonic()
+
+    async def send_some(session):
+        for method, url, _ in remaining:
+            async with session.request(method, url, raise_for_status=True) as answer:
+                await answer.read()
+
+    async with aiohttp.ClientSession() as session:
+        await asyncio.gather(*(send_some(session) for _ in range(16)))
+    return time.monotonic() - started
 
 
 def end_of_next_scan(reconciler, after):
