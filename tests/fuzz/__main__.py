@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import logging
 import multiprocessing
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import atheris
 with atheris.instrument_imports(include=["kuik", "tests.fuzz"]):
     from tests.fuzz.targets import SEEDS, TARGETS
 
+logging.disable()
 FINDS = Path(__file__).with_name("finds")
 # Coverage does not see into regular expressions, so the fuzzer is told what might matter to them.
 _WORDS = r"[ ] [::1] [v1.a] :: @ % %zz :// // :99999 :0 .. __ \ \ud800 \u0000 ² ٣ İ &a *a <<: !! ? null 1e999"
