@@ -28,6 +28,7 @@ EQUIVALENT = [
     ("Is_Eq", "CleanupMode.", "a member of an enum equals itself only"),
     ("IsNot_NotEq", "CleanupMode.", "a member of an enum equals itself only"),
     ("Is_Eq", "CopyState.", "a member of an enum equals itself only"),
+    ("IsNot_NotEq", "Stage.", "a member of an enum equals itself only"),
     ("Is_Eq", "OriginAnswer.", "a member of an enum equals itself only"),
     ("NotEq_IsNot", "drift_policy", "msgspec decodes a Literal to the interned string"),
     ("Eq_Is", "drift_policy", "msgspec decodes a Literal to the interned string"),

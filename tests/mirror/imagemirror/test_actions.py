@@ -7,15 +7,16 @@ import pytest
 from msgspec.structs import replace
 
 from kuik.copies.choice import WantedContent, digests_known_as_origins, wanted_content
-from kuik.copies.image import CopyState, Outdated, PodDigest
+from kuik.copies.image import CopyState, Outdated, PodDigest, Privacy
 from kuik.images.naming import copy_name
 from kuik.images.reference import parse_reference
 from kuik.inventory.facts import ImageUse
 from kuik.inventory.retention import Usage
 from kuik.inventory.routes import copy_routes
 from kuik.inventory.running import PulledFrom
+from kuik.registry.bundled_api import ImageAccess
 from kuik.registry.errors import Account, RegistryError
-from kuik.resources.copies import CopyContent, CopyFailure, OriginAnswer
+from kuik.resources.copies import CopyContent, CopyFailure, OriginAnswer, Sharing
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import Drift
 from kuik.routing.candidates import sources_for
@@ -32,6 +33,7 @@ from mirror.imagemirror.actions import (
 )
 from mirror.imagemirror.image import Attempts, Lookups, MirroredImage, QuotaWait, SourceError, Stage
 from mirror.pacing.schedule import Lane
+from tests.kuik.copies.known import bundled
 from tests.support.objects import alternative, catalog, mirror, read
 
 NOW = 1000.0
@@ -61,6 +63,8 @@ DRIFTED = {"drift": Drift(ref=str(ORIGIN), upstream_digest=UPSTREAM, copied_dige
 TRIMMED = {"copy": CopyContent(digest=COPIED, upstream_digest=UPSTREAM, trimmed_to=("linux/amd64",))}
 PINNED = {"origin": replace(ORIGIN, digest=COPIED)}
 FAILED = {"failure": CopyFailure(host="a.io")}
+EXPOSED = {"privacy": Privacy(needs_login=True, sharing=Sharing(only_for_readers=True))}
+BACKING_OFF = Lookups(due_at=NOW + 1, failures=1)
 SYNC = {"driftPolicy": "Sync"}
 SIGNED = {"copyReferrers": True}
 FOLLOW = {"driftPolicy": "FollowPods"}
@@ -137,15 +141,32 @@ def cases(table):
         "nor to what an untrusted source gave": (lacking(None, PulledFrom.DOUBTFUL), FOLLOW, Action.NOTHING),
         "until the origin's tag confirms that": (lacking(SERVED, PulledFrom.DOUBTFUL), FOLLOW, Action.COPY),
         "a damaged copy is repaired": (DAMAGED, {}, Action.COPY),
-        "nor without a lack": ({}, FOLLOW, Action.NOTHING),
+        "nor if the copy has what they run": ({}, FOLLOW, Action.NOTHING),
         "Ignore does not follow the pods": (lacking(), {"driftPolicy": "Ignore"}, Action.NOTHING),
         "signatures follow a copy": (UNSIGNED, SIGNED, Action.COPY_REFERRERS),
+        "but not a copy that is against the rule for private images": (UNSIGNED | EXPOSED, SIGNED, Action.NOTHING),
         "signatures are opt-in": (UNSIGNED, {}, Action.NOTHING),
         "a moved tag goes before its old signatures": (UNSIGNED | DRIFTED, SYNC | SIGNED, Action.COPY),
     }
 )
 def test_next_action(image, spec, expected):
     assert next_action(replace(STORED, **image), effective(**spec), NOW) is expected
+
+
+@cases(
+    {
+        "a registry that knows the readers is left alone": ({}, True, Action.NOTHING),
+        "one whose list is not known is asked": ({"granted": None}, True, Action.VERIFY),
+        "one with another list is told": ({"granted": ImageAccess(is_public=True)}, True, Action.VERIFY),
+        "but not under a copied cluster ID": ({"granted": None}, False, Action.NOTHING),
+        "nor before a failed look-up's time": ({"granted": None, "lookups": BACKING_OFF}, True, Action.NOTHING),
+        "nor before there is a copy": ({"granted": None} | NOT_COPIED, True, Action.COPY),
+        "signatures are as private as their image there": (UNSIGNED | EXPOSED, True, Action.COPY_REFERRERS),
+    }
+)
+def test_next_action_in_the_bundled_registry(image, spec, expected):
+    settled = replace(STORED, granted=ImageAccess())
+    assert next_action(replace(settled, **image), EffectiveSpec(bundled(**SIGNED), spec), NOW) is expected
 
 
 @cases(
@@ -289,3 +310,8 @@ def test_an_alternative_that_needs_proof_is_not_asked_for_signatures(change, unt
     sources = tuple(replace(source, needs_proof=bool(source.by)) for source in USES[0].sources)
     image = replace(STORED, usage=Usage((replace(USES[0], sources=sources),)), **change)
     assert len(untried_routes(image)) == untried
+
+
+def test_the_verdict_is_given_the_nodes_and_the_state_of_the_destination():
+    surroundings = EffectiveSpec(policy(), True, nodes=None, destination_problem="DestinationUnreachable").surroundings
+    assert (surroundings.nodes, surroundings.destination_problem) == (None, "DestinationUnreachable")
