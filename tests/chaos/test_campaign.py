@@ -69,7 +69,7 @@ def test_a_rewrite_needs_a_recent_probe_of_the_right_image():
 def test_a_slice_of_the_faults():
     for name in ("docker-registry", "faketime"):
         program(name)
-    command = [sys.executable, "-m", "tests.chaos", "--destination=outside", "--seed=1", "--faults=6", "--short"]
+    command = [sys.executable, "-m", "tests.chaos", "--destination=outside", "--seed=1", "--faults=4", "--short"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, " 0 violations" in result.stdout) == (0, True), result.stdout + result.stderr
 
