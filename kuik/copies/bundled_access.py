@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kuik.copies.image import ImageT, KnownImage, Privacy
 from kuik.copies.privacy import MAX_READERS, shares_all, with_readers, without_readers
 from kuik.documents.text import some_of
-from kuik.registry.bundled_api import EVERY_NAMESPACE, ImageAccess, KnownAccess
+from kuik.registry.bundled_api import EVERY_NAMESPACE, ImageAccess, KnownAccess, namespace_of
 from kuik.resources.model import Mirror
 
 
@@ -17,7 +17,7 @@ def access_change(image: KnownImage, mirror: Mirror) -> ImageAccess:
     if privacy.needs_login is False:
         return ImageAccess(is_public=True)
     readers = privacy.readers | {EVERY_NAMESPACE} if shares_all(mirror) else privacy.readers
-    return ImageAccess(readers=readers, former_readers=privacy.former_readers)
+    return ImageAccess(readers=readers, former_readers=privacy.former_readers, secrets=privacy.secrets)
 
 
 def describe_access(image: KnownImage, mirror: Mirror) -> str:
@@ -42,6 +42,7 @@ def with_granted(image: ImageT, known: KnownAccess) -> ImageT:
     if privacy.needs_login and image.granted is None:
         # The record may be new, and a refused namespace may still run the image.
         privacy = without_readers(privacy, known.access.former_readers)
+        privacy = privacy._replace(secrets=ImageAccess(secrets=privacy.secrets).applied_to(known.access).secrets)
     if privacy.needs_login:
         privacy = with_readers(privacy, known.access.readers - {EVERY_NAMESPACE})
     return replace(image, granted=known.access if known.is_of_tag else ImageAccess(), privacy=privacy)
@@ -56,17 +57,13 @@ def with_tag_moved(image: ImageT, mirror: Mirror) -> ImageT:
 
 def past_and_present_readers(privacy: Privacy) -> frozenset[str]:
     """The namespaces that may read an image, or could read it or its tag's earlier content."""
-    return privacy.readers | privacy.former_readers | set(map(_namespace_of, privacy.secrets))
+    return privacy.readers | privacy.former_readers | set(map(namespace_of, privacy.secrets))
 
 
 def with_reader_secrets(privacy: Privacy, in_use: Iterable[str]) -> Privacy:
     """Notes the pull Secrets that past and present readers use now, in place of those that they used before."""
     namespaces = past_and_present_readers(privacy)
-    current = {name for name in in_use if _namespace_of(name) in namespaces}
-    absent = namespaces - set(map(_namespace_of, current))
-    earlier = {name for name in privacy.secrets if _namespace_of(name) in absent}
+    current = {name for name in in_use if namespace_of(name) in namespaces}
+    absent = namespaces - set(map(namespace_of, current))
+    earlier = {name for name in privacy.secrets if namespace_of(name) in absent}
     return privacy._replace(secrets=frozenset(sorted(current | earlier)[: 2 * MAX_READERS]))
-
-
-def _namespace_of(secret: str) -> str:
-    return secret.partition("/")[0]

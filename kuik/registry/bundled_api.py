@@ -9,6 +9,10 @@ STATE_PATH = "_kuik/state"
 REPOSITORIES_PATH = "_kuik/repositories"
 
 
+def namespace_of(secret: str) -> str:
+    return secret.partition("/")[0]
+
+
 class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """Who may read one image."""
 
@@ -17,6 +21,8 @@ class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
     """Namespaces, or EVERY_NAMESPACE."""
     former_readers: frozenset[str] = frozenset()
     """The namespaces that the origin has refused since they were readers."""
+    secrets: frozenset[str] = frozenset()
+    """The pull Secrets of both, as NAMESPACE/NAME. A reader whose pods and record have gone is checked by these."""
 
     def admits(self, namespace: str) -> bool:
         """`namespace` is empty for a caller without a login."""
@@ -26,7 +32,9 @@ class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
         """This as an update of `old`. The namespaces that it does not mention keep their standing."""
         if self.is_public or old is None:
             return self
+        mentioned = set(map(namespace_of, self.secrets))
         return ImageAccess(
+            secrets=self.secrets | {name for name in old.secrets if namespace_of(name) not in mentioned},
             readers=(old.readers - {EVERY_NAMESPACE} - self.former_readers) | self.readers,
             former_readers=(old.former_readers - self.readers) | self.former_readers,
         )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container
 
 import msgspec
+from msgspec.structs import replace
 
 from kuik.registry.bundled_api import EVERY_NAMESPACE, ImageAccess, KnownAccess
 
@@ -32,7 +33,8 @@ class AccessList(msgspec.Struct, frozen=True):
             return KnownAccess(own, is_of_tag=True)
         others = [each.access for each in self.entries if each.digest in images_with_it]
         readers = frozenset(name for each in others for name in each.readers)
-        return KnownAccess(ImageAccess(any(each.is_public for each in others), readers))
+        secrets = frozenset(name for each in others for name in each.secrets)
+        return KnownAccess(ImageAccess(any(each.is_public for each in others), readers, secrets=secrets))
 
     def open_to(self, namespace: str) -> list[AccessEntry]:
         return [each for each in self.entries if each.access.admits(namespace)]
@@ -58,7 +60,7 @@ class AccessList(msgspec.Struct, frozen=True):
                 return AccessEntry(entry.tag, entry.digest, new) if is_closed_too else entry
             lost = entry.access.readers & refused
             readers = entry.access.readers - lost - unshared
-            access = ImageAccess(readers=readers, former_readers=entry.access.former_readers | lost)
+            access = replace(entry.access, readers=readers, former_readers=entry.access.former_readers | lost)
             return AccessEntry(entry.tag, entry.digest, access)
 
         others = (narrowed(each) for each in self.entries if (each.tag, each.digest) != (tag, digest))

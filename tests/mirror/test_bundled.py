@@ -252,6 +252,21 @@ async def test_a_refusal_outlives_the_mirror_and_its_records(sim):
     assert not store.may_read("billing", STORED)
 
 
+async def test_a_reader_whose_pods_and_record_have_gone_is_still_checked(sim):
+    origin, billing = private_origin(sim)
+    store = await install(sim, billing, pod(IMAGE, namespace="shop", secrets=["own"]))
+    await asyncio.sleep(120)
+    sim.delete_pod(namespace="billing")
+    await asyncio.sleep(30)
+    sim.api.delete("imagemirrors", "bundled")
+    await asyncio.sleep(900)
+    assert store.may_read("billing", STORED)
+    origin.login.remove(basic("s3cret-of-billing"))
+    await asyncio.sleep(420)
+    assert not store.may_read("billing", STORED)
+    assert store.may_read("shop", STORED)
+
+
 async def test_a_mirror_that_is_deleted_under_its_pods_is_made_again_at_once(sim):
     sim.registries["origin.test"].push("app:1", images.image())
     await install(sim, rewritten_pod(IMAGE, COPY, "ImageMirror/bundled"))

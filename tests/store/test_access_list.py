@@ -9,8 +9,8 @@ PUBLIC = ImageAccess(is_public=True)
 HEX = "a" * 64
 
 
-def private(*readers, refused=()):
-    return ImageAccess(readers=frozenset(readers), former_readers=frozenset(refused))
+def private(*readers, refused=(), secrets=()):
+    return ImageAccess(False, frozenset(readers), frozenset(refused), frozenset(secrets))
 
 
 def after(*changes):
@@ -28,6 +28,14 @@ CASES = {
     "a writer that knows fewer readers takes none away": (
         [("v1@d1", private("a", "b")), ("v1@d1", B)],
         {"v1@d1": private("a", "b")},
+    ),
+    "a namespace's Secrets replace its own, and no other's": (
+        [("v1@d1", private("a", "b", secrets=["a/old", "b/own"])), ("v1@d1", private("a", secrets=["a/new"]))],
+        {"v1@d1": private("a", "b", secrets=["a/new", "b/own"])},
+    ),
+    "they stay when another image changes": (
+        [("v1@d1", private("a", secrets=["a/own"])), ("v2@d2", B)],
+        {"v1@d1": private("a", secrets=["a/own"])},
     ),
     "a grant is for one image": ([("v1@d1", A), ("v2@d2", B)], {"v1@d1": A, "v2@d2": B}),
     "a grant is for one tag": ([("v1@d1", A), ("v2@d1", B), ("v0@d1", PUBLIC)], {"v1@d1": A, "v2@d1": B}),
