@@ -53,6 +53,8 @@ class _Client:
     is_busy: bool = False
     since: float = field(default_factory=time.monotonic)
     """When its last request began or ended."""
+    read: asyncio.Task[object] | None = None
+    """Its request, if that can be given up at any point. A write cannot, and only kuik makes those."""
 
 
 def _is_own_fault(record: logging.LogRecord) -> bool:
@@ -119,18 +121,20 @@ class _FairServer(web.Server):
         if (connection := self._served.get(request.protocol)) is None:
             return web.Response(status=503)
         connection.is_busy = True
+        connection.read = asyncio.current_task() if request.method in ("GET", "HEAD") else None
         connection.since = time.monotonic()
         try:
             return await self._handle(request)
         finally:
             connection.is_busy = False
+            connection.read = None
             connection.since = time.monotonic()
             if request.transport is None:
                 self._release(request.protocol)
 
     def _serve_waiting(self) -> None:
         while self._waiting:
-            address = min(self._waiting, key=self._counts.__getitem__)
+            address = min(self._waiting, key=lambda each: self._counts[each])
             if len(self._served) >= MAX_SERVED and not self._make_room_for(address):
                 return
             handler = self()
@@ -172,6 +176,8 @@ class _FairServer(web.Server):
             self._served[handler].socket.shutdown(socket.SHUT_RDWR)
         if handler.transport:
             handler.transport.abort()
+        if read := self._served[handler].read:
+            read.cancel()
         self._forget(handler)
         return True
 
