@@ -58,19 +58,23 @@ def replica_of(metadata: ObjectMeta, spec: PodSpec, status: PodStatus) -> Replic
     annotations = metadata.annotations
     statuses = (*(status.init_container_statuses or ()), *(status.container_statuses or ()))
     return Replica(
-        metadata.namespace or "",
-        OWN_POD_LABEL in labels,
-        DRILL_LABEL in labels,
-        tuple([each for each in annotations.items() if each[0].startswith(_RECORDS)]) if annotations else (),
-        metadata.generation == 1,
-        tuple(spec.init_containers or ()),
-        tuple(spec.containers or ()),
-        tuple(spec.ephemeral_containers or ()),
-        tuple([Volume(each.name, each.image) for each in spec.volumes if each.image]) if spec.volumes else (),
-        tuple(spec.image_pull_secrets or ()),
-        spec.platforms,
-        status.phase,
-        tuple(map(_without_times, statuses)),
+        namespace=metadata.namespace or "",
+        is_kuik=OWN_POD_LABEL in labels,
+        is_drill=DRILL_LABEL in labels,
+        annotations=tuple([each for each in annotations.items() if each[0].startswith(_RECORDS)])
+        if annotations
+        else (),
+        is_unedited=metadata.generation == 1,
+        init_containers=tuple(spec.init_containers or ()),
+        containers=tuple(spec.containers or ()),
+        ephemeral_containers=tuple(spec.ephemeral_containers or ()),
+        image_volumes=tuple([Volume(each.name, each.image) for each in spec.volumes if each.image])
+        if spec.volumes
+        else (),
+        pull_secrets=tuple(spec.image_pull_secrets or ()),
+        platforms=spec.platforms,
+        phase=status.phase,
+        statuses=tuple(map(_without_times, statuses)),
     )
 
 

@@ -96,9 +96,12 @@ class ImageQuestions:
         return is_complete
 
     async def _about_completion(self, image: MirroredImage, copy: CopyContent, reader: PacedReader) -> None:
-        can = await (self._has_more_platforms if copy.may_lack_platforms else self._has_a_child)(image, copy, reader)
+        if copy.may_lack_platforms:
+            can_be_completed = await self._has_more_platforms(image, copy, reader)
+        else:
+            can_be_completed = await self._has_a_child(image, copy, reader)
         if self._images.is_unchanged(image):
-            self._images.update(image.origin, partial(with_completion, can_be_completed=can))
+            self._images.update(image.origin, partial(with_completion, can_be_completed=can_be_completed))
 
     async def _has_more_platforms(self, image: MirroredImage, copy: CopyContent, reader: PacedReader) -> bool:
         """Whether the origin has a larger image with all of the copy's platforms. If it has none, that is noted."""

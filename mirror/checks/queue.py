@@ -60,8 +60,9 @@ class CheckQueue:
             if last is None or last.facts != check.facts:
                 self.cycles.mark_read(str(name))
 
-    def is_waiting(self, host: str) -> bool:
-        return host in self._waiting
+    def is_waiting(self, host: str, operation: Operation) -> bool:
+        kinds = self._waiting.get(host, {})
+        return bool(kinds) if operation is Operation.CHECK else CheckKind.DIGEST in kinds
 
     def take(self, host: str, operation: Operation, lane: Lane) -> Work | None:
         kinds = self._waiting.get(host, {}) if lane is Lane.FIRST else {}

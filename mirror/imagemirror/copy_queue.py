@@ -90,7 +90,7 @@ class CopyQueue:
         if not queues:
             del self._by_host[place.host]
 
-    def is_waiting(self, host: str) -> bool:
+    def is_waiting(self, host: str, operation: Operation) -> bool:
         return host in self._by_host
 
     def take(self, host: str, operation: Operation, lane: Lane) -> Work | None:

@@ -210,7 +210,7 @@ class MirrorReport:
             message = f"Copies that lack what their newest pods run: {outdated}. driftPolicy: FollowPods moves them"
             problems.append(Problem("DestinationOutOfSync", "OutdatedImages", message))
         if exposed := self._images.records.exposed():
-            message = f"Copies of private images that more can read than their origins: {len(exposed)}, such as "
+            message = f"Copies of private images with more readers than their origins: {len(exposed)}, such as "
             message += f"{exposed[0][0]}, as {exposed[0][1]}. {DECISION}"
             problems.append(Problem(PRIVATE_IMAGES_EXPOSED, "DecisionNeeded", message))
         if (identity := self._recorded.all.identity).is_foreign:

@@ -64,7 +64,7 @@ class CheckCycles:
         if not self._cycles[host]:
             del self._cycles[host]
 
-    def is_waiting(self, host: str) -> bool:
+    def is_waiting(self, host: str, operation: Operation) -> bool:
         return host in self._cycles
 
     def mark_read(self, image: str) -> None:

@@ -24,7 +24,7 @@ class Work(NamedTuple):
 class PacedQueue(Protocol):
     """A queue of checks or copies that waits for its turn at one or more hosts."""
 
-    def is_waiting(self, host: str) -> bool: ...
+    def is_waiting(self, host: str, operation: Operation) -> bool: ...
 
     def take(self, host: str, operation: Operation, lane: Lane) -> Work | None:
         """Starts work on one image, if it has any in that lane."""
@@ -43,7 +43,7 @@ class Series:
 
     def has_work(self) -> bool:
         """Drops the queues that no longer wait, and returns whether anything waits or runs."""
-        self.queues = {queue: None for queue in self.queues if queue.is_waiting(self._host)}
+        self.queues = {queue: None for queue in self.queues if queue.is_waiting(self._host, self._operation)}
         return bool(self.queues or self.running)
 
     def serve(self, at_once: Callable[[Lane], int]) -> Work | None:
