@@ -58,7 +58,7 @@ fullnameOverride: ""
 # Pod settings. Each can be set again under webhook, reconciler, secretSyncer or proxy: maps are merged, lists replaced,
 # and null or "" inherits.
 image:
-  # kuik has no published image. docs/install.md says how to build and push one.
+  # kuik has no published image. docs/tutorial.md says how to build and push one.
   repository: localhost/kuik
   # The chart's appVersion when empty.
   tag: ""

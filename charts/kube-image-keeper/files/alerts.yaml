@@ -169,7 +169,7 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $labels.kind }}/{{ $labels.name }} has copies of private images that more can read than their origins"
+      summary: "{{ $labels.kind }}/{{ $labels.name }} has copies of private images with more readers than their origins"
       description: "Set privateImages: Share, or exclude and prune them. `kuik doctor` names them."
       runbook_url: docs/troubleshooting.md#kuikprivateimagesexposed
   - alert: KuikStoreFillingUp

@@ -28,9 +28,9 @@ def page(report: PruneReport, choice: PruneChoice, now: float, *, deletes: bool)
         outcome = "nothing was requested" if deletes else "this list may be old"
         yield from (*paragraph(f"NO RECONCILER IS AT WORK, so {outcome}. See `kuik doctor`."), "")
     if not report.copies:
-        subject = f"copy of {choice.image}" if choice.image else "last copy or orphan"
+        subject = f"a copy of {choice.image}" if choice.image else "an orphan, or a last copy past its retention"
         age = f" that has been unused for {format_duration(choice.older_than)}" if choice.older_than else ""
-        yield from paragraph(f"No mirror has a {subject}{age}.")
+        yield from paragraph(f"No mirror has {subject}{age}.")
         return
     for copy in report.copies:
         yield from paragraph(copy.origin or "(origin unknown)")

@@ -94,7 +94,7 @@ def _protection(report: StatusReport, options: PageOptions) -> Iterator[str]:
         yield from paragraph(f"When they were last renewed, {every} had a source other than {hosts or 'its registry'}.")
     else:
         yield from paragraph(f"PROTECTED: {every} has a source other than {hosts or 'its registry'}.")
-        yield "`kuik doctor` shows that pods are routed."
+        yield "Run `kuik doctor` to check that pods are routed."
     yield ""
     yield from _table(report.registries)
     if forecasts := [line for each in report.registries for line in _forecast(each)]:

@@ -67,7 +67,7 @@ def test_it_withdraws_an_image_from_a_real_registry(lab, sandbox, crane, distrib
     assert refused.code == 1
     assert "STAYS. It is needed by default/CronJob/pruned." in refused.out
     assert lab.run("prune", f"{crane.host}/typo:1", "--yes").code == 1
-    assert lab.run("prune").out == "No mirror has a last copy or orphan.\n"
+    assert lab.run("prune").out == "No mirror has an orphan, or a last copy past its retention.\n"
     assert "Add --yes" in lab.run("prune", withdrawn).out
     assert is_served(copy)
 
