@@ -1,5 +1,6 @@
 """One paged list of a collection."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 import msgspec
@@ -7,6 +8,8 @@ import msgspec
 from kuik.cluster.api import JSON, Api
 
 PAGE_SIZE = 500
+# The rounds of the loop after which a request is on the wire. The caller may then hold the loop.
+_ROUNDS_TO_SEND = 3
 
 
 class _ListMetadata(msgspec.Struct, rename="camel"):
@@ -24,15 +27,25 @@ class Page(msgspec.Struct):
 
 
 async def pages(api: Api, path: str, query: Mapping[str, str] = {}, accept: str = JSON) -> AsyncIterator[Page]:
-    asked = {"limit": str(PAGE_SIZE), **query}
-    while True:
-        page = msgspec.json.decode(await api.request("GET", path, query=asked, accept=accept, timeout=60), type=Page)
-        yield page
-        if not page.metadata.continue_token:
-            return
-        # The token has the version, and the API server refuses to get both.
-        asked.pop("resourceVersion", None)
-        asked["continue"] = page.metadata.continue_token
+    """Asks for each page before it yields the one before, so that the API server and the caller work at once."""
+
+    async def read(asked: Mapping[str, str]) -> Page:
+        body = await api.request("GET", path, query={"limit": str(PAGE_SIZE), **asked}, accept=accept, timeout=60)
+        return msgspec.json.decode(body, type=Page)
+
+    # A token has the version, and the API server refuses to get both.
+    unversioned = {name: value for name, value in query.items() if name != "resourceVersion"}
+    page = await read(query)
+    while token := page.metadata.continue_token:
+        following = asyncio.create_task(read(unversioned | {"continue": token}))
+        try:
+            for _ in range(_ROUNDS_TO_SEND):
+                await asyncio.sleep(0)
+            yield page
+            page = await following
+        finally:
+            following.cancel()
+    yield page
 
 
 async def list_all(api: Api, path: str, query: Mapping[str, str] = {}) -> AsyncIterator[msgspec.Raw]:

@@ -217,6 +217,7 @@ def _read_replica(replica: Replica) -> _ReadReplica:
     return _ReadReplica(_shared(workload), _shared(slot_keys), failed, any(use.digest for use in uses))
 
 
+@lru_cache(maxsize=1024)
 def _time_of(text: str) -> float:
     return parse_time(text) or 0.0
 
