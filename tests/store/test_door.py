@@ -102,7 +102,7 @@ def test_kuik_learns_the_readers_of_content_that_another_tag_leads_to(store):
     built = store.push("app:1", images.multi_arch(), "billing")
     store.push("app:2", images.image(), "shop")
     known = store.remote.http.get(f"{store.url}/v2/app/_kuik/access/anchor/{built.children[0].digest}").json()
-    assert known == {"access": {"readers": ["billing"]}}
+    assert known == {"access": {"readers": ["billing"], "secrets": []}}
 
 
 def test_crane_pulls_a_public_image_without_a_login(store, lab):
