@@ -40,8 +40,6 @@ EQUIVALENT = [
     ("Eq_GtE", "private_images", "the only other value sorts before Share"),
     ("Eq_Is", "rewrite_policy", "msgspec decodes a Literal to the interned string"),
     ("NotEq_IsNot", "rewrite_policy", "msgspec decodes a Literal to the interned string"),
-    ("Sub_BitXor", "absent = namespaces", "the current Secrets are all of those namespaces"),
-    ("BitOr_BitXor", "current | earlier", "no namespace has Secrets in both"),
     ("Is_Eq", "needs_login is False", "None is not equal to False"),
     ("Is_Eq", "PulledFrom.", "a member of an enum equals itself only"),
     ("Is_GtE", "PulledFrom.ORIGIN", "it is the last member"),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kuik.copies.image import ImageT, KnownImage, Privacy
 from kuik.copies.privacy import MAX_READERS, shares_all, with_readers, without_readers
 from kuik.documents.text import some_of
-from kuik.registry.bundled_api import EVERY_NAMESPACE, ImageAccess, KnownAccess, namespace_of
+from kuik.registry.bundled_api import EVERY_NAMESPACE, ImageAccess, KnownAccess, namespace_of, updated_secrets
 from kuik.resources.model import Mirror
 
 
@@ -42,7 +42,7 @@ def with_granted(image: ImageT, known: KnownAccess) -> ImageT:
     if privacy.needs_login and image.granted is None:
         # The record may be new, and a refused namespace may still run the image.
         privacy = without_readers(privacy, known.access.former_readers)
-        privacy = privacy._replace(secrets=ImageAccess(secrets=privacy.secrets).applied_to(known.access).secrets)
+        privacy = privacy._replace(secrets=updated_secrets(known.access.secrets, privacy.secrets))
     if privacy.needs_login:
         privacy = with_readers(privacy, known.access.readers - {EVERY_NAMESPACE})
     return replace(image, granted=known.access if known.is_of_tag else ImageAccess(), privacy=privacy)
@@ -63,7 +63,6 @@ def past_and_present_readers(privacy: Privacy) -> frozenset[str]:
 def with_reader_secrets(privacy: Privacy, in_use: Iterable[str]) -> Privacy:
     """Notes the pull Secrets that past and present readers use now, in place of those that they used before."""
     namespaces = past_and_present_readers(privacy)
-    current = {name for name in in_use if namespace_of(name) in namespaces}
-    absent = namespaces - set(map(namespace_of, current))
-    earlier = {name for name in privacy.secrets if namespace_of(name) in absent}
-    return privacy._replace(secrets=frozenset(sorted(current | earlier)[: 2 * MAX_READERS]))
+    current = frozenset(name for name in in_use if namespace_of(name) in namespaces)
+    secrets = updated_secrets(privacy.secrets, current)
+    return privacy._replace(secrets=frozenset(sorted(secrets)[: 2 * MAX_READERS]))

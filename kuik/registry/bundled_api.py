@@ -13,6 +13,12 @@ def namespace_of(secret: str) -> str:
     return secret.partition("/")[0]
 
 
+def updated_secrets(old: frozenset[str], new: frozenset[str]) -> frozenset[str]:
+    """Replaces the Secrets of each namespace that `new` mentions, and keeps those of the others."""
+    mentioned = set(map(namespace_of, new))
+    return new.union(name for name in old if namespace_of(name) not in mentioned)
+
+
 class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """Who may read one image."""
 
@@ -32,9 +38,8 @@ class ImageAccess(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
         """This as an update of `old`. The namespaces that it does not mention keep their standing."""
         if self.is_public or old is None:
             return self
-        mentioned = set(map(namespace_of, self.secrets))
         return ImageAccess(
-            secrets=self.secrets | {name for name in old.secrets if namespace_of(name) not in mentioned},
+            secrets=updated_secrets(old.secrets, self.secrets),
             readers=(old.readers - {EVERY_NAMESPACE} - self.former_readers) | self.readers,
             former_readers=(old.former_readers - self.readers) | self.former_readers,
         )
