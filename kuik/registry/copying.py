@@ -108,9 +108,11 @@ class CopyTarget(NamedTuple):
         `replacing` is what the tag points at now, whole or not. With `may_be_partial`, the children that the source
         does not serve are left out, which changes the digest.
         """
+        # Pods may run what was there, and another mirror of this path may want it.
         if platforms and replacing and (trim := trim_of(replacing.manifest)):
-            # Pods may run what was there, and another mirror of this path may want it.
             platforms = (*platforms, *trim.platforms) if trim.platforms else ()
+        elif replacing and replacing.manifest.digest == source.manifest.digest:
+            platforms = ()
         copy = trimmed(source.manifest, platforms)
         present = replacing.manifest.digest if replacing and not replacing.why_broken else ""
         known: dict[str, Manifest] = {}

@@ -69,6 +69,18 @@ async def test_a_platform_that_is_wanted_later_is_added_without_moving_the_tag(s
     assert destination.tags[REPOSITORY]["1_test-1"] == built.digest
 
 
+async def test_a_repair_keeps_a_platform_that_is_no_longer_wanted(sim, publish, destination):
+    built = publish(APP, built=images.multi_arch())
+    await sim.run(only("linux/amd64", "linux/arm64"), pod(APP))
+    sim.apply(only("linux/amd64"))
+    lost = list(built.children[0].blobs)[-1]
+    del destination.blobs[REPOSITORY][lost]
+    await sim.restart()
+    await sleep(100)
+    assert lost in destination.blobs[REPOSITORY]
+    assert destination.tags[REPOSITORY] == {"1_test-1": built.digest}
+
+
 async def test_a_pod_that_asks_for_another_architecture_keeps_its_origin(sim, publish):
     publish(APP, built=images.multi_arch())
     await sim.run(only("linux/amd64", rewritePolicy="Always"), pod(APP))
