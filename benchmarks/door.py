@@ -15,11 +15,11 @@ from kuik.cli.demo.processes import free_port, is_listening, wait_until
 from kuik.store import connections, forwarder, relay
 from tests.support import images
 from tests.support.bundled import BundledRegistry, pulls
-from tests.support.crowds import Crowd, cap_memory, connections_from, request_head
+from tests.support.crowds import Crowd, cap_memory, connections_from, long_headers, request_head
 from tests.support.lab import Lab
 from tests.support.objects import basic
 
-DOOR_MEBIBYTES = 1536
+DOOR_MEBIBYTES = 2048
 FORWARDER_MEBIBYTES = 512
 SLOWEST_PULL = 60
 UPLOADS = 256
@@ -58,10 +58,11 @@ def _large_access_list(store):
 
 
 def _unfinished_headers(_):
-    headers = (
-        f"X-{number}: {'a' * (connections.MAX_HEADER_BYTES - 16)}" for number in range(connections.MAX_HEADERS - 3)
-    )
-    return request_head("GET /v2/", *headers)[:-2]
+    return request_head("GET /v2/", *long_headers())[:-2]
+
+
+def _requests_sent_ahead(store):
+    return _large_blob(store) + request_head("GET /v2/", *long_headers()) * 40
 
 
 def _stalled_upload(store):
@@ -74,6 +75,7 @@ CROWDS = {
     "idle": lambda _: b"",
     "unfinished headers": _unfinished_headers,
     "unread layers": _large_blob,
+    "requests sent ahead": _requests_sent_ahead,
     "unread 4 MiB manifests": _large_manifest,
     "4 MiB access lists": _large_access_list,
 }

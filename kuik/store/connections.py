@@ -14,7 +14,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
-from aiohttp import web
+from aiohttp import web, web_protocol
 from aiohttp.http import HttpProcessingError
 
 from kuik.runtime.address import Address
@@ -34,6 +34,7 @@ UNREAD_TIMEOUT = 120.0
 MAX_LINE_BYTES = 4096
 MAX_HEADERS = 32
 MAX_HEADER_BYTES = 2048
+MAX_QUEUED_REQUESTS = 2
 MAX_UNSENT_BYTES = 512 * 1024
 WRITE_BUFFER_BYTES = 64 * 1024
 WARNING_INTERVAL = 60.0
@@ -68,6 +69,8 @@ class _FairServer(web.Server):
     def __init__(self, handle: Handle, tls: ssl.SSLContext, tasks: TaskOwner) -> None:
         logger = logging.getLogger("aiohttp.server")
         logger.addFilter(_is_own_fault)
+        # aiohttp has no argument for this, and its own limit lets one connection hold 4 MiB of parsed headers.
+        web_protocol.MAX_MSG_QUEUE_SIZE = MAX_QUEUED_REQUESTS
         super().__init__(
             self._answer,
             logger=logger,

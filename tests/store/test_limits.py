@@ -7,7 +7,7 @@ import pytest
 from kuik.cli.demo.processes import wait_until
 from tests.support import images
 from tests.support.bundled import BundledRegistry, pulls
-from tests.support.crowds import Crowd, cap_memory, connections_from, request_head
+from tests.support.crowds import Crowd, cap_memory, connections_from, long_headers, request_head
 from tests.support.lab import logs
 from tests.support.objects import basic
 
@@ -102,6 +102,17 @@ def test_within_their_share_idle_connections_make_room_and_downloads_do_not(capp
         soon("every place is taken", lambda: idle.served == 2)
         assert pulls(store.as_namespace(""), "app:1", built)
         assert [connections_from(store.child.popen.pid, f"127.0.0.{each}") for each in (2, 3, 4, 5)] == [2, 2, 2, 1]
+
+
+def test_requests_that_are_sent_ahead_of_their_answers_do_not_fill_the_memory(capped):
+    store = capped()
+    built = store.push("app:1", images.image())
+    requests = large_blob(store) + request_head("GET /v2/", *long_headers()) * 40
+    with Crowd(store.port, 120, requests, ca=store.ca) as crowd:
+        soon("the crowd is served", lambda: crowd.served == 120)
+        assert pulls(store.as_namespace(""), "app:1", built)
+        assert connections_from(store.child.popen.pid) == 120
+    assert store.errors() == []
 
 
 def test_silent_clients_are_dropped(capped):

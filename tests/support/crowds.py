@@ -9,6 +9,7 @@ import ssl
 import psutil
 
 from kuik.runtime.open_files import raise_file_limit
+from kuik.store.connections import MAX_HEADER_BYTES, MAX_HEADERS
 from tests.chaos.gates import on_loop
 
 
@@ -20,6 +21,11 @@ def cap_memory(pid, mebibytes):
 
 def request_head(line, *headers):
     return "".join(f"{each}\r\n" for each in (f"{line} HTTP/1.1", "Host: registry", *headers, "")).encode()
+
+
+def long_headers():
+    """As many as the door takes beside `Host`, each as long as it may be."""
+    return [f"X-{number}: {'a' * (MAX_HEADER_BYTES - 16)}" for number in range(MAX_HEADERS - 3)]
 
 
 class Crowd(contextlib.AbstractContextManager):
