@@ -25,6 +25,7 @@ from kuik.images.paths import without_default_port
 from kuik.inventory.routes import copy_routes
 from kuik.inventory.users import ImageUser
 from kuik.registry.auth.credential import ANONYMOUS, Credential
+from kuik.registry.bundled_api import namespace_of
 from kuik.registry.copying import SourceImage
 from kuik.registry.errors import CheckReason, RegistryError, Side, copy_reason
 from kuik.registry.trimming import is_assembled
@@ -81,7 +82,7 @@ class PrivacyCheck(NamedTuple):
             content = content_of(manifest, {}, ())
             return await self._with_each_reader_checked(self._with_users(image, content), source, digest)
         if login.secret_name in pull_secrets_in(image.usage.uses):
-            image = replace(image, privacy=with_readers(image.privacy, [login.secret_name.partition("/")[0]]))
+            image = replace(image, privacy=with_readers(image.privacy, [namespace_of(login.secret_name)]))
         privacy = await self._as_private(image, source, only_granted=True)
         if privacy.sharing is None or not privacy.sharing.objection:
             return privacy if doubt is None else Privacy()
@@ -150,6 +151,18 @@ class PrivacyCheck(NamedTuple):
             return [f"anyone who can reach {self.destination.mirror.host}, with no login"]
         readers = [grant.holders for grant in self.grants if await self._opens_copy(grant, image)]
         return [*dict.fromkeys(readers), f"whoever else has a login for {self.destination.mirror.path}"]
+
+    async def objection_if_private(self, image: KnownImage) -> str:
+        """Says who could read a copy and not its source, for an image that no source has. Raises RegistryError."""
+        if self.destination.mirror.is_bundled:
+            return ""
+        try:
+            sharing = (await self._as_private(image, None, only_granted=False)).sharing
+        except RegistryError as error:
+            if error.side is Side.DESTINATION:
+                raise
+            return error.message
+        return sharing.objection if sharing else ""
 
     async def _opens_copy(self, grant: Grant, image: KnownImage) -> bool:
         login = None if grant.is_meant_for(self.destination.mirror) else await self._login_of(grant)

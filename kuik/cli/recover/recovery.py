@@ -298,12 +298,29 @@ class ImageRecovery:
         """Says who will be able to read the copy, since no origin can say whether it is private.
 
         Raises NotRecoverable for an image that the reconciler has refused to copy, which the nodes must not undo.
+        One that only may be private gets new readers if the user has named it.
         """
         sharing = image.privacy.sharing
         if sharing and sharing.objection and image.copy is None:
             raise NotRecoverable(f"it is private, and {sharing.objection}. {WAYS_OUT}")
         check = privacy_check(self._snapshot, self._mirror, image.users, SourceReader(self._snapshot.cluster_access))
+        is_in_doubt = self._options.image is None and await self._may_be_private(image)
+        if is_in_doubt and (objection := await check.objection_if_private(image)):
+            raise NotRecoverable(f"it may be private, and {objection}: name the image to recover it anyway")
         return await check.readers_at_destination(image)
+
+    async def _may_be_private(self, image: KnownImage) -> bool:
+        """Whether its origin has asked for a login, or its pods or nodes have one and may have needed it."""
+        if image.privacy.needs_login is not None:
+            return image.privacy.needs_login
+        if self._snapshot.config.host(self._origin.host).node_credentials:
+            return True
+        for source, secrets in self._wanted.sources:
+            if not source.by:
+                verdict = await self._snapshot.pull_verdict(source, secrets)
+                if verdict.had_credential or verdict.reason is CheckReason.UNAUTHORIZED:
+                    return True
+        return False
 
 
 def _content_of(found: FoundCopy) -> CopyContent:

@@ -315,6 +315,24 @@ def test_the_nodes_do_not_undo_the_refusal_of_a_private_image(scene, lab, sandbo
     assert "privateImages: Share" in scene.refusal()
 
 
+@pytest.mark.parametrize("login", ["the pod's", "the node's"])
+def test_all_gives_no_new_readers_to_an_image_that_may_be_private(scene, lab, sandbox, login):
+    built = images.image()
+    scene.kubelets.add("a1", built)
+    if login == "the pod's":
+        lab.create(pull_secret("own", {scene.origin.host: PASSWORD}, "default"))
+    else:
+        scene.image = f"{Distribution(sandbox, htpasswd=True).host}/app:1"
+        scene.repository = copy_of(scene.image, "m").partition(":")[0]
+    secrets = ["own"] if login == "the pod's" else []
+    scene.start(pod(scene.image, nodeName="a1", secrets=secrets, terminationGracePeriodSeconds=0), built.digest)
+    lab.config.write_text("registries: {default: {copy: {mode: Adaptive}}}")
+    lab.reconciler()
+    until(lambda: any(each.get("reason") == "CopyFailed" for each in lab.records()))
+    assert "may be private, and the destination answers without a login: name" in scene.refusal(image="--all")
+    assert scene.report()["result"] == "recovered"
+
+
 @pytest.mark.parametrize("command", ["recover", "failback"])
 def test_a_pod_of_a_drill_says_nothing_of_what_runs(scene, monkeypatch, command):
     monkeypatch.setattr("kuik.cli.recover.recovery.RECORD_TIMEOUT", 0.1)
