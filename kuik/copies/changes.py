@@ -51,7 +51,8 @@ def with_completion(image: ImageT, *, can_be_completed: bool) -> ImageT:
     """The image once it is known whether a source serves what its copy was made without."""
     if can_be_completed and image.is_stored:
         return replace(image, state=CopyState.CAN_BE_COMPLETED)
-    return replace(image, state=CopyState.STORED) if image.state is CopyState.CAN_BE_COMPLETED else image
+    # Its signatures may have been waiting too.
+    return replace(image, state=CopyState.LACKS_REFERRERS) if image.state is CopyState.CAN_BE_COMPLETED else image
 
 
 def with_earlier_copy(image: ImageT, copy: EarlierCopy) -> ImageT:
