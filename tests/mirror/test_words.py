@@ -93,12 +93,15 @@ async def test_outdated(sim, publish):
     assert everywhere(await availability(sim, COPY)) == "outdated"
 
 
-@pytest.mark.parametrize("damage", ["a lost blob", "a blob with other bytes"])
+@pytest.mark.parametrize("damage", ["a lost tag", "a lost blob", "a blob with other bytes"])
 async def test_broken(sim, publish, destination, damage):
     built = await with_a_copy(sim, publish)
     sim.registries["a.io"].fault = lambda *_: 503
     digest, content = list(built.blobs.items())[-1]
-    if damage == "a lost blob":
+    if damage == "a lost tag":
+        destination.tags[PATH].clear()
+        destination.manifests[PATH].clear()
+    elif damage == "a lost blob":
         del destination.blobs[PATH][digest]
     else:
         destination.blobs[PATH][digest] = content[::-1]

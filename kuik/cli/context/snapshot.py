@@ -248,9 +248,11 @@ class ClusterSnapshot:
         return await self.check_pull(candidate, secrets)
 
     def state_of(self, candidate: Candidate, secrets: PullSecrets, verdict: Verdict) -> ImageState:
-        """The word for a source's answer. A copy's record adds that it is outdated, or out of a new node's reach."""
+        """The word for a source's answer. A copy's record adds that it is outdated, lost, or out of reach."""
         recorded = self._recorded_state(candidate)
         if verdict.is_available and recorded.word is Word.OUTDATED:
+            return recorded
+        if verdict.reason is CheckReason.NOT_FOUND and recorded.word is Word.BROKEN:
             return recorded
         is_out_of_reach = recorded.reason in (Unprotected.NEEDED_TO_START, Unprotected.DESTINATION_DOWN)
         if verdict.reason is CheckReason.BROKEN and is_out_of_reach:

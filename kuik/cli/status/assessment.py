@@ -42,7 +42,7 @@ async def assess(
     fallbacks = await fallback_images(snapshot, usage)
     sources = SecondSources(snapshot, usage, asks_origins=True)
     results = await _check_pulls(sources, usage, dead_hosts, set(), show)
-    counted = _with_outages(_counted(results, dead_hosts), [*failing, *fallbacks])
+    counted = _with_outages(_counted(results, dead_hosts), [*failing, *fallbacks], usage.on_nodes)
     set_apart = {pull: result for pull, result in results.items() if pull not in counted}
     unprotectable = [
         *apart.of_new_nodes(usage, await pause_images(snapshot)),
@@ -103,7 +103,7 @@ def _counted(results: _Results, dead_hosts: Collection[str]) -> _Results:
     return {pull: result for pull, result in results.items() if result.cause not in uncounted}
 
 
-def _with_outages(results: _Results, incidents: Collection[NotableImage]) -> _Results:
+def _with_outages(results: _Results, incidents: Collection[NotableImage], on_nodes: Collection[Reference]) -> _Results:
     """Takes back the promise of a copy whose origin the same report calls down, or without the image."""
     down = (reference_or_none(each.image) for each in incidents if each.cause == CheckReason.UNREACHABLE)
     down_hosts = {image.host for image in down if image}
@@ -113,7 +113,7 @@ def _with_outages(results: _Results, incidents: Collection[NotableImage]) -> _Re
         is_down = origin.host in down_hosts
         needs_origin = result.will_mend and result.word is not Word.UNKNOWN
         if needs_origin and (is_down or origin in missing):
-            return without_origin(result, origin.host, is_down=is_down)
+            return without_origin(result, origin.host, is_down=is_down, is_on_a_node=origin in on_nodes)
         return result
 
     return {pull: corrected(pull.origin, result) for pull, result in results.items()}

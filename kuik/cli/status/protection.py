@@ -194,12 +194,15 @@ def by_failing_source(candidate: Candidate, verdict: Verdict, *, could_not_ask: 
     return Protection("SourceFails", f"{candidate.text}: {verdict.reason}", summary)
 
 
-def without_origin(waiting: Protection, host: str, *, is_down: bool) -> Protection:
+def without_origin(waiting: Protection, host: str, *, is_down: bool, is_on_a_node: bool) -> Protection:
     """Takes back the promise of a copy whose origin is unreachable, or lacks the image."""
-    if is_down:
+    if is_down and is_on_a_node:
         summary = f"These cannot be copied until {host} answers again. Do not drain the nodes that have them."
         return waiting._replace(summary=summary, next=RECOVER, copies_to_make=0)
-    summary = f"These cannot be copied while {host} does not have them. Check their names, or push them."
+    if is_down:
+        summary = f"These cannot be copied until {host} answers again, and no node runs them."
+    else:
+        summary = f"These cannot be copied while {host} does not have them. Check their names, or push them."
     return waiting._replace(summary=summary, next=(), copies_to_make=0)
 
 

@@ -52,9 +52,8 @@ def copied(registries, push):
 def test_what_fails_comes_first_then_fallbacks_then_what_is_not_protected(copied):
     resource, image, copy = copied
     stuck = [failing_to_pull(owned(pod(image, name=f"db-{number}")), REFUSED) for number in range(2)]
-    ran = status(
-        "--context=prod", objects=[resource, *stuck, rewritten_pod(image, copy), pod(f"{DEAD}/new:1", name="new")]
-    )
+    new = running(pod(f"{DEAD}/new:1", name="new"), DIGEST)
+    ran = status("--context=prod", objects=[resource, *stuck, rewritten_pod(image, copy), new])
     assert ran.code == 1
     assert ran.out.startswith(f"""\
 FAILING NOW: 2 pods cannot pull an image
@@ -80,6 +79,12 @@ NOT PROTECTED: 1 of 2 images would or may fail without their registry
   Next: kuik recover --all --context=prod
 """)
     assert "need about" not in ran.out
+
+
+def test_recovery_is_not_advised_for_an_image_that_no_node_has(copied):
+    ran = status(objects=[copied[0], failing_to_pull(pod(f"{DEAD}/new:1"), REFUSED)])
+    assert "answers again, and no node runs them" in ran.out
+    assert "kuik recover" not in ran.out
 
 
 def test_a_stuck_pod_is_a_finding_although_its_image_is_protected(copied):
