@@ -2,20 +2,23 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import cache
 
 from scripts.generate import ROOT
 
 PACKAGES = ("kuik", "webhook", "mirror", "syncer")
 
 
-def classes() -> Iterator[tuple[str, ast.ClassDef]]:
-    """Yields each class of the packages, with the path of its file."""
-    for package in PACKAGES:
-        for path in sorted((ROOT / package).rglob("*.py")):
-            for node in ast.walk(ast.parse(path.read_bytes())):
-                if isinstance(node, ast.ClassDef):
-                    yield str(path.relative_to(ROOT)), node
+@cache
+def classes():
+    """Returns each class of the packages, with the path of its file."""
+    return [
+        (str(path.relative_to(ROOT)), node)
+        for package in PACKAGES
+        for path in sorted((ROOT / package).rglob("*.py"))
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.ClassDef)
+    ]
 
 
 def test_every_class_has_a_docstring():

@@ -2,7 +2,8 @@
 
 import atexit
 import gc
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
 import click
@@ -64,15 +65,21 @@ def tune_gc() -> None:
     atexit.register(gc.freeze)
 
 
+@cache
+def registered_commands() -> EntryPoints:
+    """Reads the entry points once, since that opens a file of every installed package."""
+    return entry_points(group=ENTRY_POINT_GROUP)
+
+
 class LazyGroup(click.Group):
     """A click group that finds its subcommands among the entry points, and imports only the one that is called."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+        return sorted(registered_commands().names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         tune_gc()
-        for entry_point in entry_points(group=ENTRY_POINT_GROUP, name=cmd_name):
+        for entry_point in registered_commands().select(name=cmd_name):
             command: click.Command = entry_point.load()
             return command
         return None

@@ -8,7 +8,7 @@ from importlib.metadata import EntryPoint
 import pytest
 from click.testing import CliRunner
 
-from kuik.cli.group import SUMMARIES
+from kuik.cli.group import SUMMARIES, registered_commands
 from scripts.generate import ROOT
 from tests.support.commands import kuik
 
@@ -49,6 +49,7 @@ def test_another_package_can_add_a_command(tmp_path, monkeypatch):
     (metadata / "entry_points.txt").write_text(f"[{GROUP}]\ngreet = greeting:command\n")
     (tmp_path / "greeting.py").write_text(PLUGIN)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("kuik.cli.group.registered_commands", registered_commands.__wrapped__)
     assert "From other packages:\n  greet" in kuik("--help").out
     assert "greeting" not in sys.modules
     assert kuik("greet").out == "hello\n"
