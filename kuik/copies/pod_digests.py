@@ -48,7 +48,7 @@ def _is_outdated_content(image: KnownImage, digest: str, source: PulledFrom) -> 
     """
     if not (image.outdated and image.copy and image.copy.has(digest)):
         return False
-    newest = lacking(image)
+    newest = outdated_by(image)
     return source is not PulledFrom.ORIGIN or bool(newest and newest.answer and newest.answer.is_tagged)
 
 
@@ -170,8 +170,8 @@ def is_behind(copy: CopyContent, pod_digest: PodDigest) -> bool:
     return pod_digest.answer is not None and pod_digest.answer.tag_digest == copy.source_digest
 
 
-def with_lack(image: ImageT, mirror: Mirror, now: Timestamp) -> ImageT:
-    """Brings `lack` in line with the other facts."""
+def with_outdated(image: ImageT, mirror: Mirror, now: Timestamp) -> ImageT:
+    """Notes whether the copy lacks what the newest pods run, and since when."""
     if image.copy is None:
         return image
     digest = lacking_digest(image, image.copy, follows_tag=mirror.drift_policy == "Sync")
@@ -180,13 +180,14 @@ def with_lack(image: ImageT, mirror: Mirror, now: Timestamp) -> ImageT:
     return replace(image, outdated=Outdated(digest, now) if digest else None)
 
 
-def lacking(image: KnownImage) -> PodDigest | None:
+def outdated_by(image: KnownImage) -> PodDigest | None:
+    """The digest that the newest pods run, if the copy lacks it."""
     return image.pod_digest(image.outdated.digest) if image.outdated else None
 
 
 def digest_in_doubt(image: KnownImage) -> PodDigest | None:
     """The digest that the copy lacks, or else the newest that only seems older than the copy's."""
-    return lacking(image) or next(iter(seemingly_older(image)), None)
+    return outdated_by(image) or next(iter(seemingly_older(image)), None)
 
 
 def with_answer(image: ImageT, digest: str, answer: OriginAnswer) -> ImageT:
@@ -219,7 +220,7 @@ def _with_changed(image: ImageT, digest: str, **fields: Any) -> ImageT:
 
 def digest_to_follow(image: KnownImage, mirror: Mirror) -> str:
     """The digest that `FollowPods` moves the copy to, once the origin has confirmed it or unless it objects."""
-    wanted = lacking(image)
+    wanted = outdated_by(image)
     if wanted is None or image.copy is None or mirror.drift_policy != "FollowPods" or wanted.is_unfit:
         return ""
     is_possible = wanted.answer is None or (wanted.answer.has_digest and not is_behind(image.copy, wanted))

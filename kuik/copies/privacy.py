@@ -123,7 +123,7 @@ def privacy_of_repository(image: KnownImage, records: Iterable[CopyRecord], mirr
     return with_readers(Privacy(True, sharing=sharing), (name for each in telling for name in each.readers))
 
 
-def unserved_namespaces(image: KnownImage) -> list[str]:
+def users_without_access(image: KnownImage) -> list[str]:
     """The namespaces that use an image, and are not offered its copy."""
     users = image.users if image.is_only_for_readers else ()
     return sorted({user.namespace for user in users} - image.privacy.readers)

@@ -1,7 +1,7 @@
 """Tells routing what an image's pods run, so that a new pod is not given older content in silence."""
 
 from kuik.copies.image import KnownImage, PodDigest
-from kuik.copies.pod_digests import is_believed, lacking, newer_than_copy, pulls_of
+from kuik.copies.pod_digests import is_believed, newer_than_copy, outdated_by, pulls_of
 from kuik.inventory.running import PulledFrom
 from kuik.resources.copies import CopyContent, RunningContent
 from kuik.resources.model import Mirror
@@ -41,7 +41,7 @@ def running_content(image: KnownImage, mirror: Mirror) -> RunningContent | None:
 
 def _newest_unless_copied(image: KnownImage) -> PodDigest | None:
     """What the newest pods run, if the copy lacks it and it is known to have been the origin's."""
-    newest = lacking(image)
+    newest = outdated_by(image)
     if newest and (newest.answer or newest.pulled_from is PulledFrom.ORIGIN):
         return newest
     from_origin = (each for each in newer_than_copy(image) if each.pulled_from is PulledFrom.ORIGIN)

@@ -12,8 +12,8 @@ from kuik.copies.bundled_needs import StartupNeeds
 from kuik.copies.content import lacks_a_runnable_child, missing_platforms, trim_in
 from kuik.copies.image import CopyState, KnownImage, PodDigest
 from kuik.copies.left_behind import left_behind
-from kuik.copies.pod_digests import is_behind, is_believed, lacking
-from kuik.copies.privacy import unserved_namespaces
+from kuik.copies.pod_digests import is_behind, is_believed, outdated_by
+from kuik.copies.privacy import users_without_access
 from kuik.documents.text import some_of
 from kuik.images.platforms import Platform
 from kuik.inventory.running import PulledFrom
@@ -58,7 +58,7 @@ def _with_copy(image: KnownImage, copy: CopyContent, surroundings: Surroundings)
         return CopyVerdict(reason=Unprotected.BROKEN, message="a pod could not pull it, and neither could kuik")
     if why_needed := surroundings.needs.why_needed(image.origin):
         return CopyVerdict(reason=Unprotected.NEEDED_TO_START, message=why_needed)
-    if newest := lacking(image):
+    if newest := outdated_by(image):
         return _outdated(copy, newest, surroundings.mirror)
     mirror = surroundings.mirror
     if (digests := left_behind(image)) and digests[0] == image.pod_digests[0].digest:
@@ -70,7 +70,7 @@ def _with_copy(image: KnownImage, copy: CopyContent, surroundings: Surroundings)
         return destination_down(surroundings.destination_problem)
     if mirror.is_bundled and (image.privacy.needs_login is None or is_access_outdated(image, mirror)):
         return CopyVerdict(reason=Unprotected.UNKNOWN, message="the registry has yet to learn who may read it")
-    if namespaces := unserved_namespaces(image):
+    if namespaces := users_without_access(image):
         message = f"it is private, and is not offered to {some_of(namespaces)}, which may not be allowed to read it"
         return CopyVerdict(reason=Unprotected.PRIVATE, cause=Cause.ONLY_FOR_READERS, message=message)
     return PROTECTED

@@ -65,22 +65,22 @@ class CheckedBlobs:
     """Remembers the blobs of one scan, so that images which share one in a repository ask for it once."""
 
     def __init__(self) -> None:
-        self._faults: dict[tuple[str, str], str] = {}
+        self._problems: dict[tuple[str, str], str] = {}
         self._being_asked: dict[tuple[str, str], asyncio.Event] = {}
 
-    async def fault_of(self, repository: Repository, blob: Descriptor, depth: Depth) -> str:
+    async def problem_of(self, repository: Repository, blob: Descriptor, depth: Depth) -> str:
         """Waits for a check that is under way, and asks for itself if that fails."""
         key = repository.name, blob.digest
         if key in self._being_asked:
             await self._being_asked[key].wait()
-        if key not in self._faults:
+        if key not in self._problems:
             ended = self._being_asked[key] = asyncio.Event()
             try:
-                self._faults[key] = await _fault_of(repository, blob, depth)
+                self._problems[key] = await _problem_of(repository, blob, depth)
             finally:
                 ended.set()
                 self._being_asked.pop(key, None)
-        return self._faults[key]
+        return self._problems[key]
 
 
 class PullCheck(NamedTuple):
@@ -216,9 +216,9 @@ class PullCheck(NamedTuple):
         return manifest
 
     async def _check_blob(self, repository: Repository, blob: Descriptor) -> None:
-        fault_of = self.blobs.fault_of if self.blobs else _fault_of
-        if fault := await fault_of(repository, blob, self.depth):
-            raise _lacks(repository, fault)
+        problem_of = self.blobs.problem_of if self.blobs else _problem_of
+        if problem := await problem_of(repository, blob, self.depth):
+            raise _lacks(repository, problem)
 
 
 async def _is_found(head: Awaitable[bool]) -> bool:
@@ -233,7 +233,7 @@ async def _is_found(head: Awaitable[bool]) -> bool:
         return False
 
 
-async def _fault_of(repository: Repository, blob: Descriptor, depth: Depth) -> str:
+async def _problem_of(repository: Repository, blob: Descriptor, depth: Depth) -> str:
     """What a repository lacks of a blob. Empty when it has it."""
     if depth is Depth.BLOBS and await _is_found(repository.has_blob(blob.digest, blob.size)):
         return ""

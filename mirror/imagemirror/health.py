@@ -15,9 +15,9 @@ from kuik.routing.probing.destination import (
     ONLY_FOR_PUSHES,
     REASONS,
     DestinationCheck,
-    DestinationFault,
+    DestinationProblem,
     DestinationState,
-    push_fault,
+    problem_with_pushes,
 )
 from kuik.runtime.clock import Clock
 from kuik.runtime.tasks import Signal
@@ -29,7 +29,7 @@ from mirror.imagemirror.images import MirroredImages
 from mirror.imagemirror.wakeups import Wakeups
 
 INTERVAL = 30.0
-INTERVAL_WHILE_FAULTY = 10.0
+INTERVAL_WITH_A_PROBLEM = 10.0
 SECOND_OPINION_AFTER = 5.0
 SHORTEST_INTERVAL = 1.0
 
@@ -56,7 +56,7 @@ class DestinationHealth:
         self._due = Signal()
         self._has_new_settings = False
         self._sample = 0
-        """Which copy is read. It changes after each fault, so that one bad copy is not taken for an outage."""
+        """Which copy is read. It changes after each problem, so that one bad copy is not taken for an outage."""
 
     @property
     def problems(self) -> list[Problem]:
@@ -64,14 +64,16 @@ class DestinationHealth:
             return self._saved
         # A registry with room for the trial push may still have none for an image.
         full = (each.message for each in self._images.failures().values() if each.push_problem == FULL)
-        fault = self._state.manage or next((push_fault(FULL, cause, self._images.mirror) for cause in full), None)
-        faults = [each for each in (fault, self._state.pull) if each]
+        manage = self._state.manage or next(
+            (problem_with_pushes(FULL, cause, self._images.mirror) for cause in full), None
+        )
+        problems = [each for each in (manage, self._state.pull) if each]
         # Forwarders are not ready while the registry is down, which is then the one thing to say.
-        if (nodes := self._node_problem()) and all(each.reason in ONLY_FOR_PUSHES for each in faults):
-            faults.insert(
-                0, DestinationFault(NODES_CANNOT_PULL, nodes.cause, nodes.fix or "If it lasts, run `kuik doctor`")
+        if (nodes := self._node_problem()) and all(each.reason in ONLY_FOR_PUSHES for each in problems):
+            problems.insert(
+                0, DestinationProblem(NODES_CANNOT_PULL, nodes.cause, nodes.fix or "If it lasts, run `kuik doctor`")
             )
-        return [each.problem for each in faults]
+        return [each.condition for each in problems]
 
     @property
     def problem_for_nodes(self) -> str:
@@ -99,7 +101,7 @@ class DestinationHealth:
             started = self._clock.monotonic()
             await self._update()
             await asyncio.sleep(SHORTEST_INTERVAL)
-            interval = INTERVAL_WHILE_FAULTY if self.problems else INTERVAL
+            interval = INTERVAL_WITH_A_PROBLEM if self.problems else INTERVAL
             await self._due.wait(max(started + interval - self._clock.monotonic(), 0))
 
     async def _update(self) -> None:

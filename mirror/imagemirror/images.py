@@ -20,7 +20,7 @@ from kuik.copies.choice import refused_copies
 from kuik.copies.deletion import Deletion
 from kuik.copies.image import CopyState, EarlierCopy, Privacy
 from kuik.copies.namesakes import Namesakes
-from kuik.copies.pod_digests import with_lack, with_pod_digests
+from kuik.copies.pod_digests import with_outdated, with_pod_digests
 from kuik.copies.privacy import privacy_in, privacy_of_repository, with_privacy, without_readers
 from kuik.copies.records import pull_secrets_in, with_record
 from kuik.copies.verdict import judge
@@ -376,7 +376,7 @@ class MirroredImages:
 
     def _store(self, image: MirroredImage) -> None:
         old = self._images.get(image.origin)
-        image = with_lack(image, self.mirror, self._clock.now())
+        image = with_outdated(image, self.mirror, self._clock.now())
         if image.privacy.needs_login is None and image.is_stored and self.records.store.private:
             siblings = self.records.store.in_repository(repository_key(image.name.stored))
             image = replace(image, privacy=privacy_of_repository(image, siblings, self.mirror) or image.privacy)

@@ -135,7 +135,9 @@ class MirrorRecords:
         """Records the anchor of what an image's tag has left, and starts its retention unless a pod runs it."""
         now = self._clock.now()
         origin = f"{image.origin.repository}@{content.source_digest}"
-        problem = Failure(ref=origin, reason="Incomplete", message=why_broken, since=now.stamp) if why_broken else None
+        problem = None
+        if why_broken:
+            problem = Failure(ref=origin, reason=CheckReason.BROKEN.value, message=why_broken, since=now.stamp)
         left = image.name.stored
         shared, known = self.get(left), self.get(anchor)
         # The content was as much the copy of the other mirrors of the tag.

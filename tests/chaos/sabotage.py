@@ -28,7 +28,9 @@ DELETES_WHAT_RUNS = Break(
     "or must_keep(snapshot, tag):\n        return False\n",
     "or snapshot.observation.observed_for < 20:\n        return False\n    return True\n",
 )
-TRUSTS_MANIFESTS = Break("kuik/registry/pullable.py", "if fault := await fault_of(", "if fault := False and fault_of(")
+TRUSTS_MANIFESTS = Break(
+    "kuik/registry/pullable.py", "if problem := await problem_of(", "if problem := False and problem_of("
+)
 SAYS_PROTECTED = Break("kuik/copies/verdict.py", "    copy = image.stored_copy\n", "    return PROTECTED\n")
 TRUSTS_BLOBS = Break("kuik/registry/download.py", "self._hash.hexdigest())", "self._blob.digest[-64:])")
 SPENDS_THE_RESERVE = Break("mirror/pacing/budget.py", "math.ceil(quota.limit * percent / 100)", "0")

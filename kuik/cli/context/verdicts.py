@@ -12,7 +12,7 @@ from kuik.cli.context.source_questions import SourceQuestions
 from kuik.copies.bundled_access import with_granted
 from kuik.copies.changes import with_absent, with_found
 from kuik.copies.image import CopyState, KnownImage
-from kuik.copies.pod_digests import believed_digests, digest_in_doubt, with_answer, with_lack
+from kuik.copies.pod_digests import believed_digests, digest_in_doubt, with_answer, with_outdated
 from kuik.copies.records import image_without_pod, with_record
 from kuik.copies.verdict import WAITING, Surroundings, destination_down, judge
 from kuik.images.reference import Reference
@@ -72,7 +72,9 @@ class Verdicts:
         if reason == Unprotected.WAITING:
             image = replace(image, state=CopyState.NOT_COPIED, copy=None, failure=None)
         else:
-            image = with_lack(replace(image, state=CopyState.STORED, copy=judged.content), mirror, self._clock.now())
+            image = with_outdated(
+                replace(image, state=CopyState.STORED, copy=judged.content), mirror, self._clock.now()
+            )
         digest = image.outdated.digest if image.outdated else next(iter(believed_digests(image)), "")
         if (answer := await self.questions.about_digest(image, digest)) is None:
             return judged
@@ -102,7 +104,7 @@ class Verdicts:
         is_corrupt = image.problem and image.suspect_blobs and content.digest == image.last_digest
         if not is_corrupt:
             image = with_found(image, content, checked.why_broken, nodes, now.stamp)
-        image = await self._with_answers(with_lack(image, mirror, now), mirror)
+        image = await self._with_answers(with_outdated(image, mirror, now), mirror)
         if checked.granted:
             image = with_granted(image, checked.granted)
         reach = await self._snapshot.reach_of(mirror.host)
@@ -124,5 +126,5 @@ class Verdicts:
             digest = subject.digest
             asked.add(digest)
             if self.questions.take_turn() and (answer := await self.questions.about_digest(image, digest)):
-                image = with_lack(with_answer(image, digest, answer), mirror, self._clock.now())
+                image = with_outdated(with_answer(image, digest, answer), mirror, self._clock.now())
         return image

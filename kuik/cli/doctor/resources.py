@@ -22,7 +22,13 @@ from kuik.resources.model import Mirror, Resource
 from kuik.resources.pods import PullSecrets
 from kuik.resources.status import MirrorStatus
 from kuik.routing.candidates import Candidate
-from kuik.routing.probing.destination import MANAGE_REFUSED, PULL_MISSING, PULL_REFUSED, DestinationCheck, push_fault
+from kuik.routing.probing.destination import (
+    MANAGE_REFUSED,
+    PULL_MISSING,
+    PULL_REFUSED,
+    DestinationCheck,
+    problem_with_pushes,
+)
 from kuik.routing.probing.destination import REASONS as DESTINATION_REASONS
 
 _ONLY_FROM_HERE = (
@@ -142,8 +148,8 @@ async def _destination_from_here(snapshot: ClusterSnapshot, resource: Resource, 
 
 def _fix_for_copy(failure: CopyFailure, mirror: Mirror) -> str:
     """What to do about a copy that fails at a destination which answers this machine."""
-    if fault := push_fault(failure.push_problem, "", mirror):
-        return fault.fix
+    if problem := problem_with_pushes(failure.push_problem, "", mirror):
+        return problem.fix
     fixes = {
         DESTINATION_UNREACHABLE: _ONLY_FROM_HERE,
         CheckReason.UNAUTHORIZED: "Give destination.manage a credential that may push",

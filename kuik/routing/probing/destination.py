@@ -48,7 +48,7 @@ _CERTIFICATE_FIXES = {
 _ABSENT_TAG = "kuik-health-check"
 
 
-class DestinationFault(NamedTuple):
+class DestinationProblem(NamedTuple):
     """Why a destination does not work, and what to do about it."""
 
     reason: str
@@ -58,15 +58,15 @@ class DestinationFault(NamedTuple):
     """It depends on the names and the CAs that the asking machine knows."""
 
     @property
-    def problem(self) -> Problem:
+    def condition(self) -> Problem:
         return Problem(READY, self.reason, f"{self.fix}. {self.cause}")
 
 
 class DestinationState(NamedTuple):
     """What is wrong for the reconciler, and what for the nodes."""
 
-    manage: DestinationFault | None = None
-    pull: DestinationFault | None = None
+    manage: DestinationProblem | None = None
+    pull: DestinationProblem | None = None
 
 
 class DestinationCheck(NamedTuple):
@@ -90,7 +90,7 @@ class DestinationCheck(NamedTuple):
         manage, pull = await run_together([self.as_manager(push=push), self.as_node()])
         return DestinationState(manage, pull)
 
-    async def as_manager(self, *, push: bool = False) -> DestinationFault | None:
+    async def as_manager(self, *, push: bool = False) -> DestinationProblem | None:
         async def ask() -> None:
             repository = await self._open_as_manager()
             # Some registries refuse every read of a repository that does not exist yet.
@@ -101,9 +101,9 @@ class DestinationCheck(NamedTuple):
         if error is None or error.reason is not CheckReason.UNAUTHORIZED:
             return _unreachable(error, self.mirror) if error else None
         fix = "Give destination.manage a credential that may push, or renew its password"
-        return DestinationFault(MANAGE_REFUSED, error.message, fix)
+        return DestinationProblem(MANAGE_REFUSED, error.message, fix)
 
-    async def of_pushes(self, cluster_id: str) -> DestinationFault | None:
+    async def of_pushes(self, cluster_id: str) -> DestinationProblem | None:
         """Pushes a tiny image without a tag. Only a full registry and a server error count."""
 
         async def push() -> None:
@@ -112,9 +112,9 @@ class DestinationCheck(NamedTuple):
             await repository.put_manifest(placeholder_for(cluster_id).digest, placeholder_for(cluster_id))
 
         error = await _error_of(push)
-        return push_fault(push_problem_in(error), error.message, self.mirror) if error else None
+        return problem_with_pushes(push_problem_in(error), error.message, self.mirror) if error else None
 
-    async def as_node(self) -> DestinationFault | None:
+    async def as_node(self) -> DestinationProblem | None:
         if self.mirror.spec.rewrite_policy == "None":
             if self.copied_tag:
                 await _error_of(self._pull_as_manager)
@@ -132,14 +132,14 @@ class DestinationCheck(NamedTuple):
         if not self.copied_tag and await self._hides_new_repositories():
             return None
         if self.mirror.pull_auth:
-            return DestinationFault(PULL_REFUSED, error.message, "Renew the password of destination.pull")
+            return DestinationProblem(PULL_REFUSED, error.message, "Renew the password of destination.pull")
         if self.pods and await _error_of(self._pull_as_each_pod) is None:
             return None
         fix = (
             "Pods could not pull from it. Give destination.pull a credential, or if nodes have their own, "
             f'set registries."{self.mirror.host}".nodeCredentials: true in the config'
         )
-        return DestinationFault(PULL_MISSING, error.message, fix)
+        return DestinationProblem(PULL_MISSING, error.message, fix)
 
     @property
     def _image(self) -> Reference:
@@ -233,25 +233,27 @@ def push_problem_in(error: RegistryError) -> str:
     return PUSH_FAILING if error.is_about_a_push and error.status >= 500 else ""
 
 
-def push_fault(reason: str, cause: str, mirror: Mirror) -> DestinationFault | None:
+def problem_with_pushes(reason: str, cause: str, mirror: Mirror) -> DestinationProblem | None:
     fixes = {
         FULL: f"Give {mirror.host} more storage or a larger quota, or run its garbage collection",
         PUSH_FAILING: f"See the log of {mirror.host}, which fails pushes: its storage may be read-only or broken",
     }
     if mirror.is_bundled:
         fixes = {FULL: MORE_SPACE, PUSH_FAILING: "See the log of the bundled registry, which fails pushes"}
-    return DestinationFault(reason, cause, f"{fixes[reason]}. Its copies can still be pulled") if reason else None
+    return DestinationProblem(reason, cause, f"{fixes[reason]}. Its copies can still be pulled") if reason else None
 
 
-def _unreachable(error: RegistryError, mirror: Mirror) -> DestinationFault:
+def _unreachable(error: RegistryError, mirror: Mirror) -> DestinationProblem:
     if mirror.is_bundled:
-        return DestinationFault(DESTINATION_UNREACHABLE, error.message, "See that its pod is ready and can be reached")
+        return DestinationProblem(
+            DESTINATION_UNREACHABLE, error.message, "See that its pod is ready and can be reached"
+        )
     if isinstance(error, Untrusted):
         if fix := next((fix for words, fix in _CERTIFICATE_FIXES.items() if words in error.message), ""):
-            return DestinationFault(UNTRUSTED, error.message, fix)
+            return DestinationProblem(UNTRUSTED, error.message, fix)
         fix = f'Name its CA under tls."{mirror.host}" in the config, or in the file that SSL_CERT_FILE names'
-        return DestinationFault(UNTRUSTED, error.message, fix, is_of_this_machine=True)
+        return DestinationProblem(UNTRUSTED, error.message, fix, is_of_this_machine=True)
     if isinstance(error, Unresolved):
-        return DestinationFault(DESTINATION_UNREACHABLE, error.message, _NAME_FIX, is_of_this_machine=True)
+        return DestinationProblem(DESTINATION_UNREACHABLE, error.message, _NAME_FIX, is_of_this_machine=True)
     fix = f"See that {mirror.host} is up and can be reached, and check destination.path and destination.insecure"
-    return DestinationFault(DESTINATION_UNREACHABLE, error.message, fix)
+    return DestinationProblem(DESTINATION_UNREACHABLE, error.message, fix)

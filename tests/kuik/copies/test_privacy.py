@@ -11,7 +11,7 @@ from kuik.copies.privacy import (
     privacy_in,
     privacy_of_repository,
     sharing_under,
-    unserved_namespaces,
+    users_without_access,
     with_privacy,
     with_readers,
     with_users,
@@ -167,5 +167,5 @@ def test_what_its_repository_says_of_a_pinned_image(records, mirror, privacy):
 
 def test_only_a_restricted_copy_leaves_a_user_out():
     users = (ImageUser("a"), ImageUser("b"))
-    assert unserved_namespaces(stored(privacy=private("a", "c", sharing=RESTRICTED), users=users)) == ["b"]
-    assert unserved_namespaces(stored(privacy=private("a", sharing=CLEARED), users=users)) == []
+    assert users_without_access(stored(privacy=private("a", "c", sharing=RESTRICTED), users=users)) == ["b"]
+    assert users_without_access(stored(privacy=private("a", sharing=CLEARED), users=users)) == []

@@ -9,7 +9,7 @@ from kuik.cli.reports import grouped
 from kuik.cli.status.moves.completeness import EarlierImage, ListingResult, judge_listing
 from kuik.cli.status.moves.contents import EarlierContents
 from kuik.cli.status.moves.named_images import ImageNeed, ImageNeeds
-from kuik.cli.status.moves.obstacles import FoundObstacles, ObstacleCause, cause_of_unserved
+from kuik.cli.status.moves.obstacles import FoundObstacles, ObstacleCause, cause_of_unprotected
 from kuik.cli.status.moves.remaining import RemainingSources
 from kuik.cli.status.report import MoveReport
 from kuik.cli.status.usage import ClusterUsage
@@ -67,7 +67,7 @@ def _add_recorded(snapshot: ClusterSnapshot, needs: ImageNeeds, mirror: Mirror, 
         users[str(need.origin)].update(workloads)
     for _, entry in snapshot.records.of_mirror(mirror):
         if entry.earlier_copies:
-            cause = ObstacleCause.REFUSED if entry.refused_copies else cause_of_unserved([entry.verdict])
+            cause = ObstacleCause.REFUSED if entry.refused_copies else cause_of_unprotected([entry.verdict])
             found.add(cause, entry.origin, users[entry.origin])
         if origin := reference_or_none(entry.origin):
             for digest in entry.left_behind:
@@ -153,7 +153,7 @@ class MoveCheck:
         mirrors = need.scope.mirrors_of(need.origin)
         copies = await self._remaining.copies_of(mirrors, need.origin)
         if copies and not await self._remaining.serve_pods(mirrors, need.origin):
-            cause = cause_of_unserved(each.verdict for each in copies)
+            cause = cause_of_unprotected(each.verdict for each in copies)
             self._found.add(cause, need.origin, self._needs.workloads[need])
 
     async def _check_if_last(self, name: Reference, image: EarlierImage) -> None:

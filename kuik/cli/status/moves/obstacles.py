@@ -23,7 +23,7 @@ class ObstacleCause(StrEnum):
     UNKNOWN = "Unknown"
 
 
-def cause_of_unserved(verdicts: Iterable[CopyVerdict]) -> ObstacleCause:
+def cause_of_unprotected(verdicts: Iterable[CopyVerdict]) -> ObstacleCause:
     """Why no new copy serves an image that is needed. Waiting does not help one that is private."""
     is_private = any(each.reason == Unprotected.PRIVATE for each in verdicts)
     return ObstacleCause.PRIVATE if is_private else ObstacleCause.NOT_COPIED
