@@ -152,6 +152,13 @@ class CredentialOrder:
                     absent = read.message
         return absent
 
+    async def may_have_login(self, image: Reference, pod: PullSecrets) -> bool:
+        """Whether one of a pod's own Secrets has a login for an image, or cannot be read."""
+        if await self.for_node(WithoutAuth(image), pod):
+            return True
+        own = [each for each in self._secret_names(None, pod) if not each[1].startswith(PULL_SECRET_PREFIX)]
+        return any([isinstance(await self._secrets.read(*each), SecretProblem) for each in own])
+
     async def has_injected_login(self, source: InjectingSource, namespace: str) -> bool | None:
         """Whether a namespace's injected Secret has the current login for a source. None if it cannot be read."""
         read = await self._secrets.read(namespace, source.pull_secret)

@@ -28,11 +28,13 @@ from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.node_store import NodeStore
 from kuik.cli.recover.survey import PodSurvey, WantedImage, read_nodes
 from kuik.cli.reports import JsonReport
+from kuik.copies.bundled_access import with_tag_moved
 from kuik.copies.content import content_of, is_of_use, missing_platforms
-from kuik.copies.image import KnownImage
+from kuik.copies.image import KnownImage, Privacy
 from kuik.copies.privacy import WAYS_OUT, with_users
 from kuik.copying.reader import SourceReader
 from kuik.copying.storing import TagWriter
+from kuik.credentials.clouds.hosts import cloud_of
 from kuik.images.platforms import ATTESTATION, Platform
 from kuik.images.reference import Reference
 from kuik.registry.copier import Copier, Progress
@@ -241,12 +243,16 @@ class ImageRecovery:
         if found and self._is_complete(found):
             self._report_present(found.manifest)
             return
-        image = self._setting.verdicts.images.of_mirror(self._mirror, self._origin)
-        self.report.readers = await self._readers_of(image)
         store, copy = await self._read_from_nodes(found)
         if found and not found.why_broken and copy.digest == found.manifest.digest:
             self._report_present(copy)
             return
+        image = self._setting.verdicts.images.of_mirror(self._mirror, self._origin)
+        if image.copy and not image.copy.has(self.report.running_digest):
+            image = _for_other_content(image, self._mirror)
+            self.report.readers = await self._readers_of(replace(image, copy=None))
+        else:
+            self.report.readers = await self._readers_of(image)
         say(f"{self._origin} will be readable by {'; '.join(self.report.readers)}", errors=True)
         api = self._snapshot.cluster
         until = time.time() + self._options.timeout + HOLD
@@ -313,14 +319,24 @@ class ImageRecovery:
         """Whether its origin has asked for a login, or its pods or nodes have one and may have needed it."""
         if image.privacy.needs_login is not None:
             return image.privacy.needs_login
-        if self._snapshot.config.host(self._origin.host).node_credentials:
+        snapshot = self._snapshot
+        if snapshot.config.host(self._origin.host).node_credentials or cloud_of(self._origin.host):
             return True
         for source, secrets in self._wanted.sources:
-            if not source.by:
-                verdict = await self._snapshot.pull_verdict(source, secrets)
-                if verdict.had_credential or verdict.reason is CheckReason.UNAUTHORIZED:
-                    return True
+            if source.by:
+                continue
+            if await snapshot.order.may_have_login(self._origin, secrets):
+                return True
+            if (await snapshot.pull_verdict(source, secrets)).reason is CheckReason.UNAUTHORIZED:
+                return True
         return False
+
+
+def _for_other_content(image: KnownImage, mirror: Mirror) -> KnownImage:
+    """Forgets that an image is public, and who may read it. That was found out for the content of its copy."""
+    if image.privacy.needs_login is False:
+        image = replace(image, privacy=Privacy())
+    return with_tag_moved(image, mirror)
 
 
 def _content_of(found: FoundCopy) -> CopyContent:
