@@ -19,7 +19,7 @@ from kuik.cli.status.assessment import assess
 from kuik.resources.templates import pod_in
 from tests.support import images
 from tests.support.objects import failing_to_pull, mirror, pod, rewritten_pod, running
-from tests.support.simulation import ADAPTIVE
+from tests.support.simulation import ADAPTIVE, PACE
 
 pytestmark = pytest.mark.looptime
 APP = "a.io/app:1"
@@ -112,6 +112,21 @@ async def test_broken(sim, publish, destination, damage):
     await sleep(10)
     assert everywhere(await protection(sim)) == "broken"
     assert everywhere(await availability(sim, COPY)) == "broken"
+
+
+async def test_preflight_looks_past_a_lost_copy_as_the_webhook_does(sim, publish, destination):
+    sim.configure(PACE + "webhook: {availabilityCheck: {demoteKnownFailures: false}}")
+    publish(APP)
+    await sim.run(mirror("a"), mirror("b", "other.test/m"), pod(APP), seconds=60)
+    sim.registries["a.io"].fault = lambda *_: "down"
+    destination.tags.clear()
+    destination.manifests.clear()
+    await sleep(200)
+    template = pod_in(pod(APP) | {"apiVersion": "v1", "kind": "Pod"})
+    async with sim.snapshot() as snapshot:
+        pulls, _ = await pulls_in(snapshot, [NamedPod("default/Pod/p", "default", template)])
+        (checked,) = await PullChecker(snapshot, (), mirrored=False).check(pulls, quietly)
+    assert checked.source == await sim.image_for(APP) == f"other.test/{PATH}:1_test-1"
 
 
 async def test_unknown_from_this_machine(sim, publish, destination):

@@ -165,7 +165,8 @@ class PullChecker:
 def _result_of(verdict: Verdict, state: ImageState) -> PullResult:
     if verdict.is_available:
         return PullResult.AVAILABLE
-    if state.word is Word.BROKEN:
+    # A copy that is lost is broken too, but the webhook passes it over.
+    if state.word is Word.BROKEN and verdict.reason is CheckReason.BROKEN:
         return PullResult.BROKEN
     is_absent = verdict.reason is CheckReason.NOT_FOUND and state.word is not Word.UNKNOWN
     return PullResult.UNAVAILABLE if is_absent else PullResult.UNKNOWN
