@@ -78,7 +78,9 @@ class TagWriter(NamedTuple):
         origin = self.image.origin
         upstream = chosen.source.manifest
         # An index that kuik has put together has no digest at a source to which a trimmed one could refer.
-        platforms = () if chosen.may_lack_platforms and not chosen.is_earlier_copy else mirror.platforms_for(origin)
+        is_assembled = chosen.may_lack_platforms and not chosen.is_earlier_copy
+        was_whole = self.image.last_digest == upstream.digest
+        platforms = () if is_assembled or was_whole else mirror.platforms_for(origin)
         stored = await self.write(chosen.source, found, platforms, mirror.may_copy_partly(origin))
         manifest = stored.manifest
         # An earlier mirror's trimmed index stands for the origin's, which can still complete it.

@@ -315,7 +315,8 @@ class MirroredImages:
                 self._drop(image)
 
     def set_referrers(self, origin: Reference, *, are_copied: bool) -> None:
-        if (image := self._images.get(origin)) and image.is_stored:
+        """Leaves a copy that can be completed as it is, since its signatures are due after that anyway."""
+        if (image := self._images.get(origin)) and image.state in (CopyState.STORED, CopyState.LACKS_REFERRERS):
             self._change(origin, state=CopyState.STORED if are_copied else CopyState.LACKS_REFERRERS)
 
     def set_drift(self, origin: Reference, drift: Drift | None) -> None:

@@ -69,12 +69,15 @@ async def test_a_platform_that_is_wanted_later_is_added_without_moving_the_tag(s
     assert destination.tags[REPOSITORY]["1_test-1"] == built.digest
 
 
-async def test_a_repair_keeps_a_platform_that_is_no_longer_wanted(sim, publish, destination):
+@pytest.mark.parametrize("is_tag_lost", [False, True])
+async def test_a_repair_keeps_a_platform_that_is_no_longer_wanted(sim, publish, destination, is_tag_lost):
     built = publish(APP, built=images.multi_arch())
     await sim.run(only("linux/amd64", "linux/arm64"), pod(APP))
     sim.apply(only("linux/amd64"))
     lost = list(built.children[0].blobs)[-1]
     del destination.blobs[REPOSITORY][lost]
+    if is_tag_lost:
+        destination.tags[REPOSITORY].clear()
     await sim.restart()
     await sleep(100)
     assert lost in destination.blobs[REPOSITORY]
