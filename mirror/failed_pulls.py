@@ -119,7 +119,9 @@ class FailedPulls:
 
     def note(self, scope: Scope, pod: LivePod) -> None:
         """Takes in the failed pulls of a pod. Only a true candidate counts, so a pod can have nothing else asked."""
-        for container in pod.workload.containers if pod.failed_pulls else ():
+        if not pod.failed_pulls:
+            return
+        for container in pod.workload.containers:
             offer = (
                 offer_for(scope, container.origin, False) if container.has_failed_pull and container.origin else None
             )

@@ -11,7 +11,8 @@ async def served_old_kinds(api: Api) -> dict[str, str]:
     """Returns the path that lists each one's objects, in all namespaces."""
     group = await api.find(f"/apis/{GROUP}")
     paths: dict[str, str] = {}
-    for version in msgspec.json.decode(group)["versions"] if group else ():
+    versions = msgspec.json.decode(group)["versions"] if group else []
+    for version in versions:
         base = f"/apis/{version['groupVersion']}"
         body = await api.find(base)
         served = {each["name"] for each in msgspec.json.decode(body)["resources"]} if body else set()

@@ -154,10 +154,11 @@ class SourceOpener(NamedTuple):
             return
         routes = [each for each in routes_for(image) if not earlier_copy_at(image, each)]
         sources = [source_of(each) for each in routes]
-        for other in routes[sources.index(source_of(route)) + 1 :] if source_of(route) in sources else ():
-            answer = await try_asking_about_digest(self.reader, other, digest, OTHER_SOURCE_TIMEOUT)
-            if answer and answer.has_digest:
-                raise not_used(route.reference, f"it lacks {digest}, which {other.reference.repository} has")
+        if source_of(route) in sources:
+            for other in routes[sources.index(source_of(route)) + 1 :]:
+                answer = await try_asking_about_digest(self.reader, other, digest, OTHER_SOURCE_TIMEOUT)
+                if answer and answer.has_digest:
+                    raise not_used(route.reference, f"it lacks {digest}, which {other.reference.repository} has")
 
     async def _digest_at_waiting_origin(self, image: KnownImage, route: Route) -> str:
         """Returns the digest of the origin's tag, if another source is read while the origin's quota is low.

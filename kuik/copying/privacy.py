@@ -119,7 +119,7 @@ class PrivacyCheck(NamedTuple):
         if is_public and not source.digest and image.privacy.needs_login:
             # An owner may delete a private image before making its repository public.
             return await self._of_private_copy(image, None, digest), True
-        for other in () if is_public else copy_routes(image.usage.uses)[1:]:
+        for other in copy_routes(image.usage.uses)[1:]:
             is_public = is_public or await self._is_public_at(other, digest)
         if is_public:
             return Privacy(needs_login=False), True
@@ -213,11 +213,12 @@ class PrivacyCheck(NamedTuple):
         """Says who could read the copy and not the source. Empty if nobody could."""
         # The copy may have been cleared against another source, so an origin's silence does not overturn that.
         is_cleared = privacy.sharing is not None and privacy.sharing.cleared_for == self.destination.mirror.audience
-        for grant in () if source is None and is_cleared else self.grants:
-            if grant.namespace in privacy.readers or not await self._opens_copy(grant, image):
-                continue
-            if not await self._opens_source(grant, first_route(image), source):
-                return f"{grant.holders} could read its copy"
+        if source or not is_cleared:
+            for grant in self.grants:
+                if grant.namespace in privacy.readers or not await self._opens_copy(grant, image):
+                    continue
+                if not await self._opens_source(grant, first_route(image), source):
+                    return f"{grant.holders} could read its copy"
         is_open = await self.destination.opens_for(ANONYMOUS, image.name.stored)
         return "the destination answers without a login" if is_open else ""
 

@@ -13,9 +13,10 @@ def injected_entries(policy: Policy | None) -> dict[str, Auth]:
     if isinstance(policy, Mirror):
         return policy.injected
     entries: dict[str, Auth] = {}
-    for path, auth in policy.credentials if policy else []:
-        if auth.injects:
-            entries.setdefault(path, auth)
+    if policy:
+        for path, auth in policy.credentials:
+            if auth.injects:
+                entries.setdefault(path, auth)
     return entries
 
 

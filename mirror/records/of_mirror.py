@@ -141,9 +141,10 @@ class MirrorRecords:
         left = image.name.stored
         shared, known = self.get(left), self.get(anchor)
         # The content was as much the copy of the other mirrors of the tag.
-        for entry in shared.mirrors if shared else ():
-            if not (known and known.entries_of(entry.mirror)):
-                self.store.set_entry(copy_key(anchor), MirrorEntry(mirror=entry.mirror, verdict=NOT_CHECKED))
+        if shared:
+            for entry in shared.mirrors:
+                if not (known and known.entries_of(entry.mirror)):
+                    self.store.set_entry(copy_key(anchor), MirrorEntry(mirror=entry.mirror, verdict=NOT_CHECKED))
         tags = tuple(sorted({left.tag, *(known.anchor_of if known else ())}))
         self.tag_found(anchor, origin=origin, content=content, problem=problem, anchor_of=tags)
         self._recorded.use(anchor).add_anchor(left.tag, anchor.tag, origin, now)

@@ -48,10 +48,11 @@ class TagSurvey:
                 await self._look_up(stored, destination, checked)
 
         await for_each(sorted(tags), look_up, at_once=min(TAGS_AT_ONCE, len(tags)))
-        for record in self._records.in_repository(repository) if is_new_scan else ():
-            tag = record.copy.rpartition(":")[2]
-            if tag not in tags and self._is_ours(record):
-                self._note_absence(replace(repository, tag=tag), record)
+        if is_new_scan:
+            for record in self._records.in_repository(repository):
+                tag = record.copy.rpartition(":")[2]
+                if tag not in tags and self._is_ours(record):
+                    self._note_absence(replace(repository, tag=tag), record)
 
     def has_records_in(self, repository: Reference) -> bool:
         return bool(self._records.in_repository(repository))

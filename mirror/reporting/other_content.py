@@ -54,7 +54,9 @@ class OtherContentWarnings:
     def _why_withheld(self, scope: Scope, container: ContainerUse) -> Iterator[str]:
         """Tells a pod that waits for its image of each copy that it could have, were that not a downgrade."""
         offer = offer_for(scope, container.origin, False) if container.origin and not container.has_recovered else None
-        for copy in offer.candidates if offer else ():
+        if offer is None:
+            return
+        for copy in offer.candidates:
             expected = self._failures.expected_content(copy)
             record = self._records.get(copy.stored_tag)
             if expected and record and record.content and expected.match_of_copy() is ContentMatch.DOWNGRADE:

@@ -31,7 +31,9 @@ def container_uses(pod: Pod, context: PodContext) -> Iterator[tuple[ImageSlot, C
     """Yields each image of a pod, with its origin."""
     records = read_records(pod.annotations)
     claims = pod.claimed_origins()
-    for slot in image_slots(pod.spec) if pod.spec else ():
+    if pod.spec is None:
+        return
+    for slot in image_slots(pod.spec):
         yield (
             slot,
             with_origin(context.scope, use_of(slot, records, claims.get(slot.key, ())), context.template.get(slot.key)),

@@ -72,7 +72,9 @@ async def why_old(api: Api, namespace: str, resources: Iterable[Resource]) -> Ol
         since = f" since {holder.renewed_at[:19]}Z" if holder and holder.renewed_at else ""
         return OldVerdicts(f"no reconciler has been at work{since}. See `kuik doctor`, {_CHECK_YOURSELF}")
     for resource in resources:
-        for each in resource.status.conditions if isinstance(resource.policy, Mirror) else ():
+        if not isinstance(resource.policy, Mirror):
+            continue
+        for each in resource.status.conditions:
             if each.type == RECORDS_OUT_OF_DATE:
                 return OldVerdicts(f"{each.message}. Ask again, {_CHECK_YOURSELF}", each.reason == "WritesPending")
             if each.observed_generation < resource.metadata.generation:

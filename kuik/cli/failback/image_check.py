@@ -113,8 +113,8 @@ class SourceCheck:
         if manifest is None and not digest:
             return Obstacle(StayReason.UNKNOWN, f"The kubelet reports no digest for {use.image}, which is gone")
         runs = source_digest_of(manifest) if manifest else digest
-        difference = f"it is now {verdict.digest}, and the pods run {runs}"
-        message = f"{offered.text} is {Word.OUTDATED} for these pods: {difference}. To take the new one, restart them"
+        difference = f"{offered.text} is now {verdict.digest}, and they run {runs}"
+        message = f"These pods are {Word.OUTDATED}: {difference}. To take the new one, restart them"
         return Obstacle(StayReason.OUTDATED, message)
 
     async def _read(self, candidate: Candidate, identifier: str) -> Manifest | None:

@@ -55,10 +55,11 @@ class Needs:
         found = set(self._tags.get(record.copy, ()))
         repository = repository_of_copy(record.copy)
         content = record.content
-        for digest in content.digests if content else ():
-            found.update(self._pins.get((repository, digest), ()))
-            if record.anchor_of or not record.is_wanted_for_an_origin:
-                found.update(self._running.get((repository, digest), ()))
+        if content:
+            for digest in content.digests:
+                found.update(self._pins.get((repository, digest), ()))
+                if record.anchor_of or not record.is_wanted_for_an_origin:
+                    found.update(self._running.get((repository, digest), ()))
         return sorted(found)
 
 

@@ -120,10 +120,11 @@ def _with_fallbacks(own: HelperImage, context: PodContext) -> list[HelperImage]:
     reference = reference_or_none(own.reference)
     offer = offer_for(context.scope, reference, True) if reference else None
     images = [own]
-    for candidate in offer.candidates if offer else ():
-        login = candidate.auth.secret_ref if candidate.auth else None
-        if candidate.by and not candidate.moves_to:
-            images.append(HelperImage(candidate.text, (login.name,) if login else own.pull_secrets))
+    if offer:
+        for candidate in offer.candidates:
+            login = candidate.auth.secret_ref if candidate.auth else None
+            if candidate.by and not candidate.moves_to:
+                images.append(HelperImage(candidate.text, (login.name,) if login else own.pull_secrets))
     return images[:MAX_HELPER_IMAGES]
 
 
