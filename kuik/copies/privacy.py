@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kuik.config.schema import Config
+from kuik.config.schema import Config, HostSettings
 from kuik.copies.image import ImageT, KnownImage, Privacy
 from kuik.images.paths import is_below
 from kuik.inventory.users import ImageUser
@@ -85,6 +85,13 @@ def with_users(
         if any(any_run_counts or (content and content.has(digest)) for digest in user.digests_run):
             readers.add(user.namespace)
     return replace(image, users=users, privacy=with_readers(image.privacy, readers))
+
+
+def with_runs_of(content: CopyContent, users: tuple[ImageUser, ...], origin: HostSettings) -> tuple[ImageUser, ...]:
+    """Keeps only the runs that show a right to some content. With a login on the nodes, every run does."""
+    if origin.node_credentials:
+        return users
+    return tuple(each._replace(digests_run=frozenset(filter(content.has, each.digests_run))) for each in users)
 
 
 def with_privacy(image: ImageT, privacy: Privacy) -> ImageT:

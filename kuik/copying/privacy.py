@@ -12,7 +12,7 @@ from kuik.copies.bundled_access import describe_access
 from kuik.copies.choice import first_route
 from kuik.copies.content import content_of
 from kuik.copies.image import KnownImage, Privacy
-from kuik.copies.privacy import picked_by_fallback_auth, shares_all, with_readers, with_users
+from kuik.copies.privacy import picked_by_fallback_auth, shares_all, with_readers, with_runs_of, with_users
 from kuik.copies.records import pull_secrets_in
 from kuik.copying.asked_source import AskedSource
 from kuik.copying.destination_access import DestinationAccess
@@ -78,18 +78,36 @@ class PrivacyCheck(NamedTuple):
                     source = source if await at_origin.opens_for(ANONYMOUS) else at_origin
             elif not shares_all(self.destination.mirror):
                 await self._refuse_if_private_at(origin, image, digest)
+        content = content_of(manifest, {}, ())
         if self.destination.mirror.is_bundled:
-            content = content_of(manifest, {}, ())
             return await self._with_each_reader_checked(self._with_users(image, content), source, digest)
-        if login.secret_name in pull_secrets_in(image.usage.uses):
-            image = replace(image, privacy=with_readers(image.privacy, [namespace_of(login.secret_name)]))
-        privacy = await self._as_private(image, source, only_granted=True)
-        if privacy.sharing is None or not privacy.sharing.objection:
+        privacy, objection = await self._of_content(image, content, source, login)
+        if not objection:
             return privacy if doubt is None else Privacy()
         if doubt is None:
-            raise PrivateImage(route, privacy, privacy.sharing.objection)
+            raise PrivateImage(route, privacy, objection)
         doubt.message = f"the copy waits, since it is not known whether the image needs a login: {doubt.message}"
         raise doubt.on(Side.SOURCE)
+
+    async def _of_content(
+        self, image: KnownImage, content: CopyContent, source: AskedSource, login: Credential
+    ) -> tuple[Privacy, str]:
+        """Returns who may read an image, and who could read a copy of `content` and not its source.
+
+        A reader of the tag's earlier content may have lost its login since, so it must show its right again.
+        """
+        by_login = [namespace_of(login.secret_name)] if login.secret_name in pull_secrets_in(image.usage.uses) else []
+        is_copied = image.copy is not None and image.copy.has(content.digest)
+        readers = image.privacy.readers if is_copied else frozenset()
+        anew = replace(image, privacy=with_readers(image.privacy._replace(readers=readers), by_login))
+        check = self._replace(users=with_runs_of(content, self.users, self.config.host(image.origin.host)))
+        privacy = await check.as_private(anew, source, only_granted=True)
+        objection = privacy.sharing.objection if privacy.sharing else ""
+        if objection and image.copy:
+            # The copy that is there may be within the rule.
+            known = replace(image, privacy=with_readers(image.privacy, privacy.readers))
+            privacy = await self.as_private(known, source, only_granted=True)
+        return privacy, objection
 
     async def _refuse_if_private_at(self, origin: Route, image: KnownImage, digest: str) -> None:
         """Applies the rule to the origin too, since another source may be open to more than the origin is."""
@@ -97,7 +115,7 @@ class PrivacyCheck(NamedTuple):
         with contextlib.suppress(RegistryError):
             source = await self._source_that_answers(origin, digest)
             is_public = await source.opens_for(ANONYMOUS)
-            privacy = Privacy() if is_public else await self._as_private(image, source, only_granted=False)
+            privacy = Privacy() if is_public else await self.as_private(image, source, only_granted=False)
         if privacy.sharing and privacy.sharing.objection:
             raise PrivateImage(origin, privacy, privacy.sharing.objection)
 
@@ -128,7 +146,7 @@ class PrivacyCheck(NamedTuple):
     async def _of_private_copy(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
         if self.destination.mirror.is_bundled:
             return await self._with_each_reader_checked(self._with_users(image, image.copy), source, digest)
-        return await self._as_private(image, source, only_granted=False)
+        return await self.as_private(image, source, only_granted=False)
 
     async def _with_each_reader_checked(self, image: KnownImage, source: AskedSource | None, digest: str) -> Privacy:
         """Finds a private image's readers in the bundled registry, where a namespace can also lose its access."""
@@ -157,7 +175,7 @@ class PrivacyCheck(NamedTuple):
         if self.destination.mirror.is_bundled:
             return ""
         try:
-            sharing = (await self._as_private(image, None, only_granted=False)).sharing
+            sharing = (await self.as_private(image, None, only_granted=False)).sharing
         except RegistryError as error:
             if error.side is Side.DESTINATION:
                 raise
@@ -187,7 +205,7 @@ class PrivacyCheck(NamedTuple):
             return await self._asked(route, digest).opens_for(ANONYMOUS)
         return False
 
-    async def _as_private(self, image: KnownImage, source: AskedSource | None, *, only_granted: bool) -> Privacy:
+    async def as_private(self, image: KnownImage, source: AskedSource | None, *, only_granted: bool) -> Privacy:
         """Finds a private image's readers, and whether its copy has any other. Without a source, none is added."""
         privacy = self._with_users(image, image.copy).privacy._replace(needs_login=True)
         if shares_all(self.destination.mirror):

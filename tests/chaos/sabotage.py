@@ -75,9 +75,7 @@ OPEN_TO_ALL = Break(
     "if caller.is_kuik:\n            return None",
     "if caller.namespace:\n            return None",
 )
-COPIES_PRIVATE_IMAGES = Break(
-    "kuik/copying/privacy.py", "if privacy.sharing is None or not privacy.sharing.objection:", "if True:"
-)
+COPIES_PRIVATE_IMAGES = Break("kuik/copying/privacy.py", "if not objection:", "if True:")
 IGNORES_THE_READERS = Break("kuik/store/permissions.py", "access_list.open_to(namespace)", "access_list.entries")
 TRUSTS_ANY_POD = Break(
     "kuik/copies/privacy.py",

@@ -215,6 +215,32 @@ async def test_a_fallback_entry_that_selects_the_namespace_lets_it_read(sim, des
     assert is_copied(destination)
 
 
+@pytest.mark.parametrize("keeps_login", [True, False])
+async def test_a_tags_next_content_is_copied_only_while_its_reader_still_has_a_login(
+    sim, app, publish, destination, keeps_login
+):
+    sim.configure(ADAPTIVE + FALLBACK % "")
+    await sim.run(mirror(destination=LOGINS, driftPolicy="Sync", **ONLY_ONE), running(owner(), app.digest))
+    if not keeps_login:
+        sim.apply(pull_secret("own", {"a.io": "revoked"}, "one"))
+    moved = publish(APP)
+    await sleep(600)
+    assert destination.tags[REPOSITORY]["1_test-1"] == (moved if keeps_login else app).digest
+    assert destination.blobs[REPOSITORY].keys().isdisjoint(moved.blobs) is not keeps_login
+    assert "PrivateImagesExposed" not in conditions(sim.status())
+    origin_dies(sim)
+    assert await image_in(sim, "one") == COPY
+
+
+async def test_a_first_copy_is_not_made_for_a_namespace_that_ran_only_other_content(sim, app, publish, destination):
+    sim.configure(ADAPTIVE + FALLBACK % "")
+    publish(APP)
+    ran_before = running(pod(APP, namespace="one"), app.digest)
+    await sim.run(mirror(destination=LOGINS, driftPolicy="Sync", **ONLY_ONE), ran_before, seconds=300)
+    assert reason(sim) == "Private"
+    assert not destination.blobs[REPOSITORY]
+
+
 async def test_a_secret_that_the_origin_refuses_proves_nothing(sim, destination):
     sim.configure(PACE + FALLBACK % "")
     sim.apply(pull_secret("own", {"a.io": "guessed"}, "one"))

@@ -14,6 +14,7 @@ from kuik.copies.privacy import (
     users_without_access,
     with_privacy,
     with_readers,
+    with_runs_of,
     with_users,
     without_readers,
 )
@@ -169,3 +170,10 @@ def test_only_a_restricted_copy_leaves_a_user_out():
     users = (ImageUser("a"), ImageUser("b"))
     assert users_without_access(stored(privacy=private("a", "c", sharing=RESTRICTED), users=users)) == ["b"]
     assert users_without_access(stored(privacy=private("a", sharing=CLEARED), users=users)) == []
+
+
+@pytest.mark.parametrize(("has_node_login", "kept"), [(False, {COPIED}), (True, {COPIED, NEWER})])
+def test_only_a_run_of_the_content_itself_counts_unless_nodes_have_a_login(has_node_login, kept):
+    host = config(f"registries: {{a.io: {{nodeCredentials: {has_node_login}}}}}").host("a.io")
+    (user,) = with_runs_of(CONTENT, (ImageUser("a", digests_run=frozenset({COPIED, NEWER})),), host)
+    assert user.digests_run == kept
