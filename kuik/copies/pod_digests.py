@@ -159,8 +159,10 @@ def _is_older(image: KnownImage, copy: CopyContent, pod_digest: PodDigest, follo
     """Whether a digest came before the copy's, as from a node's cache, so that its pods are not the newest."""
     is_anchored = any(each.has(pod_digest.digest) for each in image.anchors)
     is_copy_running = any(each.is_running and copy.has(each.digest) for each in image.pod_digests)
+    if is_copy_running and is_newer(copy, pod_digest):
+        return True
     if is_behind(copy, pod_digest):
-        return follows_tag or is_anchored or is_copy_running
+        return follows_tag or is_anchored
     is_tagged_again = pod_digest.answer is not None and pod_digest.answer.is_tagged
     return is_anchored and not is_tagged_again and (follows_tag or is_copy_running)
 
@@ -168,6 +170,12 @@ def _is_older(image: KnownImage, copy: CopyContent, pod_digest: PodDigest, follo
 def is_behind(copy: CopyContent, pod_digest: PodDigest) -> bool:
     """Whether the origin's tag pointed at the copy's content when the origin was asked about a digest."""
     return pod_digest.answer is not None and pod_digest.answer.tag_digest == copy.source_digest
+
+
+def is_newer(copy: CopyContent, pod_digest: PodDigest) -> bool:
+    """Whether the origin's tag has pointed at a copy's content after it pointed at a digest."""
+    answer = pod_digest.answer
+    return answer is not None and copy.source_digest in (answer.tag_digest, answer.followed_by)
 
 
 def with_outdated(image: ImageT, mirror: Mirror, now: Timestamp) -> ImageT:

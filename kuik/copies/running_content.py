@@ -1,9 +1,9 @@
 """Tells routing what an image's pods run, so that a new pod is not given older content in silence."""
 
 from kuik.copies.image import KnownImage, PodDigest
-from kuik.copies.pod_digests import is_believed, newer_than_copy, outdated_by, pulls_of
+from kuik.copies.pod_digests import is_believed, is_newer, newer_than_copy, outdated_by, pulls_of
 from kuik.inventory.running import PulledFrom
-from kuik.resources.copies import CopyContent, RunningContent
+from kuik.resources.copies import RunningContent
 from kuik.resources.model import Mirror
 
 MAX_TOLERATED = 16
@@ -23,7 +23,7 @@ def running_content(image: KnownImage, mirror: Mirror) -> RunningContent | None:
         tolerated.add(image.drift.upstream_digest)
     if newest:
         names = _names_of(newest)
-        if copy and (_is_newer(copy, newest) or any(map(copy.has, tolerated))):
+        if copy and (is_newer(copy, newest) or any(map(copy.has, tolerated))):
             tolerated |= {copy.digest, copy.source_digest}
         tolerated -= set(names)
     else:
@@ -52,12 +52,6 @@ def _is_certain(image: KnownImage, newest: PodDigest) -> bool:
     """Whether a digest is the newest beyond doubt. A pod that has ended may have had it from a node's cache."""
     came_before_the_copy = any(each.has(newest.digest) for each in image.anchors)
     return newest.is_running or (image.copy is not None and (newest.answer is not None or not came_before_the_copy))
-
-
-def _is_newer(copy: CopyContent, pod_digest: PodDigest) -> bool:
-    """Whether the origin's tag has pointed at a copy's content after it pointed at a digest."""
-    answer = pod_digest.answer
-    return answer is not None and copy.source_digest in (answer.tag_digest, answer.followed_by)
 
 
 def _names_of(pod_digest: PodDigest) -> tuple[str, ...]:

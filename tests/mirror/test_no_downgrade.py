@@ -260,6 +260,18 @@ async def test_a_workloads_only_pod_is_not_replaced_by_an_older_one(sim, publish
     assert await sim.image_for(APP) == APP
 
 
+async def test_a_newer_copy_that_a_pod_runs_stays_protected_when_the_tag_moves_again(sim, publish):
+    copied = publish(APP)
+    await sim.run(mirror(), runs(images.image().digest), seconds=100)
+    dies(sim, "a.io")
+    assert await start_pod(sim, digest=copied.digest) == COPY
+    assert sim.record(APP)["protected"]
+    sim.registries["a.io"].fault = lambda *_: None
+    publish(APP)
+    await sleep(2000)
+    assert sim.record(APP)["protected"]
+
+
 async def test_a_copy_that_is_newer_than_what_runs_stays_on_offer_when_the_tag_moves_again(sim, publish):
     publish(APP)
     await sim.run(mirror(), runs(images.image().digest), seconds=100)
