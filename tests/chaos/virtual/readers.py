@@ -41,10 +41,13 @@ def lasting_access(world):
         refused = [each for each in NAMESPACES if tenants.is_refused(each)]
         if any(tenants.has_login(each.namespace) for each in world.running[origin]):
             refused.append(STRANGER)
-        _, path, tag = split(world.copy_of(origin))
+        elif _is_let_in(world, origin, STRANGER):
+            continue
         for reader in refused:
-            is_let_in = any(
-                world.destination.serves(path, f"manifests/{tag}", each) for each in tenants.logins_of(reader)
-            )
-            if is_let_in and not _is_shared_with(world, reader):
+            if _is_let_in(world, origin, reader) and not _is_shared_with(world, reader):
                 yield f"{name_of(reader)} still gets {origin}"
+
+
+def _is_let_in(world, origin, reader):
+    _, path, tag = split(world.copy_of(origin))
+    return any(world.destination.serves(path, f"manifests/{tag}", each) for each in world.tenants.logins_of(reader))
