@@ -61,11 +61,12 @@ def _is_current(world, origin, copied):
 
 
 def origin_serves(world, origin, version):
-    """Whether the origin has the image's name, and all of that version."""
+    """Whether the origin has the image's name, and that version for each platform that the mirror copies."""
     host, path, tag = split(origin)
     registry = world.network[host]
     digest = world.published[origin][version].digest
-    return tag in registry.tags[path] and all(registry.image_for(path, digest, each) for each in world.architectures)
+    copied = filter(world.settings.copies, world.architectures)
+    return tag in registry.tags[path] and all(registry.image_for(path, digest, each) for each in copied)
 
 
 def origin_has(world, origin, digest):
