@@ -92,6 +92,8 @@ def _is_remembered(
         # A container that starts later with an older digest is a rollback.
         last = start_times.of(image.origin, ended.digest).last
         return all(start_times.of(image.origin, each.digest).last < last for each in running)
+    if image.copy and running and is_newer(image.copy, ended):
+        return False
     is_to_be_copied = image.copy is None or (mirror is not None and mirror.drift_policy == "FollowPods")
     return is_to_be_copied or not running
 

@@ -272,6 +272,24 @@ async def test_a_newer_copy_that_a_pod_runs_stays_protected_when_the_tag_moves_a
     assert sim.record(APP)["protected"]
 
 
+@pytest.mark.parametrize("is_copy_running", [True, False])
+async def test_older_content_from_a_nodes_cache_is_not_followed_once_its_pod_has_gone(
+    sim, publish, destination, is_copy_running
+):
+    cached, copied = publish(APP), publish(APP)
+    await sim.run(mirror(), runs(copied.digest), seconds=100)
+    sim.apply(runs(cached.digest, "late", minute=5))
+    await sleep(100)
+    sim.delete_pod("late")
+    await sleep(10)
+    if not is_copy_running:
+        sim.apply(pod(APP, name="pending"))
+        sim.delete_pod()
+    publish(APP)
+    await sleep(2000)
+    assert destination.tags["m/a.io/app"]["latest_test-1"] == copied.digest
+
+
 async def test_a_copy_that_is_newer_than_what_runs_stays_on_offer_when_the_tag_moves_again(sim, publish):
     publish(APP)
     await sim.run(mirror(), runs(images.image().digest), seconds=100)
