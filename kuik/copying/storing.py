@@ -112,6 +112,8 @@ class TagWriter(NamedTuple):
             digest = next(iter(tree.manifests))
             if not self.image.origin.digest:
                 await self._keep_old_content(found, digest)
+                if found is None and self.image.copy:
+                    await self._keep_what_pods_run(tree)
             if self.mirror.is_bundled:
                 await write_access(
                     self.target.repository, self.target.tag, digest, access_change(self.image, self.mirror)
@@ -141,6 +143,14 @@ class TagWriter(NamedTuple):
             old = untagged and await self.target.examine(untagged)
         if old and old.manifest.digest != new:
             await self.anchor(old)
+
+    async def _keep_what_pods_run(self, new: ManifestTree) -> None:
+        """Anchors other content that pods run. An attempt that failed late may have put it under the lost tag."""
+        for each in self.image.pod_digests:
+            if not each.is_running or each.digest in new.manifests or self.image.keeps(each.digest):
+                continue
+            if manifest := await self.target.repository.find_manifest(each.digest):
+                await self.anchor(await self.target.examine(manifest))
 
     async def anchor(self, old: FoundCopy) -> None:
         """Tags content, so that the registry's garbage collection leaves it. Of a damaged index, that is the rest."""

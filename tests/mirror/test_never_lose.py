@@ -78,6 +78,19 @@ async def test_404s_of_the_destination_have_no_last_copy_overwritten(sim, publis
     assert destination.tags[PATH] == {TAG: built.digest}
 
 
+async def test_a_lost_tag_is_not_restored_before_what_pods_run_has_an_anchor(sim, publish, destination):
+    old = publish(APP)
+    await sim.run(mirror(driftPolicy="Ignore"), runs(old))
+    await sim.stop()
+    # A copy that failed at its very end has written the tag, so no record knows of it.
+    new = destination.push(f"{PATH}:{TAG}", publish(APP))
+    del destination.tags[PATH][TAG]
+    del destination.manifests[PATH][old.digest]
+    await sim.run(runs(new, "q", minute=1), seconds=60)
+    assert destination.tags[PATH][TAG] == old.digest
+    assert destination.tags[PATH][anchor(new)] == new.digest
+
+
 @pytest.mark.parametrize("lister", ["mirror.test/m/a.io", "alias.test/m/a.io", "second.test/m/a.io"])
 async def test_no_copy_vouches_for_itself_or_for_another(sim, publish, destination, lister):
     built = publish(APP)

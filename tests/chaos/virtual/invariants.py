@@ -45,6 +45,7 @@ class Observer(logging.Handler):
         self._copy_starts = collections.defaultdict(list)
         self._downloads = collections.defaultdict(collections.Counter)
         self._paid = 0
+        self._unchecked_pods = set()
         self._last_served = {}
         self._commands = asyncio.Lock()
         world.on_admission = self._judge_admission
@@ -114,7 +115,11 @@ class Observer(logging.Handler):
                 yield ("absent", world.copy_of(origin))
             # At the reserve, kuik may not send the GET that would show the fault.
             may_look = host != "quota.test" or world.quota.remaining() > worlds.QUOTA // 2 + 5
-            if "pulls" in world.network[host].breaks and origin in world.stuck and may_look:
+            if origin in world.stuck and not may_look:
+                # It looks again when the kubelet reports its next try, which these nodes never do.
+                self._unchecked_pods.add(world.stuck[origin])
+            is_checked = origin in world.stuck and world.stuck[origin] not in self._unchecked_pods
+            if "pulls" in world.network[host].breaks and is_checked:
                 yield ("failed a pull", origin)
 
     def _is_absent(self, image):
