@@ -45,6 +45,7 @@ class Observer(logging.Handler):
         self._copy_starts = collections.defaultdict(list)
         self._downloads = collections.defaultdict(collections.Counter)
         self._paid = 0
+        self._once_private = set()
         self._unchecked_pods = set()
         self._last_served = {}
         self._commands = asyncio.Lock()
@@ -67,6 +68,7 @@ class Observer(logging.Handler):
     def look(self):
         world = self.world
         self._facts.observe(set(self._true_now()))
+        self._once_private |= world.tenants.private
         if world.tenants.note_secrets(world.sim.api.list("secrets")):
             for path in world.origins:
                 self._judge_readers(path)
@@ -165,13 +167,15 @@ class Observer(logging.Handler):
         world = self.world
         host = split(origin)[0]
         self.seen["admissions"] += 1
+        self._once_private |= world.tenants.private
         if now() - asked > 9.01:
             self.report("no pod waits", f"the admission of {origin} took {now() - asked:.1f} s")
         if image != origin and self._facts.lasted(("absent", image), worlds.TTL + _STEP) and self._is_absent(image):
             self.report("no pod is misled", f"a pod was sent to {image}, which does not answer")
         is_dead = self._facts.lasted(("dead", origin), worlds.TTL + _STEP) and self._is_absent(origin)
         is_half_dead = self._facts.lasted(("failed a pull", origin), 60) and "pulls" in world.network[host].breaks
-        is_known_reader = origin not in world.tenants.private or self._facts.lasted(("reads", origin, namespace), 60)
+        # kuik may have had no chance to see that an image has turned public.
+        is_known_reader = origin not in self._once_private or self._facts.lasted(("reads", origin, namespace), 60)
         if (is_dead or is_half_dead) and is_known_reader and self._is_settled_as(origin, True):
             self.seen["pods that needed the mirror"] += 1
             if image != world.copy_of(origin) and not world.destination.is_flaky and not world.is_blind:
