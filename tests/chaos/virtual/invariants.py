@@ -4,6 +4,7 @@ import asyncio
 import base64
 import collections
 import contextlib
+import contextvars
 import logging
 
 from kuik.cluster.api import ApiError
@@ -21,6 +22,8 @@ NOTICE_SECONDS = 180
 # A request that has left may still land.
 IN_FLIGHT_SECONDS = 5
 _STEP = 10
+_IS_COMMAND = contextvars.ContextVar("is_command", default=False)
+"""The requests of a user's commands are not paced."""
 OWN_TAG = f"1_{CLUSTER_ID}"
 
 
@@ -92,8 +95,12 @@ class Observer(logging.Handler):
 
     async def _claims(self):
         async with self._commands:
-            with contextlib.suppress(ApiError):
-                return await read_claims(self.world)
+            before = _IS_COMMAND.set(True)
+            try:
+                with contextlib.suppress(ApiError):
+                    return await read_claims(self.world)
+            finally:
+                _IS_COMMAND.reset(before)
 
     def _protection_of(self, origin):
         """With other versions it is another fact, although no sample may have seen the moment between them."""
@@ -188,7 +195,8 @@ class Observer(logging.Handler):
             if host != (meant_for := PRIVATE_HOST if is_of_origin else self.world.destination_host):
                 self.report("no leak", f"a login for {meant_for} went to {host}")
         repository, is_blob, _ = str(request.target).partition("/blobs/")
-        if host not in ORIGINS or not is_blob or request.method != "GET" or "Range" in request.headers:
+        is_download = is_blob and request.method == "GET" and "Range" not in request.headers
+        if host not in ORIGINS or not is_download or _IS_COMMAND.get():
             yield
             return
         self._downloads[host][repository] += 1
