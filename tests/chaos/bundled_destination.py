@@ -68,6 +68,8 @@ class BundledDestination(Destination):
         self.holds, self.waiting = set(), set()
         self.refused_as_full = 0
         self._deleted, self._under_way = set(), set()
+        self._tagged = {}
+        """By digest, each manifest that kuik has sent for a tag."""
         pair = KeyPair(*(base64.b64decode(store.secret["data"][key]).decode() for key in ("tls.crt", "tls.key")))
         super().__init__(world, tls=context_of(pair), registry=store, trust=ssl.create_default_context(cafile=store.ca))
 
@@ -127,6 +129,8 @@ class BundledDestination(Destination):
         if found and request.method == "DELETE":
             self._note_deletion(*found.groups())
         name = f"{found[1]}:{found[2]}" if found and request.method == "PUT" and ":" not in found[2] else None
+        if name:
+            self._tagged[images.digest(body)] = body
         if name in self.acknowledged:
             self.acknowledged[name].add(images.digest(body))
         sending = asyncio.create_task(self._send(request, body))
@@ -191,11 +195,19 @@ class BundledDestination(Destination):
 
     def _broken(self):
         store = self.registry
-        published = {digest: built for each in list(self.world.published.values()) for digest, built in each.items()}
+        tops = [built for each in list(self.world.published.values()) for built in list(each.values())]
+        published = {child.digest: child for built in tops for child in built.children}
+
+        def image_with(digest):
+            """An index lacks the children that its origin did not serve, so the sent one says what must be there."""
+            body = self._tagged[digest]
+            listed = json.loads(body)["manifests"]
+            return images.Built(body, "", children=[published[each["digest"]] for each in listed])
+
         for name, digests in self.acknowledged.items():
             client = store.as_namespace(OWNER) if name in self.protected else store.remote
             self.world.tally["pulls of acknowledged copies"] += 1
-            if not any(pulls(client, name, published[each]) for each in digests & published.keys()):
+            if not any(pulls(client, name, image_with(each)) for each in digests):
                 yield f"{name} was acknowledged, and is broken"
 
     def _leaked(self):
