@@ -377,6 +377,9 @@ class MirroredImages:
 
     def _store(self, image: MirroredImage) -> None:
         old = self._images.get(image.origin)
+        if old and old.copy is None and image.copy:
+            # An ended pod's digest may have counted only because nothing was copied yet.
+            image = with_pod_digests(image, self._start_times, self.mirror)
         image = with_outdated(image, self.mirror, self._clock.now())
         if image.privacy.needs_login is None and image.is_stored and self.records.store.private:
             siblings = self.records.store.in_repository(repository_key(image.name.stored))

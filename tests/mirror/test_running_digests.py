@@ -119,6 +119,20 @@ async def test_follow_pods_goes_back_after_a_rollback_and_settles_when_pods_alte
     assert destination.count("PUT", "/manifests/1_") == 3
 
 
+@pytest.mark.parametrize(("minute", "expected"), [(1, (1, 0)), (9, (0, 1))])
+async def test_a_late_copy_of_an_ended_job_is_outdated_if_older_content_has_started_since(
+    sim, publish, destination, minute, expected
+):
+    old, new = publish(APP), publish(APP)
+    destination.fault = lambda *_: "down"
+    await sim.run(mirror(), runs(old, "first"), runs(new, "job", minute=5), runs(old, "cached", minute=minute))
+    sim.delete_pod("job")
+    await sleep(5)
+    destination.fault = lambda *_: None
+    await sleep(120)
+    assert (copied(destination), counts(sim, "available", "outdated")) == (new.digest, expected)
+
+
 def revision(kind, image):
     item = workload("Deployment", image, name="old") | {"kind": kind}
     return item if kind == "ReplicaSet" else item | {"data": {"spec": item.pop("spec")}, "spec": None}
