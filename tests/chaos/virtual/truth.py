@@ -1,5 +1,6 @@
 """What is true of an image, read off the registries and the nodes. It asks kuik nothing."""
 
+from tests.chaos.tenants import OWNER
 from tests.chaos.virtual.world import ARCHITECTURES, split
 
 
@@ -37,10 +38,13 @@ def can_read_copy(world, origin, namespace):
 
 
 def _is_offer_in_doubt(world, origin):
-    """Whether a namespace that runs a private image has no login for it, so kuik need not offer it the copy."""
+    """Whether a namespace that uses a private image has no login for it, so kuik need not offer it the copy."""
     if origin not in world.tenants.private or world.settings.shares_private_images:
         return False
-    return not all(world.tenants.has_login(each.namespace) for each in world.running[origin])
+    users = {each.namespace for each in world.running[origin]}
+    if world.settings.tracks_workloads and origin == world.scaled_to_zero:
+        users.add(OWNER)
+    return not all(map(world.tenants.has_login, users))
 
 
 def _is_left_behind(world, origin, copied):
