@@ -44,6 +44,7 @@ EQUIVALENT = [
     ("Is_Eq", "PulledFrom.", "a member of an enum equals itself only"),
     ("Is_GtE", "PulledFrom.ORIGIN", "it is the last member"),
     ("Eq_Is", "image.pod_digests[0].digest", "both strings come from the same list, which has each digest once"),
+    ("Lt_NotEq", "< math.inf", "no number is larger"),
     ("Mul_Div", ", *, ", "it only lets a keyword argument be passed by position"),
     ("TrueWithFalse", "frozen=True", "nothing assigns to the fields, which mypy checks"),
 ]

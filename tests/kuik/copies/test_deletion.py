@@ -14,6 +14,7 @@ from kuik.copies.deletion import (
     combined_answer,
     deletion_of,
     is_due_for_deletion,
+    is_kept_as_last_copy,
     needing_a_source,
     settings_of,
     sources_to_ask,
@@ -113,6 +114,7 @@ STAYS = {
     "the pinned digest's anchor is on the placeholder": pinned(IMAGE, **{ANCHOR: (OTHER,)}),
     "a digest is pinned, and its contents are unknown": {"pinned": {OTHER}},
     "it has not waited its retention": unused(99.9),
+    "its retention has no end": {"mirrors": {"ci": CI._replace(retention=float("inf"))}},
     "it is not pending": {"unused_for": {}},
     "an orphan has not waited the longest retention": ORPHAN | beside(PROD) | unused(9_999),
     "an orphan waits for a mirror that is being deleted": ORPHAN | beside(LEAVING),
@@ -288,6 +290,7 @@ def test_a_request_takes_nothing_when(change):
 @cases(
     {
         "another cluster's tag is on it": beside_tag("1_two", IMAGE),
+        "a tag that sorts before it is on it": beside_tag("0_one", IMAGE),
         "it is a child of another tag": beside_tag("2_one", OTHER, IMAGE),
         "another tag cannot be read": beside_tag("1_two"),
         "it is pinned": pinned(IMAGE, **{ANCHOR: (IMAGE,)}),
@@ -296,6 +299,10 @@ def test_a_request_takes_nothing_when(change):
 )
 def test_a_request_leaves_the_manifest_when(change):
     assert deletion_of(replace(REQUESTED, **change), TAG) == Deletion(TAG)
+
+
+def test_a_requested_tag_is_found_in_the_listing_by_its_text():
+    assert deletion_of(REQUESTED, TAG.encode().decode()) == Deletion(TAG, leftover=IMAGE)
 
 
 def test_no_source_is_asked_about_a_requested_tag():
@@ -341,3 +348,10 @@ def test_sources_lack_an_image_only_if_each_says_so(answers, together):
 def test_a_record_is_due_unless_its_sources_have_failed(delete_after, answer):
     record = CopyRecord(copy="", delete_after=delete_after, source_answer=answer)
     assert is_due_for_deletion(record) == (delete_after != "" and answer not in ("Unavailable", "Unknown"))
+
+
+@pytest.mark.parametrize("answer", ["", *SourceAnswer])
+@pytest.mark.parametrize("unused_since", ["", "2027-01-01T00:00:00Z"])
+def test_a_last_copy_is_unused_and_its_sources_have_failed(unused_since, answer):
+    record = CopyRecord(copy="", unused_since=unused_since, source_answer=answer)
+    assert is_kept_as_last_copy(record) == (unused_since != "" and answer in ("Unavailable", "Unknown"))
