@@ -19,9 +19,11 @@ async def read_claims(world):
     """Returns None if a pod came or went while the commands ran."""
     before = {origin: list(pods) for origin, pods in world.running.items()}
     outside = IS_IN_A_COMMAND.set(True)
-    status = await world.sim.kuik_status()
-    (listing,) = (await world.sim.kuik_images())["mirrors"]
-    IS_IN_A_COMMAND.reset(outside)
+    try:
+        status = await world.sim.kuik_status()
+        (listing,) = (await world.sim.kuik_images())["mirrors"]
+    finally:
+        IS_IN_A_COMMAND.reset(outside)
     families = (each for each in REGISTRY.collect() if each.name == "kuik_mirror_images_unprotected")
     counts = [int(each.value) for family in families for each in family.samples]
     if before != world.running:

@@ -4,14 +4,13 @@ import asyncio
 import base64
 import collections
 import contextlib
-import contextvars
 import logging
 
 from kuik.cluster.api import ApiError
 from tests.chaos import rules
 from tests.chaos.virtual import readers, truth
 from tests.chaos.virtual import world as worlds
-from tests.chaos.virtual.claims import read_claims
+from tests.chaos.virtual.claims import IS_IN_A_COMMAND, read_claims
 from tests.chaos.virtual.registries import now
 from tests.chaos.virtual.settings import RETENTION
 from tests.chaos.virtual.world import ORIGINS, PRIVATE_HOST, split
@@ -22,8 +21,6 @@ NOTICE_SECONDS = 180
 # A request that has left may still land.
 IN_FLIGHT_SECONDS = 5
 _STEP = 10
-_IS_COMMAND = contextvars.ContextVar("is_command", default=False)
-"""The requests of a user's commands are not paced."""
 OWN_TAG = f"1_{CLUSTER_ID}"
 
 
@@ -95,12 +92,8 @@ class Observer(logging.Handler):
 
     async def _claims(self):
         async with self._commands:
-            before = _IS_COMMAND.set(True)
-            try:
-                with contextlib.suppress(ApiError):
-                    return await read_claims(self.world)
-            finally:
-                _IS_COMMAND.reset(before)
+            with contextlib.suppress(ApiError):
+                return await read_claims(self.world)
 
     def _protection_of(self, origin):
         """With other versions it is another fact, although no sample may have seen the moment between them."""
@@ -196,7 +189,8 @@ class Observer(logging.Handler):
                 self.report("no leak", f"a login for {meant_for} went to {host}")
         repository, is_blob, _ = str(request.target).partition("/blobs/")
         is_download = is_blob and request.method == "GET" and "Range" not in request.headers
-        if host not in ORIGINS or not is_download or _IS_COMMAND.get():
+        # The requests of a user's commands are not paced.
+        if host not in ORIGINS or not is_download or IS_IN_A_COMMAND.get():
             yield
             return
         self._downloads[host][repository] += 1
