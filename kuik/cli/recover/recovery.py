@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from kuik.cli.context.concurrency import map_concurrently
-from kuik.cli.context.pushing import await_record, privacy_check, reserve
+from kuik.cli.context.pushing import await_record, reserve
 from kuik.cli.context.snapshot import ClusterSnapshot
 from kuik.cli.context.verdicts import Verdicts
 from kuik.cli.output import say
@@ -26,15 +26,12 @@ from kuik.cli.recover.decisions import (
 from kuik.cli.recover.gathering import gather_image
 from kuik.cli.recover.helper_pods import HelperPods
 from kuik.cli.recover.node_store import NodeStore
+from kuik.cli.recover.readers import for_other_content, readers_of
 from kuik.cli.recover.survey import PodSurvey, WantedImage, read_nodes
 from kuik.cli.reports import JsonReport
-from kuik.copies.bundled_access import with_tag_moved
 from kuik.copies.content import content_of, is_of_use, missing_platforms
-from kuik.copies.image import KnownImage, Privacy
-from kuik.copies.privacy import WAYS_OUT, with_users
-from kuik.copying.reader import SourceReader
+from kuik.copies.privacy import with_users
 from kuik.copying.storing import TagWriter
-from kuik.credentials.clouds.hosts import cloud_of
 from kuik.images.platforms import ATTESTATION, Platform
 from kuik.images.reference import Reference
 from kuik.registry.copier import Copier, Progress
@@ -248,11 +245,12 @@ class ImageRecovery:
             self._report_present(copy)
             return
         image = self._setting.verdicts.images.of_mirror(self._mirror, self._origin)
+        judged = image
         if image.copy and not image.copy.has(self.report.running_digest):
-            image = _for_other_content(image, self._mirror)
-            self.report.readers = await self._readers_of(replace(image, copy=None))
-        else:
-            self.report.readers = await self._readers_of(image)
+            image = for_other_content(image, self._mirror)
+            judged = replace(image, copy=None)
+        is_named = self._options.image is not None
+        self.report.readers = await readers_of(self._snapshot, self._mirror, judged, self._wanted, is_named=is_named)
         say(f"{self._origin} will be readable by {'; '.join(self.report.readers)}", errors=True)
         api = self._snapshot.cluster
         until = time.time() + self._options.timeout + HOLD
@@ -299,44 +297,6 @@ class ImageRecovery:
         platforms = self._platforms_needed(nodes)
         stored = found.manifest.digests if found else frozenset()
         return store, await gather_image(store, digest, platforms, is_pinned=bool(self._origin.digest), stored=stored)
-
-    async def _readers_of(self, image: KnownImage) -> list[str]:
-        """Says who will be able to read the copy, since no origin can say whether it is private.
-
-        Raises NotRecoverable for an image that the reconciler has refused to copy, which the nodes must not undo.
-        One that only may be private gets new readers if the user has named it.
-        """
-        sharing = image.privacy.sharing
-        if sharing and sharing.objection and image.copy is None:
-            raise NotRecoverable(f"it is private, and {sharing.objection}. {WAYS_OUT}")
-        check = privacy_check(self._snapshot, self._mirror, image.users, SourceReader(self._snapshot.cluster_access))
-        is_in_doubt = self._options.image is None and await self._may_be_private(image)
-        if is_in_doubt and (objection := await check.objection_if_private(image)):
-            raise NotRecoverable(f"it may be private, and {objection}: name the image to recover it anyway")
-        return await check.readers_at_destination(image)
-
-    async def _may_be_private(self, image: KnownImage) -> bool:
-        """Whether its origin has asked for a login, or its pods or nodes have one and may have needed it."""
-        if image.privacy.needs_login is not None:
-            return image.privacy.needs_login
-        snapshot = self._snapshot
-        if snapshot.config.host(self._origin.host).node_credentials or cloud_of(self._origin.host):
-            return True
-        for source, secrets in self._wanted.sources:
-            if source.by:
-                continue
-            if await snapshot.order.may_have_login(self._origin, secrets):
-                return True
-            if (await snapshot.pull_verdict(source, secrets)).reason is CheckReason.UNAUTHORIZED:
-                return True
-        return False
-
-
-def _for_other_content(image: KnownImage, mirror: Mirror) -> KnownImage:
-    """Forgets that an image is public, and who may read it. That was found out for the content of its copy."""
-    if image.privacy.needs_login is False:
-        image = replace(image, privacy=Privacy())
-    return with_tag_moved(image, mirror)
 
 
 def _content_of(found: FoundCopy) -> CopyContent:
