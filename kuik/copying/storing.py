@@ -22,7 +22,7 @@ from kuik.registry.pullable import platform_of
 from kuik.registry.repository import Repository
 from kuik.registry.retries import with_retries
 from kuik.registry.tree import ManifestTree
-from kuik.registry.trimming import trimmed
+from kuik.registry.trimming import trim_of, trimmed
 from kuik.resources.copies import CopyContent
 from kuik.resources.model import Mirror
 
@@ -77,10 +77,7 @@ class TagWriter(NamedTuple):
         mirror = self.mirror
         origin = self.image.origin
         upstream = chosen.source.manifest
-        # An index that kuik has put together has no digest at a source to which a trimmed one could refer.
-        is_assembled = chosen.may_lack_platforms and not chosen.is_earlier_copy
-        was_whole = self.image.last_digest == upstream.digest
-        platforms = () if is_assembled or was_whole else mirror.platforms_for(origin)
+        platforms = self._platforms_to_copy(chosen, found)
         stored = await self.write(chosen.source, found, platforms, mirror.may_copy_partly(origin))
         manifest = stored.manifest
         # An earlier mirror's trimmed index stands for the origin's, which can still complete it.
@@ -94,6 +91,21 @@ class TagWriter(NamedTuple):
         is_trimmed_here = content.upstream_digest == upstream.digest and not may_lack
         at_origin = platform_names(child.platform for child in upstream.children) if is_trimmed_here else ()
         return StoredImage(manifest, replace(content, may_lack_platforms=may_lack, origin_platforms=at_origin))
+
+    def _platforms_to_copy(self, chosen: ChosenImage, found: FoundCopy | None) -> Sequence[Platform]:
+        """The mirror's platforms and those that the copy has had. Empty stands for all.
+
+        A copy never loses one: pods may run it, and another mirror of this path may want it.
+        """
+        wanted = self.mirror.platforms_for(self.image.origin)
+        # An index that kuik has put together has no digest at a source to which a trimmed one could refer.
+        is_assembled = chosen.may_lack_platforms and not chosen.is_earlier_copy
+        was_whole = chosen.source.manifest.digest in (self.image.last_digest, found and found.manifest.digest)
+        if not wanted or is_assembled or was_whole:
+            return ()
+        if found and (trim := trim_of(found.manifest)):
+            return (*wanted, *trim.platforms) if trim.platforms else ()
+        return wanted
 
     async def write(
         self,

@@ -16,7 +16,7 @@ from kuik.registry.pullable import CheckedBlobs, Depth, PullCheck
 from kuik.registry.referrers import copy_lacking, find_lacking
 from kuik.registry.repository import Repository
 from kuik.registry.tree import ManifestTree, read_tree
-from kuik.registry.trimming import trim_of, trimmed
+from kuik.registry.trimming import trimmed
 from kuik.registry.unserved import children_with, find_damaged, find_unserved, platform_at_risk
 
 # A registry that collects garbage while it serves may take the layers of a push that has no manifest yet.
@@ -108,11 +108,6 @@ class CopyTarget(NamedTuple):
         `replacing` is what the tag points at now, whole or not. With `may_be_partial`, the children that the source
         does not serve are left out, which changes the digest.
         """
-        # Pods may run what was there, and another mirror of this path may want it.
-        if platforms and replacing and (trim := trim_of(replacing.manifest)):
-            platforms = (*platforms, *trim.platforms) if trim.platforms else ()
-        elif replacing and replacing.manifest.digest == source.manifest.digest:
-            platforms = ()
         copy = trimmed(source.manifest, platforms)
         present = replacing.manifest.digest if replacing and not replacing.why_broken else ""
         known: dict[str, Manifest] = {}
