@@ -14,12 +14,14 @@ from benchmarks.measuring import timed
 from kuik.cli.demo.processes import free_port, is_listening, wait_until
 from kuik.store import connections, forwarder, relay
 from tests.support import images
-from tests.support.bundled import BundledRegistry, pulls
+from tests.support.bundled import S3_LOGIN, BundledRegistry, Seaweed, pulls
 from tests.support.crowds import Crowd, cap_memory, connections_from, long_headers, request_head
 from tests.support.lab import Lab
 from tests.support.objects import basic
 
-DOOR_MEBIBYTES = 2048
+CONNECTION_MEBIBYTES = 2
+# The cap counts what is reserved too: the threads' stacks, and TLS buffers that are never filled.
+DOOR_MEBIBYTES = connections.MAX_SERVED * CONNECTION_MEBIBYTES + 512
 FORWARDER_MEBIBYTES = 512
 SLOWEST_PULL = 60
 UPLOADS = 256
@@ -31,12 +33,13 @@ def _peak_mib(pid):
 
 
 @contextlib.contextmanager
-def _capped_store(lab):
+def _capped_store(lab, work):
     store = BundledRegistry(lab)
     cap_memory(store.child.popen.pid, DOOR_MEBIBYTES)
     yield store
     assert store.errors() == []
-    assert store.child.stop(signal.SIGTERM) == 0
+    status = store.child.stop(signal.SIGTERM)
+    assert status == 0, f"after {work} it ended with {status}:\n{store.child.log.read_text()[-4000:]}"
 
 
 def _large_blob(store):
@@ -94,7 +97,7 @@ def _crowds(lab, tiny):
     count = 20 if tiny else connections.MAX_SERVED + connections.MAX_WAITING + 500
     seconds, of_door, of_distribution = {}, {}, {}
     for name, prepare in {"nobody": None, **CROWDS, "stalled uploads": _stalled_upload}.items():
-        with _capped_store(lab) as store, contextlib.ExitStack() as stack:
+        with _capped_store(lab, name) as store, contextlib.ExitStack() as stack:
             pid = store.child.popen.pid
             built = store.push("app:1", images.image())
             if prepare is _stalled_upload:
@@ -117,8 +120,25 @@ def _crowds(lab, tiny):
     yield "Peak RSS of its distribution: MiB", of_distribution
 
 
+def _with_a_bucket(lab, tiny):
+    store = BundledRegistry(lab, *Seaweed(lab.sandbox).flags, environment=S3_LOGIN)
+    wait_until("the first collection is over", lambda: store.collections)
+    message = _requests_sent_ahead(store)
+    door = psutil.Process(store.child.popen.pid)
+    (distribution,) = (each for each in door.children() if "serve" in each.cmdline())
+    processes = {"door": door, "its distribution": distribution}
+    before = {name: _peak_mib(each.pid) for name, each in processes.items()}
+    count = 20 if tiny else 300
+    with Crowd(store.port, count, message, ca=store.ca) as crowd:
+        wait_until("it is served", lambda: crowd.served == count)
+        time.sleep(0 if tiny else 10)
+        costs = {name: [(_peak_mib(each.pid) - before[name]) / count] for name, each in processes.items()}
+    assert tiny or costs["door"][0] <= CONNECTION_MEBIBYTES, costs
+    yield "With a bucket, a connection that sends requests ahead and reads nothing: MiB", costs
+
+
 def _timeouts(lab):
-    with _capped_store(lab) as store, contextlib.ExitStack() as stack:
+    with _capped_store(lab, "silent clients") as store, contextlib.ExitStack() as stack:
         clients = {
             "no handshake": (b"", None, connections.HANDSHAKE_TIMEOUT),
             "idle": (b"", store.ca, connections.IDLE_TIMEOUT),
@@ -141,7 +161,7 @@ def _timeouts(lab):
 
 
 def _forwarder(lab, tiny):
-    with _capped_store(lab) as store:
+    with _capped_store(lab, "a forwarder's crowd") as store:
         built = store.push("app:1", images.image())
         port = free_port()
         flags = (f"--port={port}", f"--to={store.host}")
@@ -163,6 +183,7 @@ def at_its_limits(sandbox, tiny):
     lab = Lab(sandbox)
     lab.choose_id()
     yield from _crowds(lab, tiny)
+    yield from _with_a_bucket(lab, tiny)
     yield from _forwarder(lab, tiny)
     if not tiny:
         yield from _timeouts(lab)

@@ -21,7 +21,8 @@ from kuik.store.errors import Refusal, Unavailable
 REREAD_DELAYS = (0.005, 0.02, 0.05, 0.1, 0.3, 1.0)
 READS_AT_ONCE = 8
 MAX_CACHED_DIGESTS = 50_000
-READ_BUFFER = 512 * 1024
+# A client that stops reading holds twice this much of a blob from a bucket. More makes no pull faster.
+READ_BUFFER = 64 * 1024
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 
 Body = bytes | AsyncIterable[bytes] | None
