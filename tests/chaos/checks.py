@@ -165,7 +165,7 @@ def _bursts(world):
         if rules.is_too_fast(copies, INTERVAL):
             yield f"{cluster.id} was faster than the copy pace of {origin.host}: {copies}"
             reads.clear()
-        if rules.is_too_fast([each.start for each in reads], INTERVAL, at_once=2):
+        if rules.is_too_fast(rules.paced_starts(reads), INTERVAL, at_once=2):
             yield f"{cluster.id} was faster than the pace of {origin.host}: {reads}"
             reads.clear()
 

@@ -62,7 +62,9 @@ class Origin(Watched):
     async def observe(self, request):
         found = MANIFEST.fullmatch(request.path)
         if found and (":" not in found[2] or found[2] in self.tops) and (caller := self.world.reconciler_of(request)):
-            rules.note_read(self.reads[caller[0].id], time.monotonic(), found[1], _MOST_REQUESTS)
+            cluster = caller[0]
+            is_unused = not any(each.startswith(f"{self.host}/{found[1]}:") for each in cluster.wanted)
+            rules.note_read(self.reads[cluster.id], time.monotonic(), found[1], _MOST_REQUESTS, is_unused)
 
     async def serve(self, request):
         repository, is_blob, _ = request.path.partition("/blobs/")

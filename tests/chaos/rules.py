@@ -19,19 +19,33 @@ class Read:
     requests: int = 1
     is_copy: bool = False
     """Set once it has downloaded a whole blob, which no check does."""
+    is_unused: bool = False
+    """No pod names the image any more."""
 
 
 def last_read(reads, repository):
     return next((each for each in reversed(reads) if each.repository == repository), None)
 
 
-def note_read(reads, now, repository, most_requests):
+def note_read(reads, now, repository, most_requests, is_unused=False):
     """A few more requests to a repository, soon after a read has begun, are part of that read."""
     last = last_read(reads, repository)
     if last and last.requests < most_requests and now - last.start < _RETRY_SECONDS:
         last.requests += 1
     else:
-        reads.append(Read(now, repository))
+        reads.append(Read(now, repository, is_unused=is_unused))
+
+
+def paced_starts(reads):
+    """When each read that needs a window began. The checks of last copies share one."""
+    starts, shared_until = [], -math.inf
+    for read in reads:
+        if read.is_unused and not read.is_copy:
+            if read.start < shared_until:
+                continue
+            shared_until = read.start + _RETRY_SECONDS
+        starts.append(read.start)
+    return starts
 
 
 def is_too_fast(times, interval, at_once=1):

@@ -33,6 +33,15 @@ def test_reads_of_two_images_that_overlap_count_once_each():
     assert reads == [rules.Read(0, "a", 2), rules.Read(1, "b", 2)]
 
 
+def test_the_checks_of_unused_images_share_a_window_and_no_other_reads_do():
+    def starts(**kind):
+        return rules.paced_starts([rules.Read(moment, f"app{moment}", **kind) for moment in (0, 1, 2, 5)])
+
+    assert starts(is_unused=True) == [0, 5]
+    assert starts(is_unused=True, is_copy=True) == [0, 1, 2, 5]
+    assert starts() == [0, 1, 2, 5]
+
+
 def test_retries_of_one_image_count_once_and_a_storm_of_them_does_not():
     def is_too_fast(moments):
         reads = []
