@@ -17,7 +17,7 @@ from kuik.cli.demo.control_plane import ControlPlane
 from kuik.cli.demo.kuik_processes import webhook_flags
 from kuik.cli.demo.processes import LOOPBACK, Sandbox, fetch, free_port
 from kuik.cli.demo.registries import Registry
-from tests.support.programs import program
+from tests.support.programs import fetch_for_nodes, program
 
 PROCESSES = ("webhook", "reconciler", "secret-syncer")
 
@@ -94,5 +94,6 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("commits", nargs="+", metavar="COMMIT")
 parser.add_argument("--runs", type=int, default=7)
 options = parser.parse_args()
+fetch_for_nodes("2")  # The image's builder is among them.
 with Sandbox(program("crane").parent) as box:
     measure(box, options.commits, options.runs)
