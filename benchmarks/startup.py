@@ -94,6 +94,6 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("commits", nargs="+", metavar="COMMIT")
 parser.add_argument("--runs", type=int, default=7)
 options = parser.parse_args()
-fetch_for_nodes("2")  # The image's builder is among them.
+fetch_for_nodes("2")  # The nodes' programs include buildah, which builds the images.
 with Sandbox(program("crane").parent) as box:
     measure(box, options.commits, options.runs)
